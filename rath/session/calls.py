@@ -109,7 +109,7 @@ class Round:
             if isinstance(stop, ApprovalRequired):
                 raise stop from None
             if _is_interruption(error):
-                unknown = tool and tool.blocking and call.id in self._running
+                unknown = tool and tool._blocking and call.id in self._running
                 message = _UNKNOWN if unknown else "The call was interrupted before it finished."
                 await self._finish(call, doing, error=message, raised=asyncio.CancelledError())
                 raise
@@ -126,10 +126,14 @@ class Round:
             known = ", ".join(self.tools) or "none"
             raise _Refused(f"There is no tool named {call.name!r}. The tools are: {known}.")
         context = Context(
-            scope.deps, call.id, digest([scope.id, call.id]), self.artifacts, scope.emit
+            scope.deps,
+            call_id=call.id,
+            idempotency_key=digest([scope.id, call.id]),
+            artifacts=self.artifacts,
+            _emit=scope.emit,
         )
         try:
-            bound = tool.bind(call.arguments, context)
+            bound = tool._bind(call.arguments, context)
             needed = tool._needs_approval(call.arguments, context)
             verdict = await verdict_on(call, scope, needed=needed)
         except DataError as error:
@@ -138,7 +142,7 @@ class Round:
             raise _Refused(f"The call was denied, and did not run. {verdict or ''}".strip())
         self._running.add(call.id)
         scope.emit(ToolCallStarted(call.id, call.name))
-        return await tool.invoke(bound)
+        return await tool._invoke(bound)
 
     async def _finish(
         self,

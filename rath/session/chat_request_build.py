@@ -31,4 +31,4 @@ def provider_into_chat_request(
 def _spec(item: object) -> ToolSpec:
     if isinstance(tool := collect_tools([item])[0], MCP):
         raise ConfigError(f"A request takes the tools of {tool!r}. Pass *server.tools().")
-    return tool.spec
+    return tool._spec

@@ -54,7 +54,7 @@ async def run_loop(
     try:
         for rounds in range(max_tool_rounds + 1):
             offered = await _enabled(tools, Context(scope.deps, artifacts=artifacts))
-            specs = [tool.spec for tool in offered.values()]
+            specs = [tool._spec for tool in offered.values()]
             request = provider_into_chat_request(messages, specs, prefs, default_tool_choice="auto")
             response = await usable_reply(executor, request, scope, output)
 

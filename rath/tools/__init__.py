@@ -4,6 +4,17 @@ from rath.tools.context import Context
 from rath.tools.mcp import MCP
 from rath.tools.result import ToolResult
 from rath.tools.search import FileSearch
-from rath.tools.tool import Tool, tool
+from rath.tools.search_hosted import Upload
+from rath.tools.tool import FunctionTool, Tool, ToolOptions, tool
 
-__all__ = ["MCP", "Context", "FileSearch", "Tool", "ToolResult", "tool"]
+__all__ = [
+    "MCP",
+    "Context",
+    "FileSearch",
+    "FunctionTool",
+    "Tool",
+    "ToolOptions",
+    "ToolResult",
+    "Upload",
+    "tool",
+]

@@ -28,7 +28,7 @@ def collect_tools(items: Iterable[Any] | None) -> tuple[Collected, ...]:
         )
     tools: dict[str, Collected] = {}
     for item in map(_as_tool, items):
-        name = f"{item!r} {len(tools)}" if isinstance(item, MCP) else item.spec.name
+        name = f"{item!r} {len(tools)}" if isinstance(item, MCP) else item._spec.name
         if name in tools:
             raise ConfigError(
                 f"Two tools are named '{name}'. Remove one, or rename it: "

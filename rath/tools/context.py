@@ -29,7 +29,9 @@ class Context(Generic[Deps]):
     """
 
     deps: Deps = attrs.field(repr=False)  # It often holds keys.
-    call_id: str = ""
-    idempotency_key: str = ""
-    artifacts: tuple[Artifact, ...] = ()
-    _emit: Callable[[Event], None] = attrs.field(default=_drop, repr=False, eq=False)
+    call_id: str = attrs.field(default="", kw_only=True)
+    idempotency_key: str = attrs.field(default="", kw_only=True)
+    artifacts: tuple[Artifact, ...] = attrs.field(default=(), kw_only=True)
+    _emit: Callable[[Event], None] = attrs.field(
+        default=_drop, alias="_emit", kw_only=True, repr=False, eq=False
+    )

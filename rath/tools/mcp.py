@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import os
 import re
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from rath._base.jsonvalue import digest, loads
 from rath._base.threads import block
@@ -16,19 +17,12 @@ from rath.errors import ConfigError, DataError, RunError
 from rath.llm.parts import Artifact
 from rath.tools.context import Context
 from rath.tools.mcp_connection import Connection, SessionExpired, stop_all
-from rath.tools.mcp_target import StrPath, Target
+from rath.tools.mcp_target import Target
 from rath.tools.result import ToolResult, render
 from rath.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
     from mcp import types
-
-
-class _ToolOptions(TypedDict, total=False):
-    enabled: Callable[[Context[Any]], bool] | None
-    on_error: Literal["report", "raise"]
-    parallel: bool
-    approval: bool | Callable[..., bool]
 
 
 class MCP:
@@ -46,7 +40,10 @@ class MCP:
         include: The server's names of the tools to offer. By default, all.
         timeout: The seconds that a call may take.
         start_timeout: The seconds that the server may take to start and list its tools.
-        **options: `approval`, `enabled`, `on_error` and `parallel` for each tool, as for `Tool`.
+        approval: Which calls need a person's approval, as for `Tool`.
+        enabled: Says from the context whether the model is offered the tools.
+        on_error: `"report"` tells the model of a failed call. `"raise"` stops the run.
+        parallel: With `False`, a call runs alone, after the calls that came before it.
 
     Raises:
         ConfigError: An argument is not valid.
@@ -54,28 +51,36 @@ class MCP:
 
     def __init__(
         self,
-        command_or_url: StrPath | Sequence[StrPath],
+        command_or_url: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
         *,
         env: Mapping[str, str] | None = None,
-        cwd: StrPath | None = None,
+        cwd: str | os.PathLike[str] | None = None,
         headers: Mapping[str, str] | None = None,
         prefix: str = "",
         include: Iterable[str] | None = None,
         timeout: float | None = 300.0,
         start_timeout: float = 60.0,
-        **options: Unpack[_ToolOptions],
+        approval: bool | Callable[..., bool] = False,
+        enabled: Callable[[Context[Any]], bool] | None = None,
+        on_error: Literal["report", "raise"] = "report",
+        parallel: bool = True,
     ) -> None:
-        if unknown := sorted(options.keys() - _ToolOptions.__optional_keys__):
-            raise ConfigError(f"MCP has no option '{unknown[0]}'. See help(rath.MCP).")
         if not (isinstance(prefix, str) and re.fullmatch(r"[\w-]{0,32}", prefix, re.A)):
             raise ConfigError("MCP: prefix= takes up to 32 ASCII letters, digits, '_' and '-'.")
         if isinstance(include, str) or not isinstance(include, Iterable | None):
             raise ConfigError("MCP: include= takes a list of names. Write include=[...].")
         if not (isinstance(start_timeout, int | float) and start_timeout > 0):
             raise ConfigError("MCP: start_timeout= takes a positive number of seconds.")
-        tool(lambda: None, name="MCP", timeout=timeout, **options)  # Refuses bad ones now.
+        self._options: dict[str, Any] = {
+            "timeout": timeout,
+            "approval": approval,
+            "enabled": enabled,
+            "on_error": on_error,
+            "parallel": parallel,
+        }
+        tool(lambda: None, name="MCP", **self._options)  # Refuses bad ones now.
         self._server = _Server(Target(command_or_url, env, cwd, headers), start_timeout)
-        self._prefix, self._timeout, self._options = prefix, timeout, options
+        self._prefix = prefix
         self._include = None if include is None else list(include)
         self._tools: tuple[Tool, ...] | None = None
 
@@ -115,9 +120,7 @@ class MCP:
 
         about = found.description or found.title or ""
         try:
-            return Tool(
-                name, about, found.input_schema, call, timeout=self._timeout, **self._options
-            )
+            return Tool(name, about, found.input_schema, call, **self._options)
         except ConfigError as error:
             raise ConfigError(f"{self!r}: {error} Or leave the tool out with include=.") from None
 

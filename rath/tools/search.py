@@ -11,11 +11,11 @@ from rath.errors import ConfigError, DataError
 from rath.events import FileSearchDone, FileSearchStarted, SearchResult
 from rath.llm.encoder import Encoder
 from rath.tools.context import Context
+from rath.tools.search_hosted import Upload, hosted_tool, upload_folder
 from rath.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
     from rath.llm import Provider
-    from rath.tools.search_hosted import Upload
     from rath.tools.search_index import Index
 
 
@@ -63,8 +63,6 @@ class FileSearch:
         if vector_store_ids is not None:
             if encoder != "auto" or index_dir is not None:
                 raise ConfigError("encoder= and index_dir= are for a folder, not vector_store_ids.")
-            from rath.tools.search_hosted import hosted_tool
-
             self._hosted = hosted_tool(
                 vector_store_ids, name=name, description=description, limit=limit
             )
@@ -101,8 +99,6 @@ class FileSearch:
             vector_store_id: A store to add to, in place of a new one.
             max_wait: The most seconds to wait for the provider's indexing.
         """
-        from rath.tools.search_hosted import upload_folder
-
         return upload_folder(
             folder, provider=provider, name=name, vector_store_id=vector_store_id, max_wait=max_wait
         )

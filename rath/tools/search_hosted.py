@@ -15,7 +15,6 @@ import attrs
 from rath._base.jsonvalue import FrozenDict
 from rath._base.threads import block, in_thread, together
 from rath.errors import ConfigError, DataError, ProviderError
-from rath.llm.connect import on_openai_sdk
 from rath.llm.provider import Provider, as_provider
 from rath.tools.tool import Tool
 
@@ -54,7 +53,7 @@ def hosted_tool(
 
     tool = Tool(name, description, {"type": "object"}, not_a_function)
     hosted = {"type": "file_search", "vector_store_ids": ids, "max_num_results": limit}
-    tool.spec = attrs.evolve(tool.spec, hosted=hosted)
+    tool._spec = attrs.evolve(tool._spec, hosted=hosted)
     return tool
 
 
@@ -63,6 +62,7 @@ class Upload:
     """What became of a folder. Files are named by their path in it.
 
     Attributes:
+        vector_store_id: The store, for `FileSearch(vector_store_ids=[...])`.
         indexed: The files that can now be searched.
         failed: For each other file, why not.
     """
@@ -93,6 +93,7 @@ def upload_folder(
         ConfigError: The folder has nothing to upload, or the provider has no vector stores.
         ProviderError: The store cannot be made or found.
     """
+    from rath.llm.connect import on_openai_sdk
     from rath.llm.vector_store import VectorStores  # It imports openai.
 
     ambient = os.environ.get("RATH_MODEL", "").strip()

@@ -15,7 +15,6 @@ from typing import (
     Generic,
     Literal,
     ParamSpec,
-    Protocol,
     Self,
     TypedDict,
     TypeVar,
@@ -49,6 +48,8 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 class Tool:
     """A tool made from a JSON schema. For a typed function, use `@rath.tool`.
+
+    Each argument can be read back as the attribute of that name.
 
     Args:
         name: What the model calls it: up to 64 ASCII letters, digits, `_` and `-`.
@@ -122,7 +123,7 @@ class Tool:
         self.on_error = on_error
         self.parallel = parallel
         self.approval = approval
-        self.blocking = not is_async(fn)
+        self._blocking = not is_async(fn)
 
     def _check_approval(self) -> None:
         if callable(self.approval):
@@ -135,15 +136,15 @@ class Tool:
     @property
     def schema(self) -> Mapping[str, Any]:
         """The JSON schema of its arguments."""
-        return self.spec.schema
+        return self._spec.schema
 
     @functools.cached_property
-    def spec(self) -> ToolSpec:
+    def _spec(self) -> ToolSpec:
         """What the model is told of it."""
         return ToolSpec(self.name, self.description, self._arguments.schema)
 
-    def bind(self, arguments: str, ctx: Context[Any]) -> Callable[[], Any]:
-        """Check the JSON text that the model wrote, and give the call for `invoke`.
+    def _bind(self, arguments: str, ctx: Context[Any]) -> Callable[[], Any]:
+        """Check the JSON text that the model wrote, and give the call for `_invoke`.
 
         Raises:
             DataError: The arguments are not valid. The message is meant for the model.
@@ -161,8 +162,8 @@ class Tool:
         values = omitted | self._arguments.parameters.defaults | self._parse(arguments)
         return bool(self.approval(**predicate_arguments(self.name, self.approval, values, ctx)))
 
-    async def invoke(self, bound: Callable[[], Any]) -> ToolResult:
-        """Run a call that `bind` gave. The function's own exceptions pass through.
+    async def _invoke(self, bound: Callable[[], Any]) -> ToolResult:
+        """Run a call that `_bind` gave. The function's own exceptions pass through.
 
         Raises:
             TimeoutError: It took longer than `timeout`.
@@ -178,18 +179,20 @@ class Tool:
         fate = "It may still be running, so the outcome is unknown"
         raise TimeoutError(
             f"Tool '{self.name}' timed out after {self.timeout:g} s. "
-            f"{fate if self.blocking else 'It was cancelled'}."
+            f"{fate if self._blocking else 'It was cancelled'}."
         )
 
     async def _run(self, bound: Callable[[], Any]) -> ToolResult:
-        value = await (in_thread(bound) if self.blocking else bound())
+        value = await (in_thread(bound) if self._blocking else bound())
         # A Session, the one thing with `_pending`, is awaitable and yet a plain value.
-        if self.blocking and inspect.isawaitable(value) and not hasattr(value, "_pending"):
+        if self._blocking and inspect.isawaitable(value) and not hasattr(value, "_pending"):
             value = await value
         return value if isinstance(value, ToolResult) else ToolResult(value)
 
 
-class _Options(TypedDict, total=False):
+class ToolOptions(TypedDict, total=False):
+    """The options of `rath.tool`. Each means what it does for `Tool`."""
+
     name: str
     description: str
     timeout: float | None
@@ -202,7 +205,7 @@ class _Options(TypedDict, total=False):
 class FunctionTool(Tool, Generic[P, R]):
     """What `@rath.tool` gives: a `Tool` that can still be called as the function was."""
 
-    def __init__(self, fn: Callable[P, R], options: _Options) -> None:
+    def __init__(self, fn: Callable[P, R], /, **options: Unpack[ToolOptions]) -> None:
         if isinstance(fn, FunctionTool):
             options, fn = fn._options | options, fn.fn
         self._on_class = isinstance(fn, classmethod)
@@ -213,9 +216,9 @@ class FunctionTool(Tool, Generic[P, R]):
         inner = layers(fn)
         # A partial or a wrapper of a tool must not shed its `enabled` or its `timeout`.
         wrapped = next((layer for layer in inner if isinstance(layer, FunctionTool)), None)
-        self._options: _Options = wrapped._options | options if wrapped else options
+        self._options: ToolOptions = wrapped._options | options if wrapped else options
         description, self._described = read_docstring(fn)
-        defaults: _Options = {"name": name_of(fn), "description": description}
+        defaults: ToolOptions = {"name": name_of(fn), "description": description}
         self._configure(fn, **(defaults | self._options))
         functools.update_wrapper(self, fn, updated=())
 
@@ -259,14 +262,14 @@ class FunctionTool(Tool, Generic[P, R]):
         if not self._shared:
             arguments = TypedArguments(self.name, method, self._described)
             spec = ToolSpec(self.name, self.description, arguments.schema)
-            self._shared = {"_arguments": arguments, "spec": spec}
+            self._shared = {"_arguments": arguments, "_spec": spec}
         bound = copy.copy(self)
         bound._unbound = bound._may_bind = bound._on_class = False
         vars(bound).update(self._shared, fn=method, __wrapped__=method)
         return bound
 
     @functools.cached_property
-    def spec(self) -> ToolSpec:
+    def _spec(self) -> ToolSpec:
         """What the model is told of it. A method has none until it is read from an instance."""
         if self._unbound:
             raise ConfigError(
@@ -276,15 +279,11 @@ class FunctionTool(Tool, Generic[P, R]):
         return ToolSpec(self.name, self.description, self._arguments.schema)
 
 
-class _Decorator(Protocol):
-    def __call__(self, fn: Callable[P, T], /) -> FunctionTool[P, T]: ...
-
-
 @overload
-def tool(fn: Callable[P, T], /, **options: Unpack[_Options]) -> FunctionTool[P, T]: ...
+def tool(fn: Callable[P, T], /, **options: Unpack[ToolOptions]) -> FunctionTool[P, T]: ...
 @overload
-def tool(**options: Unpack[_Options]) -> _Decorator: ...
-def tool(fn: Any = ..., /, **options: Unpack[_Options]) -> Any:
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, T]], FunctionTool[P, T]]: ...
+def tool(fn: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
     """Make a tool of a sync or async function: `@tool`, `@tool(timeout=5)` or `tool(fn)`.
 
     The schema comes from the annotations and the docstring. A parameter typed `rath.Context` is
@@ -298,9 +297,9 @@ def tool(fn: Any = ..., /, **options: Unpack[_Options]) -> Any:
     Raises:
         ConfigError: The function cannot be a tool, or an option is not valid.
     """
-    if unknown := sorted(options.keys() - _Options.__optional_keys__):
-        known = ", ".join(_Options.__annotations__)
+    if unknown := sorted(options.keys() - ToolOptions.__optional_keys__):
+        known = ", ".join(ToolOptions.__annotations__)
         raise ConfigError(f"A tool has no option '{unknown[0]}'. The options are: {known}.")
     if fn is ...:
-        return lambda fn: FunctionTool(fn, options)
-    return FunctionTool(fn, options)
+        return lambda fn: FunctionTool(fn, **options)
+    return FunctionTool(fn, **options)

@@ -327,7 +327,6 @@ def test_missing_extra_is_named(monkeypatch):
         ("server", {"include": "add"}, "list of names"),
         ("server", {"timeout": 0}, "positive"),
         ("server", {"start_timeout": None}, "positive"),
-        ("server", {"name": "x"}, "no option 'name'"),
         ("http://127.0.0.1", {"env": {"KEY": KEY}}, "for a command"),
         ("http://127.0.0.1", {"headers": {"Key": f"{KEY}\nMore: x"}}, "one line"),
     ],
