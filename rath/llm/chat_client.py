@@ -6,10 +6,8 @@ from contextlib import aclosing
 from rath.llm.adapt import adapting
 from rath.llm.chat_body import read_body
 from rath.llm.chat_wire import request_body
-from rath.llm.failures import Failures
 from rath.llm.messages import RathLLMChatRequest
 from rath.llm.openai_sdk import endpoint_of, post
-from rath.llm.provider import public_url
 from rath.llm.retry import Item
 
 _PATH = "/chat/completions"
@@ -21,8 +19,7 @@ class ChatCompletionsClient:
     def stream(self, request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
         """Make one attempt, as `ChatClient.stream` describes."""
         endpoint = endpoint_of(request.provider)
-        url = public_url(endpoint.url).rstrip("/") + _PATH
-        failures = Failures(request.provider, url, endpoint.key_advice)
+        failures = endpoint.failures(request.provider, _PATH)
 
         async def send(request: RathLLMChatRequest, limit_name: str) -> AsyncGenerator[Item, None]:
             body = request_body(request, endpoint.model, limit_name)
@@ -34,4 +31,4 @@ class ChatCompletionsClient:
                     yield item
 
         name = "max_completion_tokens" if endpoint.official else "max_tokens"
-        return adapting(send, request, (url, endpoint.model), name)
+        return adapting(send, request, (failures.where, endpoint.model), name)

@@ -1,12 +1,14 @@
 """From a `Provider` to the client that serves it."""
 
 import dataclasses
+import functools
 import gc
 import importlib
 import sys
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import attrs
 
@@ -36,6 +38,13 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
+@functools.cache
+def import_slow(module: str) -> Any:
+    """Import a module that imports openai or litellm. It takes seconds: keep it off any loop."""
+    with _importing, _without_collections():
+        return importlib.import_module(module)
+
+
 @attrs.define
 class _Lazy:
     """A client whose module takes seconds to import: on first use, and off the event loop."""
@@ -45,10 +54,9 @@ class _Lazy:
     client: ChatClient | None = None
 
     def _load(self) -> ChatClient:
-        with _importing, _without_collections():
-            if self.client is None:
-                self.client = getattr(importlib.import_module(self.module), self.name)()
-            return self.client
+        client: ChatClient = getattr(import_slow(self.module), self.name)()
+        self.client = client
+        return client
 
     async def stream(self, request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
         client = self.client or await in_thread(self._load)

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from rath._base.jsonvalue import dumps, loads
-from rath._base.threads import block, in_thread
+from rath._base.threads import block
 from rath.errors import ConfigError, DataError, ProviderError
 from rath.llm.connect import _importing, on_openai_sdk
 from rath.llm.encoder import MAX_CHARS
@@ -81,21 +81,9 @@ async def _ask_openai(provider: Provider, texts: list[str]) -> Any:
 
 
 async def _ask_litellm(provider: Provider, texts: list[str]) -> Any:
-    from rath.llm.litellm_client import _NO_TIMEOUT, _failure, _key, litellm
+    from rath.llm.litellm_client import embeddings
 
-    vendor = (provider.model or "").partition("/")[0]
-    advice = "Check api_key=, or the vendor's key in the environment."
-    options = {"api_key": _key(provider, vendor), "api_base": provider.base_url}
-    options |= loads(dumps({"model": provider.model, "input": texts, **provider.extra}))
-    limits = {"timeout": provider.timeout or _NO_TIMEOUT, "max_retries": 0, "num_retries": 0}
-    headers = {"extra_headers": dict(provider.headers)} if provider.headers else {}
-    try:
-        # Its async twin leaves tasks on the loop.
-        reply = await in_thread(lambda: litellm.embedding(**options | limits | headers))
-        return reply.model_dump(warnings=False)
-    except Exception as error:
-        failure = _failure(error, Failures(provider, provider.base_url or vendor, advice))
-    raise failure
+    return await embeddings(provider, texts)
 
 
 def _rows(reply: Any, count: int, provider: Provider) -> list[list[float]]:

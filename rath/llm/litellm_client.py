@@ -17,7 +17,9 @@ from typing import Any
 
 import attrs
 
+from rath._base.jsonvalue import dumps
 from rath._base.loops import loop_local
+from rath._base.threads import in_thread
 from rath.errors import ConfigError, RathError
 from rath.llm.adapt import adapting
 from rath.llm.assemble import Assembler
@@ -59,16 +61,9 @@ class LiteLLMClient:
 
 async def _send(request: RathLLMChatRequest, limit_name: str) -> AsyncGenerator[Item, None]:
     provider, model = request.provider, request.provider.model or ""
-    vendor = model.partition("/")[0]
-    advice = "Check api_key=, or the vendor's key in the environment."
-    failures = Failures(provider, provider.base_url or vendor, advice)
+    failures = _failures(provider)
     # Parsed from the bytes, because litellm changes the messages that it is given.
-    options = json.loads(request_body(request, model, limit_name))
-    options.setdefault("api_key", _key(provider, vendor))
-    options.setdefault("api_base", provider.base_url)
-    options |= {"timeout": _NO_TIMEOUT, "max_retries": 0, "num_retries": 0}
-    if provider.headers:
-        options["extra_headers"] = dict(provider.headers)
+    options = _options(provider, request_body(request, model, limit_name), timeout=None)
     _fit(options, model)
     await loop_local(LiteLLMClient, _loop_suffix, _close_clients)
     stream = None
@@ -89,6 +84,37 @@ async def _send(request: RathLLMChatRequest, limit_name: str) -> AsyncGenerator[
         if stream is not None:
             await stream.aclose()
     raise failure
+
+
+async def embeddings(provider: Provider, texts: list[str]) -> Any:
+    """One attempt at the vectors of `texts`: the reply as JSON, in OpenAI's form.
+
+    Raises:
+        ProviderError: The server failed.
+    """
+    body = dumps({"model": provider.model, "input": texts, **provider.extra})
+    options = _options(provider, body, provider.timeout)
+    try:
+        # Its async twin leaves tasks on the loop.
+        reply = await in_thread(lambda: litellm.embedding(**options))
+        return reply.model_dump(warnings=False)
+    except Exception as error:
+        failure = _failure(error, _failures(provider))
+    raise failure
+
+
+def _failures(provider: Provider) -> Failures:
+    where = provider.base_url or (provider.model or "").partition("/")[0]
+    return Failures(provider, where, "Check api_key=, or the vendor's key in the environment.")
+
+
+def _options(provider: Provider, body: str | bytes, timeout: float | None) -> dict[str, Any]:
+    """The arguments of a call of litellm, for a body in OpenAI's form."""
+    options = {"api_key": _key(provider), "api_base": provider.base_url, **json.loads(body)}
+    options |= {"timeout": timeout or _NO_TIMEOUT, "max_retries": 0, "num_retries": 0}
+    if provider.headers:
+        options["extra_headers"] = dict(provider.headers)
+    return options
 
 
 def _translated(model: str, **settings: Any) -> dict[str, Any]:
@@ -157,9 +183,10 @@ def _drop_unseen(messages: list[Any], model: str) -> None:
                 message["content"][at] = {"type": "text", "text": f"\n[{kind}, not shown here]\n"}
 
 
-def _key(provider: Provider, vendor: str) -> str | None:
+def _key(provider: Provider) -> str | None:
     """The key to pass, or `None` if litellm should find the vendor's own."""
-    model, key = provider.model, (provider.api_key or "").strip()
+    model, key = provider.model or "", (provider.api_key or "").strip()
+    vendor = model.partition("/")[0]
     try:
         _, _, found, url = litellm.get_llm_provider(model, api_key=key or None)
     except litellm.BadRequestError:

@@ -53,6 +53,10 @@ class Endpoint:
     deployment: bool = False
     prefix: str = ""
 
+    def failures(self, provider: Provider, path: str) -> Failures:
+        """What makes the errors of a request to `path`."""
+        return Failures(provider, public_url(self.url).rstrip("/") + path, self.key_advice)
+
 
 def _env(*names: str) -> str:
     return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")

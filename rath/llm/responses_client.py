@@ -5,10 +5,8 @@ from contextlib import aclosing
 
 from rath.errors import ProviderError
 from rath.llm.chat_body import read_body
-from rath.llm.failures import Failures
 from rath.llm.messages import RathLLMChatRequest
 from rath.llm.openai_sdk import endpoint_of, post
-from rath.llm.provider import public_url
 from rath.llm.responses_chain import Chain
 from rath.llm.responses_events import ResponseAssembler
 from rath.llm.responses_wire import request_body
@@ -23,9 +21,8 @@ class ResponsesClient:
     async def stream(self, request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
         """Make one attempt. If the server has lost what it held, send that again."""
         endpoint = endpoint_of(request.provider, chat=False)
-        url = public_url(endpoint.url).rstrip("/") + _PATH
-        failures = Failures(request.provider, url, endpoint.key_advice)
-        chain, started = Chain(request, url), False
+        failures = endpoint.failures(request.provider, _PATH)
+        chain, started = Chain(request, failures.where), False
         while True:  # Each way to recover works only once.
             body = request_body(request, endpoint.model, chain)
             assembler = ResponseAssembler(failures, chain, endpoint.model)

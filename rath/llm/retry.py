@@ -2,8 +2,9 @@
 
 import asyncio
 import random
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 import attrs
 
@@ -13,6 +14,7 @@ from rath.llm.messages import ChatClient, RathLLMChatRequest, RathLLMChatRespons
 from rath.llm.prices import priced
 from rath.llm.provider import Provider
 
+T = TypeVar("T")
 Item = Event | RathLLMChatResponse
 FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.25, 8.0, 60.0
 _jitter = random.SystemRandom()  # The shared generator may have been seeded by the user.
@@ -49,6 +51,18 @@ class RetryClient:
                 failure = error
             yield Retrying(attempt, failure)
             await asyncio.sleep(wait)
+
+
+async def retried(ask: Callable[[], Awaitable[T]], max_retries: int) -> T:
+    """The result of a request that is no stream, repeated as `RetryClient` would repeat it."""
+    for attempt in range(1, max_retries + 1):
+        try:
+            return await ask()
+        except ProviderError as error:
+            if (wait := _wait(error, attempt)) is None:
+                raise
+        await asyncio.sleep(wait)
+    return await ask()
 
 
 def _wait(error: ProviderError | IncompleteError, attempt: int) -> float | None:
