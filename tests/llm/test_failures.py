@@ -179,7 +179,7 @@ def test_a_self_hosted_vendor_needs_a_server(vendor, monkeypatch):
 
     monkeypatch.delenv(f"{vendor.upper()}_API_BASE", raising=False)
     with pytest.raises(ConfigError, match="needs a server"):
-        _key(Provider(f"{vendor}/m"), vendor)
+        _key(Provider(f"{vendor}/m"))
 
 
 def test_a_missing_key_or_unknown_vendor_sends_nothing(monkeypatch, capfd):
