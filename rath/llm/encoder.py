@@ -6,7 +6,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
@@ -35,6 +35,26 @@ class Encoder(Protocol):
 
     def embed(self, texts: Sequence[str]) -> ArrayLike:
         """One row of numbers for each text. It may be called from several threads at once."""
+
+
+def unit_vectors(
+    embed: Callable[[Sequence[str]], ArrayLike], texts: Sequence[str]
+) -> NDArray[np.float32]:
+    """What an encoder's `embed` makes of the texts, with each row scaled to length 1.
+
+    Raises:
+        ConfigError: It did not give a row of finite numbers for each text.
+    """
+    import numpy as np
+
+    answer = embed(texts)
+    try:
+        rows = np.asarray(answer, np.float32)
+    except (TypeError, ValueError, OverflowError):
+        rows = np.empty(0, np.float32)
+    if not (rows.ndim == 2 and len(rows) == len(texts) and rows.size and np.isfinite(rows).all()):
+        raise ConfigError("The encoder must return one row of finite numbers for each text.")
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12))
 
 
 class OnnxEncoder:
@@ -83,9 +103,8 @@ class OnnxEncoder:
         The last layer keeps a text's topic. The middle one, where the model gives it, also keeps
         the wording, which tells "book a table" from "cancel my table".
         """
-        prefix = (
-            "query: " if re.search(r"\be5-", Path(self.name).name) else ""
-        )  # As E5 was trained.
+        # E5 was trained with this prefix.
+        prefix = "query: " if re.search(r"\be5-", Path(self.name).name) else ""
         layers = self._layers([prefix + text for text in texts])
         layers[:, 1:] *= _MIDDLE_WEIGHT
         return layers.reshape(len(texts), layers.shape[1] * layers.shape[2])

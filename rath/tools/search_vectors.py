@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rath.errors import ConfigError
-from rath.llm.encoder import Encoder
+from rath.llm.encoder import Encoder, unit_vectors
 from rath.tools.search_store import Store
 
 _PROBE = "How many days of paid leave does a new parent get, and who approves them?"
@@ -23,28 +22,11 @@ class Vectors:
     """One encoder's vectors: kept in the store, and searched in memory."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
-        self._probe = self.embed([_PROBE])[0]
+        self._embed = encoder.embed
+        self._probe = unit_vectors(self._embed, [_PROBE])[0]
         self._ids: NDArray[np.int64] = np.empty(0, np.int64)
         self._matrix: NDArray[np.float32] = np.empty((0, len(self._probe)), np.float32)
         self._key = 0
-
-    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """A unit vector for each text."""
-        answer = self._encoder.embed(texts)
-        try:
-            rows = np.asarray(answer, np.float32)
-        except (TypeError, ValueError):
-            rows = np.empty(0, np.float32)
-        if (
-            rows.ndim != 2
-            or len(rows) != len(texts)
-            or not rows.size
-            or not np.isfinite(rows).all()
-        ):
-            raise ConfigError("An encoder's embed(texts) must give a row of numbers for each text.")
-        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-        return np.asarray(rows / np.maximum(lengths, 1e-12), np.float32)
 
     def missing(self, store: Store) -> list[int]:
         """The passages that this encoder has not yet seen."""
@@ -74,7 +56,7 @@ class Vectors:
         found = {number: passage for number in numbers if (passage := store.passage(number))}
         if not found:
             return
-        rows = self.embed([_prose(name, text) for name, text in found.values()])
+        rows = unit_vectors(self._embed, [_prose(name, text) for name, text in found.values()])
         with store.writing():
             store.db.executemany(
                 "INSERT OR IGNORE INTO vectors SELECT id, ?, ? FROM passages WHERE id = ?",
@@ -94,7 +76,7 @@ class Vectors:
     def blend(self, query: str, keywords: dict[int, float], limit: int) -> dict[int, float]:
         """The best passages by meaning and by keyword score, which is from 0 to 1."""
         # einsum, because BLAS would wake a pool of threads for a millisecond's work.
-        cosines = np.einsum("ij,j->i", self._matrix, self.embed([query])[0]).clip(0)
+        cosines = np.einsum("ij,j->i", self._matrix, unit_vectors(self._embed, [query])[0]).clip(0)
         matched = np.flatnonzero(np.isin(self._ids, list(keywords)))
         words = np.zeros(len(cosines))
         words[matched] = [keywords[number] for number in self._ids[matched].tolist()]

@@ -153,7 +153,7 @@ def test_without_the_extra_keywords_work_and_a_named_encoder_fails(tmp_path, mon
 def test_encoder_that_gives_no_rows_is_refused(tmp_path):
     encoder = Topics()
     encoder.embed = lambda texts: "nonsense"
-    with pytest.raises(ConfigError, match="a row of numbers"):
+    with pytest.raises(ConfigError, match="one row of finite numbers"):
         search_over(tmp_path, FILES, encoder=encoder).index()
 
 
