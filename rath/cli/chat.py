@@ -1,7 +1,6 @@
 """`rath chat`: a conversation with a workflow, in a terminal or through a pipe."""
 
 import logging
-import os
 import sys
 from contextlib import ExitStack, redirect_stdout
 from typing import Annotated
@@ -9,25 +8,12 @@ from typing import Annotated
 import typer
 
 from rath.cli.exits import Debug, exit_on_error
-from rath.cli.target import DESK, choose_model, load_hook, load_workflow
+from rath.cli.target import DESK, DefaultModel, TargetOrDesk, load_hook, load_workflows
 
 
 def chat(
-    target: Annotated[
-        str,
-        typer.Argument(
-            help="A workflow, as module:name or file.py:name. By default, the HR desk.",
-            show_default=False,
-        ),
-    ] = DESK,
-    model: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="Such as openai/gpt-5.2, for workflows with no model of their own. "
-            "By default RATH_MODEL, or for the HR desk the embedded model.",
-        ),
-    ] = None,
+    target: TargetOrDesk = DESK,
+    model: DefaultModel = None,
     store: Annotated[
         str | None,
         typer.Option(
@@ -58,10 +44,7 @@ def chat(
         answers = None if attended and sys.stdout.isatty() else sys.stdout
         if answers:  # What the user's code prints is no answer.
             stack.enter_context(redirect_stdout(sys.stderr))
-        if target == DESK and model:  # The desk is built for that model when it is imported.
-            os.environ["RATH_MODEL"] = model
-        provider = choose_model(model) if target == DESK or model is not None else None
-        workflow = load_workflow(target)
+        [workflow], provider = load_workflows([target], model)
         talk = Conversation(workflow, provider, load_hook(target, "make_deps"), answers, debug)
         if store is not None:
             talk.keep_in(stack.enter_context(open_store(store)), f"chat/{name or workflow.name}")

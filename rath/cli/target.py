@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,6 +25,20 @@ Model = Annotated[
     str | None,
     typer.Option(help="Such as openai/gpt-5.2. By default RATH_MODEL, or the embedded model."),
 ]
+DefaultModel = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Such as openai/gpt-5.2, for workflows with no model of their own. "
+        "By default RATH_MODEL, or for the HR desk the embedded model.",
+    ),
+]
+TargetOrDesk = Annotated[
+    str,
+    typer.Argument(
+        help="module:name or file.py:name. By default, the HR desk.", show_default=False
+    ),
+]
 
 _TARGET = re.compile(r"(.+\.py|\w[\w.-]*):(\w+(?:\.\w+)*)")
 
@@ -40,6 +54,21 @@ def load_workflow(target: str) -> "Workflow":
 
     workflow: Workflow = load_target(target, Workflow)
     return workflow
+
+
+def load_workflows(
+    targets: Sequence[str], model: str | None
+) -> tuple[list["Workflow"], "Provider | None"]:
+    """The targets' workflows, and the provider for those that have none, given `--model`.
+
+    Only the HR desk falls back on the embedded model. A user's workflow must not get a weak one
+    because a setting was forgotten.
+    """
+    named = model is not None or os.environ.get("RATH_MODEL", "").strip()
+    provider = choose_model(model) if named or set(targets) == {DESK} else None
+    if model is not None:  # A target may read it while it is imported.
+        os.environ["RATH_MODEL"] = model
+    return [load_workflow(target) for target in targets], provider
 
 
 def choose_model(model: str | None) -> "Provider":

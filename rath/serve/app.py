@@ -124,7 +124,7 @@ def create_app(
         lifespan=life.span,
     )
     app.router.redirect_slashes = False
-    app.state.service = service
+    app.state._service = service
     return app
 
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from rath import ConfigError
-from rath.cli.target import is_target, load_workflow
+from rath.cli.target import is_target, load_workflow, load_workflows
 
 APP = "import rath\ndesk = rath.Workflow(name='desk')\ndef build(): ...\n"
 
@@ -51,6 +51,15 @@ def test_errors_say_what_is_wrong(project, target, message):
     write(project, {"app.py": APP, **faulty})
     with pytest.raises(ConfigError, match=message):
         load_workflow(target)
+
+
+def test_a_users_workflow_gets_the_named_model_and_never_the_embedded_one(project, monkeypatch):
+    write(project, {"app.py": APP, "reads.py": f"{APP}import os\nseen = os.environ['RATH_MODEL']"})
+    assert load_workflows(["app:desk"], None)[1] is None
+    monkeypatch.setenv("RATH_MODEL", "openai/a")
+    assert load_workflows(["app:desk"], None)[1].model == "openai/a"
+    assert load_workflows(["reads:desk"], "openai/b")[1].model == "openai/b"
+    assert sys.modules["reads"].seen == "openai/b"
 
 
 def test_drive_letter_does_not_make_a_target():

@@ -25,7 +25,7 @@ KEY = "sk-upstream-secret-123456"
 def client_of(workflow, **settings):
     app = create_app(workflow, **settings)
     with serving(app) as url, openai.OpenAI(base_url=f"{url}/v1", api_key="none") as client:
-        client.service = app.state.service
+        client.service = app.state._service
         client.ask = lambda messages=HI, **fields: client.chat.completions.create(
             model=workflow.name, messages=messages, **fields
         )
