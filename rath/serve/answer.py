@@ -1,5 +1,6 @@
 """What a client is shown of a run: the answer that it returns, and early what is sure to be it."""
 
+from rath.errors import ConfigError
 from rath.events import Event, ReasoningDelta, Retrying, TextDelta, ToolCallFinished
 from rath.flow import Agent, Parallel, Router, Workflow
 from rath.llm.chat_wire import well_formed
@@ -15,11 +16,13 @@ def live_paths(workflow: Workflow) -> Paths:
     """The paths of the agents whose words are the start of the answer, whatever follows.
 
     A user's `forward` may drop or rewrite what its agents say, so only its `speaker` is trusted.
+
+    Raises:
+        ConfigError: A `speaker` is no workflow, or cannot be told from others by its name.
     """
     inner = _members(workflow)
     if inner is None:
-        speaker = getattr(workflow, "speaker", None)
-        inner = [speaker] if isinstance(speaker, Workflow) and speaker is not workflow else []
+        inner = _speakers(workflow)
     elif not inner:
         return {(workflow.name,)}
     elif isinstance(workflow, Parallel):
@@ -27,6 +30,23 @@ def live_paths(workflow: Workflow) -> Paths:
     elif isinstance(workflow, Router) and workflow.max_hops > 1:
         inner = inner if _made_of(workflow, (Agent, Router)) else []
     return {(workflow.name, *path) for member in inner for path in live_paths(member)}
+
+
+def _speakers(workflow: Workflow) -> list[Workflow]:
+    speaker = getattr(workflow, "speaker", None)
+    if speaker is None:
+        return []
+    whose = f"The speaker of {workflow.name!r}"
+    if not isinstance(speaker, Workflow) or speaker is workflow:
+        raise ConfigError(f"{whose} must be a workflow that its forward runs, not {speaker!r:.80}.")
+    # Events and the journal know a workflow only by name, so a namesake's draft would be sent too.
+    held = (vars(type(workflow)) | vars(workflow)).values()
+    others = [other.name for other in held if isinstance(other, Workflow) and other is not speaker]
+    if speaker.name in (Agent.name, Router.name, Parallel.name, *others):
+        raise ConfigError(
+            f"{whose} is named {speaker.name!r}, as others may be. Give it a name= of its own."
+        )
+    return [speaker]
 
 
 def _members(workflow: Workflow) -> list[Workflow] | None:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -22,16 +21,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from rath.errors import ConfigError
 from rath.flow.workflow import Workflow, distinct_workflows
 from rath.llm.provider import Provider, as_provider
-from rath.serve.access import require_host, require_origin
+from rath.serve.access import Caller, require_host, require_origin
+from rath.serve.answer import live_paths
 from rath.serve.chat import complete, list_models, show_model
-from rath.serve.errors import ApiError, Json, public_error
-from rath.serve.openapi import document
+from rath.serve.errors import FINAL, ApiError, Json, public_error
 from rath.serve.service import Service
 from rath.session.budget import Budget
 
 if TYPE_CHECKING:
     from rath.runs.store import Store
-    from rath.serve.runs import RunsApi
+    from rath.serve.runs_work import Work
 
 
 def create_app(
@@ -40,7 +39,7 @@ def create_app(
     store: Store | str | os.PathLike[str] | None = None,
     temporal: str | None = None,
     api_key: str | None = None,
-    identify: Callable[[Request], Any] | None = None,
+    identify: Callable[[Request], Caller | Awaitable[Caller | None] | None] | None = None,
     make_deps: Callable[[Any], Any] | None = None,
     budget: Budget | None = None,
     max_body_bytes: int = 32 * 2**20,
@@ -67,7 +66,8 @@ def create_app(
         drain_seconds: How long runs get to finish when the app stops.
 
     Raises:
-        ConfigError: A setting is wrong, or two workflows have one name.
+        ConfigError: A setting is wrong, two workflows have one name, or a `speaker` has no
+            name of its own.
     """
     key = (os.environ.get("RATH_API_KEY", "").strip() or None) if api_key is None else api_key
     if key is not None and not (isinstance(key, str) and re.fullmatch(r"[!-~]+", key)):
@@ -89,8 +89,10 @@ def create_app(
     if "*" in origins and not key:
         raise ConfigError("The origin * lets any web page run workflows, so it needs an API key.")
 
+    members = distinct_workflows("the server", workflows)
     service = Service(
-        workflows={w.name: w for w in distinct_workflows("the server", workflows)},
+        workflows={member.name: member for member in members},
+        live_paths={member.name: live_paths(member) for member in members},
         provider=as_provider(provider),
         store=_opened(store),
         temporal=temporal,
@@ -102,26 +104,53 @@ def create_app(
         max_runs=max_runs,
         drain_seconds=drain_seconds,
     )
-    life = _Life(service, owns_store=service.store is not store)
-    paths = life.runs.openapi_paths if life.runs else {}
+    return _app(service, hosts, origins, owns_store=service.store is not store)
+
+
+def _app(service: Service, hosts: list[str], origins: list[str], *, owns_store: bool) -> Starlette:
     routes = [
         Route("/v1/chat/completions", partial(complete, service), methods=["POST"]),
         Route("/v1/models", partial(list_models, service)),
         Route("/v1/models/{model:path}", partial(show_model, service)),
         Route("/health", partial(_health, service)),
-        Route("/openapi.json", partial(document, service, paths)),
-        *(life.runs.routes if life.runs else ()),
+        Route("/openapi.json", partial(_openapi, service)),
     ]
-    cors = Middleware(CORSMiddleware, origins, allow_methods=["*"], allow_headers=["*"])
-    # A page has no way to the key, but a browser adds the cookies that `identify` may read.
-    guard = Middleware(
-        _Guard, life, hosts or (["*"] if key or identify else []), ["*"] if key else origins
+    work = None
+    if service.store is not None:
+        from rath.serve.runs import RunsApi
+
+        runs = RunsApi(service, service.store)
+        work, routes = runs.work, routes + runs.routes
+
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        service.reopen()
+        if work:
+            work.start()
+        try:
+            yield
+        finally:
+            left = service.drain()
+            if work:
+                await work.stop(left)
+            if service.store is not None and owns_store:
+                service.store.close()
+
+    cors = Middleware(
+        CORSMiddleware,
+        origins,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        expose_headers=["retry-after", *FINAL],  # Or a page's client would repeat a failed run.
     )
+    # A page has no way to the key, but a browser adds the cookies that `identify` may read.
+    hosts = hosts or (["*"] if service.api_key or service.identify else [])
+    guard = Middleware(_Guard, work, hosts, ["*"] if service.api_key else origins)
     app = Starlette(
         routes=routes,
         middleware=[cors, guard] if origins else [guard],
         exception_handlers={HTTPException: _http_error},
-        lifespan=life.span,
+        lifespan=lifespan,
     )
     app.router.redirect_slashes = False
     app.state._service = service
@@ -144,47 +173,13 @@ def _opened(store: Store | str | os.PathLike[str] | None) -> Store | None:
     return store if isinstance(store, Store) else open_store(store)
 
 
-class _Life:
-    """Starts and stops durable runs. A mounted app gets no lifespan, so a request can start it."""
-
-    def __init__(self, service: Service, *, owns_store: bool) -> None:
-        self.service, self.owns_store = service, owns_store
-        self.runs: RunsApi | None = None
-        self.started, self.lock = False, asyncio.Lock()
-        if service.store is not None:
-            from rath.serve import runs
-
-            self.runs = runs.RunsApi(service)
-
-    async def start(self) -> None:
-        if self.runs and not self.started:
-            async with self.lock:
-                if not self.started:
-                    await self.runs.start()
-                    self.started = True
-
-    @asynccontextmanager
-    async def span(self, _: object) -> AsyncIterator[None]:
-        service = self.service
-        service.draining = asyncio.Event()  # It may have been served before, on another loop.
-        await self.start()
-        try:
-            yield
-        finally:
-            service.drain()
-            if self.runs:
-                left = service.drained_at - asyncio.get_running_loop().time()
-                await self.runs.stop(max(0.0, left))
-            self.started = False
-            if service.store is not None and self.owns_store:
-                service.store.close()
-
-
 class _Guard:
     """Keeps other sites out, and gives every error OpenAI's shape."""
 
-    def __init__(self, app: ASGIApp, life: _Life, hosts: list[str], origins: list[str]) -> None:
-        self.app, self.life, self.hosts, self.origins = app, life, hosts, origins
+    def __init__(
+        self, app: ASGIApp, work: Work | None, hosts: list[str], origins: list[str]
+    ) -> None:
+        self.app, self.work, self.hosts, self.origins = app, work, hosts, origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -201,7 +196,8 @@ class _Guard:
             if scope["path"] != scope.get("root_path", "") + "/health":  # Probes go by address.
                 require_host(request, self.hosts)
             require_origin(request, self.origins)
-            await self.life.start()
+            if self.work:  # A mounted app gets no lifespan.
+                self.work.start()
             await self.app(scope, receive, watched)
         except ClientDisconnect:
             pass
@@ -217,10 +213,18 @@ async def _http_error(request: Request, error: Exception) -> Response:
     message = f"{error.detail}: {request.method} {request.scope['path']:.200}."
     if error.status_code == 404:
         message += " A client's base URL ends in /v1, and /runs needs a server with a store."
-    return ApiError(error.status_code, message, headers=error.headers).response()
+    code = {404: "unknown_url", 405: "method_not_allowed"}.get(error.status_code)
+    return ApiError(error.status_code, message, code=code, headers=error.headers).response()
+
+
+async def _openapi(service: Service, request: Request) -> Response:
+    from rath.serve.openapi import document
+
+    await service.caller(request)  # It names the workflows.
+    return Json(document(service, request.scope.get("root_path") or "/"))
 
 
 async def _health(service: Service, request: Request) -> Response:
-    if service.draining.is_set():
+    if service.draining:
         return Json({"status": "draining"}, 503)
     return Json({"status": "ok"})

@@ -19,7 +19,7 @@ from rath.flow.workflow import RunOptions
 from rath.llm.provider import Provider, layered
 from rath.llm.usage import UNKNOWN_USAGE, Usage
 from rath.serve.access import Caller
-from rath.serve.answer import Answer, answer_of, live_paths
+from rath.serve.answer import Answer, answer_of
 from rath.serve.chat_request import ChatRequest, read_request
 from rath.serve.errors import FINAL, ApiError, Json, public_error
 from rath.serve.service import Service
@@ -50,7 +50,7 @@ async def complete(service: Service, request: Request) -> ASGIApp:
 
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         with service.slot():  # Before the body is read, so that the slots bound memory too.
-            asked = read_request(await service.read_json(request))
+            asked = await service.read_json(request, read_request)
             await _Completion(service, caller, asked, send).serve(receive)
 
     return respond
@@ -62,7 +62,7 @@ class _Completion:
     def __init__(self, service: Service, caller: Caller, asked: ChatRequest, send: Send) -> None:
         self.service, self.caller, self.asked, self.send = service, caller, asked, send
         self.workflow = service.workflow(asked.model)
-        self.answer = Answer(live_paths(self.workflow), final=asked.stream)
+        self.answer = Answer(service.live_paths[asked.model], final=asked.stream)
         self.head = {
             "id": f"chatcmpl-{os.urandom(12).hex()}",
             "object": "chat.completion.chunk" if asked.stream else "chat.completion",

@@ -7,7 +7,7 @@ import attrs
 from rath._base.jsonvalue import dumps
 from rath.errors import DataError
 from rath.llm.parts import File
-from rath.serve.errors import ApiError
+from rath.serve.errors import ApiError, invalid
 from rath.session.session import Session
 
 MAX_MESSAGES = 10_000
@@ -61,11 +61,11 @@ def read_request(body: dict[str, Any]) -> ChatRequest:
         _check(name, value)
     for name in ("model", "messages"):
         if name not in fields:
-            raise _invalid(name, f"is missing. It must be {_HONOURED[name][1]}")
+            raise invalid(name, f"is missing. It must be {_HONOURED[name][1]}")
     limits = [fields[name] for name in ("max_tokens", "max_completion_tokens") if name in fields]
     return ChatRequest(
         fields["model"],
-        _session(fields["messages"]),
+        read_session(fields["messages"], "messages"),
         fields.get("stream", False),
         bool(fields.get("stream_options", {}).get("include_usage")),
         min(limits, default=None),
@@ -76,9 +76,9 @@ def _check(name: str, value: object) -> None:
     if name in _HONOURED:
         kind, wanted = _HONOURED[name]
         if type(value) is not kind:
-            raise _invalid(name, f"must be {wanted}")
+            raise invalid(name, f"must be {wanted}")
         if type(value) is int and not 0 < value < 2**31:
-            raise _invalid(name, f"must be from 1 to {2**31 - 1}")
+            raise invalid(name, f"must be from 1 to {2**31 - 1}")
     elif name not in IGNORED and value not in _NEUTRAL.get(name, ()):
         instead = f", or send {dumps(_NEUTRAL[name][0])}" if name in _NEUTRAL else ""
         message = (
@@ -88,20 +88,17 @@ def _check(name: str, value: object) -> None:
         raise ApiError(400, message, code="unsupported_parameter", param=name[:80])
 
 
-def _session(messages: list[Any]) -> Session:
+def read_session(messages: list[Any], name: str) -> Session:
+    """OpenAI's messages from the field `name`, as a session that a workflow can answer."""
     if not 0 < len(messages) <= MAX_MESSAGES:
-        raise _invalid("messages", f"must hold from 1 to {MAX_MESSAGES} messages")
+        raise invalid(name, f"must hold from 1 to {MAX_MESSAGES} messages")
     try:
         session = Session.from_messages(messages)
     except DataError as error:
-        raise ApiError(400, str(error), code="invalid_value", param="messages") from None
+        raise ApiError(400, str(error), code="invalid_value", param=name) from None
     turns = [chunk for chunk in session.chunk_table if chunk.kind != "system"]
     if not turns or turns[-1].kind != "user":
-        raise _invalid("messages", "must end with a user's message")
+        raise invalid(name, "must end with a user's message")
     if any(file.url for chunk in turns for file in chunk.parts_of(File)):
-        raise _invalid("messages", "must hold each file's content as a data: URL")
+        raise invalid(name, "must hold each file's content as a data: URL")
     return session
-
-
-def _invalid(name: str, problem: str) -> ApiError:
-    return ApiError(400, f"{name!r} {problem}.", code="invalid_value", param=name)

@@ -61,6 +61,11 @@ class ApiError(RathError):
         return Json(self.body(), self.status, self.headers)
 
 
+def invalid(name: str, problem: str) -> ApiError:
+    """A 400 for the field, parameter or header of this name."""
+    return ApiError(400, f"{name!r} {problem}.", code="invalid_value", param=name)
+
+
 def public_error(error: BaseException) -> ApiError:
     """What a client may know of a failure. The error's own words go only to the log."""
     if isinstance(error, ApiError):

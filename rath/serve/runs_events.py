@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -22,6 +22,7 @@ from rath.session.entry import Entry
 KEEP_ALIVE_SECONDS = 15.0
 _TICK_SECONDS = 0.05
 _READ_SECONDS = {"running": 0.2, "waiting": 0.5}
+_APPROVAL = ("id", "name", "arguments", "call_id", "path")
 # The store has a failure only as text, which begins with its class.
 _FAILURES = {
     "ContextOverflowError": "context_length_exceeded",
@@ -62,7 +63,7 @@ def whole(store: Store, id: str) -> dict[str, Any]:
     usage = run.trace.usage
     return summary(run) | {
         "text": answer_of(run.session)[0] if run.status == "done" else None,
-        "pending": [attrs.asdict(approval, recurse=False) for approval in run.pending],
+        "pending": [{name: getattr(asked, name) for name in _APPROVAL} for asked in run.pending],
         "usage": {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens},
     }
 
@@ -106,13 +107,13 @@ class Follower:
         self._sent: dict[Draft, int] = {}
         self._told: float | None = None
 
-    async def events(self, draining: asyncio.Event) -> AsyncIterator[str]:
+    async def events(self, draining: Callable[[], bool]) -> AsyncIterator[str]:
         """Server-sent events, until the run ends or an `error` event says why it cannot go on."""
         yield ": following\n\n"
         spoke, due = time.monotonic(), 0.0
         try:
             while True:
-                stopping, state = draining.is_set(), None
+                stopping, state = draining(), None
                 out: list[str] = []
                 live = dict(self._drafts.get(self._info.id, {}))
                 drafts = {key: draft for key, draft in live.items() if draft.path in self._heard}

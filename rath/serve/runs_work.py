@@ -57,15 +57,17 @@ class Work:
         self.drafts: dict[str, dict[str, Draft]] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._handed: dict[str, float] = {}  # When the run had last changed, as Temporal got it.
-        self._sweeper: list[asyncio.Task[None]] = []
+        self._sweeper: asyncio.Task[None] | None = None
 
     def start(self) -> None:
-        self._sweeper.append(_detached(self._sweep()))
+        """Look for unfinished runs from now on, if it does not yet."""
+        if self._sweeper is None or self._sweeper.done():
+            self._sweeper = _detached(self._sweep())
 
     async def stop(self, timeout: float) -> None:
         """Let attempts finish for a while. The rest release their leases as they are cancelled."""
-        await cancel_and_wait(self._sweeper)
-        self._sweeper.clear()
+        if self._sweeper:
+            await cancel_and_wait([self._sweeper])
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=timeout)
         await cancel_and_wait(list(self._tasks.values()))
@@ -73,7 +75,7 @@ class Work:
     def begin(self, info: RunInfo) -> None:
         """Take a run further in the background, if there is room."""
         service, id = self._service, info.id
-        if id in self._tasks or service.draining.is_set():
+        if id in self._tasks or service.draining:
             return
         runner, slot = self.runners[info.workflow], ExitStack()
         if service.temporal:
@@ -98,7 +100,7 @@ class Work:
         self._tasks[id].add_done_callback(ended)
 
     async def _sweep(self) -> None:
-        while not self._service.draining.is_set():
+        while not self._service.draining:
             try:
                 due = await in_thread(self._rows.unfinished)
             except RathError as error:
@@ -126,7 +128,7 @@ class Work:
             while lease := await in_thread(claim):
                 hear = partial(_note, self.drafts.setdefault(info.id, {}))
                 info = await runner._attempt(lease, None, {}, hear)
-                if not info.ready or self._service.draining.is_set():
+                if not info.ready or self._service.draining:
                     break
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 from starlette.requests import Request
@@ -17,6 +18,7 @@ from rath.errors import ConfigError, DataError
 from rath.flow.workflow import Workflow
 from rath.llm.provider import Provider
 from rath.serve.access import Caller, require_key
+from rath.serve.answer import Paths
 from rath.serve.errors import ApiError
 from rath.session.budget import Budget
 from rath.tools.signature import is_async
@@ -24,7 +26,9 @@ from rath.tools.signature import is_async
 if TYPE_CHECKING:
     from rath.runs.store import Store
 
+T = TypeVar("T")
 BODY_SECONDS = 60.0
+_LARGE_BYTES = 2**18  # Reading more than this would hold up the other requests.
 _SOON = {"retry-after": "1"}
 
 
@@ -33,12 +37,13 @@ class Service:
     """The settings and the state of one app.
 
     Attributes:
+        live_paths: For each workflow, the agents whose words a client may see as they come.
         running: How many of the `max_runs` slots are taken.
-        draining: Set when the server begins to stop. It then begins no run.
-        cut_offs: Called when `drain_seconds` have passed since then.
+        cut_offs: Called when `drain_seconds` have passed since the server began to stop.
     """
 
     workflows: Mapping[str, Workflow]
+    live_paths: Mapping[str, Paths]
     provider: Provider | None
     store: Store | None
     temporal: str | None
@@ -50,23 +55,37 @@ class Service:
     max_runs: int
     drain_seconds: float
     running: int = 0
-    draining: asyncio.Event = attrs.field(factory=asyncio.Event)
-    drained_at: float = 0.0
     cut_offs: set[Callable[[], None]] = attrs.field(factory=set)
+    _deadline: asyncio.TimerHandle | None = attrs.field(init=False, default=None)
 
-    def drain(self) -> None:
-        if not self.draining.is_set():
-            loop = asyncio.get_running_loop()
-            self.drained_at = loop.time() + self.drain_seconds
-            loop.call_at(self.drained_at, lambda: [cut() for cut in list(self.cut_offs)])
-            self.draining.set()
+    @property
+    def draining(self) -> bool:
+        """The server has begun to stop, and begins no run."""
+        return self._deadline is not None
 
-    def workflow(self, name: object, param: str = "model") -> Workflow:
+    def drain(self) -> float:
+        """Begin to stop, unless it has. It gives the seconds that runs have left."""
+        loop = asyncio.get_running_loop()
+        if self._deadline is None:
+            self._deadline = loop.call_later(self.drain_seconds, self._cut_off)
+        return max(0.0, self._deadline.when() - loop.time())
+
+    def reopen(self) -> None:
+        """Take runs again, since an app can be served twice."""
+        if self._deadline is not None:
+            self._deadline.cancel()
+            self._deadline = None
+
+    def _cut_off(self) -> None:
+        for cut in list(self.cut_offs):
+            cut()
+
+    def workflow(self, name: str, param: str = "model") -> Workflow:
         """The workflow of that name, or a 404."""
-        if isinstance(name, str) and name in self.workflows:
+        if name in self.workflows:
             return self.workflows[name]
         message = f"There is no {param} {name!r:.80}. Use one of: {', '.join(self.workflows)}."
-        raise ApiError(404, message, code="model_not_found", param=param)
+        raise ApiError(404, message, code=f"{param}_not_found", param=param)
 
     async def caller(self, request: Request) -> Caller:
         """Who is asking, or a 401. With both a key and `identify`, both must pass."""
@@ -85,20 +104,16 @@ class Service:
         return caller
 
     async def deps(self, caller: Caller) -> Any:
-        return await _called(self.make_deps, caller.context) if self.make_deps else None
+        if self.make_deps is None:
+            return None
+        return await _called(self.make_deps, copy.deepcopy(caller.context))  # As a Runner's is.
 
-    async def read_json(self, request: Request) -> dict[str, Any]:
-        """The body, which must be a JSON object within the limits. An empty one counts as `{}`."""
+    async def read_json(self, request: Request, read: Callable[[dict[str, Any]], T]) -> T:
+        """What `read` makes of the body, which must be a JSON object within the limits."""
         body = await self._read(request)
-        try:
-            value = await in_thread(lambda: _parsed(body)) if len(body) > 2**18 else _parsed(body)
-        except UnicodeDecodeError:
-            raise ApiError(400, "The body must be JSON in UTF-8.", code="invalid_json") from None
-        except DataError as error:
-            raise ApiError(400, f"The body cannot be read. {error}", code="invalid_json") from None
-        if not isinstance(value, dict):
-            raise ApiError(400, "The body must be a JSON object.", code="invalid_json")
-        return value
+        if len(body) > _LARGE_BYTES:
+            return await in_thread(lambda: read(_parsed(body)))
+        return read(_parsed(body))
 
     async def _read(self, request: Request) -> bytearray:
         body, stated = bytearray(), request.headers.get("content-length", "")
@@ -112,14 +127,15 @@ class Service:
                     else:
                         return body
             except TimeoutError:
-                raise ApiError(408, f"The body took over {BODY_SECONDS:g} s to arrive.") from None
+                message = f"The body took over {BODY_SECONDS:g} s to arrive."
+                raise ApiError(408, message, code="body_too_slow") from None
         message = f"The body is larger than this server's limit of {self.max_body_bytes} bytes."
         raise ApiError(413, message, code="body_too_large")
 
     @contextmanager
     def slot(self) -> Iterator[None]:
         """Hold a place for one run. It raises a 429 if none is free, and a 503 while draining."""
-        if self.draining.is_set():
+        if self.draining:
             raise ApiError(503, "The server is stopping.", code="draining", headers=_SOON)
         if self.running >= self.max_runs:
             message = f"The server is at its limit of {self.max_runs} runs. Try again soon."
@@ -131,9 +147,16 @@ class Service:
             self.running -= 1
 
 
-def _parsed(body: bytearray) -> Any:
-    value = loads(body.decode("utf-8-sig") or "{}")
-    freeze(value)  # For its limit on nesting.
+def _parsed(body: bytearray) -> dict[str, Any]:
+    try:
+        value = loads(body.decode("utf-8-sig") or "{}")
+        freeze(value)  # For its limit on nesting.
+    except UnicodeDecodeError:
+        raise ApiError(400, "The body must be JSON in UTF-8.", code="invalid_json") from None
+    except DataError as error:
+        raise ApiError(400, f"The body cannot be read. {error}", code="invalid_json") from None
+    if not isinstance(value, dict):
+        raise ApiError(400, "The body must be a JSON object.", code="invalid_json")
     return value
 
 

@@ -96,7 +96,7 @@ class Conversations:
 
     def recent(self, limit: int) -> list[tuple[str, float]]:
         """The ids of the last ones used, and when that was."""
-        page = self.store.list_sessions(limit, prefix=self._list)
+        page = self.store.list_sessions(limit=limit, prefix=self._list)
         return [((saved.name or "").removeprefix(self._list), saved.saved) for saved in page]
 
     def tree(self, chat: str) -> Tree:
@@ -198,9 +198,9 @@ class Conversations:
         return self.store.load(self._name(turn))
 
     def _names(self, prefix: str) -> Iterator[str]:
-        page = self.store.list_sessions(1000, prefix=prefix)
+        page = self.store.list_sessions(limit=1000, prefix=prefix)
         while True:
             yield from ((saved.name or "").removeprefix(prefix) for saved in page)
             if page.next is None:
                 return
-            page = self.store.list_sessions(1000, page.next, prefix)
+            page = self.store.list_sessions(limit=1000, after=page.next, prefix=prefix)

@@ -25,7 +25,7 @@ def draw_runs(store: Store) -> None:
                 f"{time.strftime('%d %b %H:%M:%S', time.localtime(run.created))} · {run.status}"
                 f" · {run.workflow} · {run.id}"
             )
-            for run in store.list_runs(_RUNS)
+            for run in store.list_runs(limit=_RUNS)
         }
         if not (id := st.query_params.get("run") or next(iter(labels), None)):
             draw_note("This store has no runs yet. Each turn of a chat is one.")

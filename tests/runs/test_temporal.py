@@ -175,7 +175,7 @@ def test_the_server_hands_runs_and_verdicts_to_the_workers(staffed, tmp_path, co
 
             await client.post("/runs", json={"workflow": "payer", "input": "s", "id": "s"})
             [approval] = (await once("waiting"))["pending"]
-            await client.post("/runs/s/approvals", json={"decisions": {approval["id"]: True}})
+            await client.post("/runs/s/approvals", json={"verdicts": {approval["id"]: True}})
             return await once("done")
 
     assert asyncio.run(asyncio.wait_for(main(), 45))["text"] == "s classified-result"

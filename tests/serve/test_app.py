@@ -64,7 +64,7 @@ def test_identify_gives_the_context_from_which_deps_are_made(kind):
         rath.Agent(lambda ctx: ctx.deps),
         provider=scripted(lambda request: request.messages[0].content),
         identify=identify if kind == "blocking" else identify_later,
-        make_deps=lambda context: context["name"].upper(),
+        make_deps=lambda context: context.pop("name").upper(),
     ) as http:
         assert http.post(CHAT, json=BODY).status_code == 401
         assert http.post(CHAT, json=BODY, headers={"x-user": "true"}).status_code == 500
@@ -95,6 +95,7 @@ def test_without_a_key_other_origins_and_hosts_are_refused():
         ):
             assert response.is_success
             assert response.headers["access-control-allow-origin"] == "https://ours.example"
+        assert "x-should-retry" in response.headers["access-control-expose-headers"]
 
 
 def test_without_a_key_the_app_answers_only_on_loopback():
@@ -114,7 +115,7 @@ def test_bodies_past_the_limits_are_refused():
         deep = b'{"metadata":' + b"[" * 101 + b"]" * 101 + b"}"
         for body in (deep, b"[" * 290_000, b"{", b"[]", b"\xff", b'{"n": NaN}', b"9" * 9000):
             assert refusal(http.post(CHAT, content=body)) == (400, "invalid_json")
-        assert http.get(CHAT).json()["error"]["message"].startswith("Method Not Allowed")
+        assert refusal(http.get(CHAT)) == (405, "method_not_allowed")
         assert "/v1" in http.post("/chat/completions").json()["error"]["message"]
         assert http.service.running == 0
 
@@ -158,6 +159,35 @@ def test_it_can_be_mounted():
 def test_a_bad_setting_is_named(settings, words):
     with pytest.raises(rath.ConfigError, match=words):
         create_app(rath.Agent(), **settings)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "words"),
+    [
+        ({"speaker": rath.Agent()}, "name= of its own"),
+        ({"speaker": rath.Agent(name="a"), "drafter": rath.Agent(name="a")}, "name= of its own"),
+        ({"speaker": "editor"}, "must be a workflow"),
+    ],
+)
+def test_a_speaker_that_could_be_taken_for_another_is_refused(attributes, words):
+    with pytest.raises(rath.ConfigError, match=words):
+        create_app(type("Article", (rath.Workflow,), attributes)())
+
+
+def test_the_deadline_of_an_earlier_stop_cuts_no_later_run():
+    async def slow(_):
+        await asyncio.sleep(0.1)
+        return "Hello."
+
+    async def ask():
+        app = create_app(rath.Agent(), provider=scripted(slow), drain_seconds=0.05)
+        async with app.router.lifespan_context(app):
+            pass
+        client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app))
+        async with client, app.router.lifespan_context(app):
+            return await client.post(f"http://localhost{CHAT}", json=BODY)
+
+    assert said(asyncio.run(ask())) == "Hello."
 
 
 def test_streams_that_are_all_open_at_once_end_with_their_own_answers():

@@ -379,7 +379,7 @@ def test_a_reader_that_stalls_holds_up_nobody_and_is_dropped(monkeypatch):
     long, ended = "x" * 2**24, threading.Event()
 
     class Long(rath.Workflow):
-        speaker = rath.Agent(provider=scripted(long, "Short.", long))
+        speaker = rath.Agent(name="writer", provider=scripted(long, "Short.", long))
 
         async def forward(self, session):
             session = await self.speaker.arun(session)

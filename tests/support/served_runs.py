@@ -22,8 +22,8 @@ class Runs(httpx.Client):
         until(lambda: self.get(f"/runs/{id}").json()["status"] == status)
         return self.get(f"/runs/{id}").json()
 
-    def decide(self, id, decisions):
-        return self.post(f"/runs/{id}/approvals", json={"decisions": decisions})
+    def decide(self, id, verdicts):
+        return self.post(f"/runs/{id}/approvals", json={"verdicts": verdicts})
 
     @contextmanager
     def follow(self, id, after=None):
