@@ -26,7 +26,7 @@ _TOKENIZER = "tokenizer.json"
 _BATCH = 32
 _MIDDLE_WEIGHT = 0.8
 _MAX_TOKENS = 256
-MAX_CHARS = 16 * _MAX_TOKENS  # The tokenizer reads a whole text before it cuts it.
+_MAX_CHARS = 16 * _MAX_TOKENS
 
 
 @runtime_checkable
@@ -35,6 +35,11 @@ class Encoder(Protocol):
 
     def embed(self, texts: Sequence[str]) -> ArrayLike:
         """One row of numbers for each text. It may be called from several threads at once."""
+
+
+def clipped(text: str) -> str:
+    """A text as an encoder can take it. A tokenizer reads a whole text before it cuts it."""
+    return text[:_MAX_CHARS].encode(errors="replace").decode()
 
 
 def unit_vectors(
@@ -114,7 +119,7 @@ class OnnxEncoder:
 
         if not texts:
             return np.empty((0, 1, 0), np.float32)
-        cut = [text[:MAX_CHARS].encode(errors="replace").decode() for text in texts]
+        cut = [clipped(text) for text in texts]
         if len(cut) == 1:
             return self._batch(cut)
         # Texts of like length share a batch, so that little time goes on padding.

@@ -1,7 +1,5 @@
 """Sentences as vectors, from a provider's embeddings endpoint."""
 
-import asyncio
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +8,10 @@ import attrs
 from rath._base.jsonvalue import dumps, loads
 from rath._base.threads import block
 from rath.errors import ConfigError, DataError, ProviderError
-from rath.llm.connect import _importing, on_openai_sdk
-from rath.llm.encoder import MAX_CHARS
-from rath.llm.failures import Failures
-from rath.llm.provider import Provider, public_url
-from rath.llm.retry import _wait
+from rath.llm.connect import import_slow, on_openai_sdk
+from rath.llm.encoder import clipped
+from rath.llm.provider import Provider
+from rath.llm.retry import retried
 
 _BATCH = 96  # The most that Cohere takes. The others take more.
 
@@ -40,34 +37,28 @@ class EndpointEncoder:
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """A vector for each text, or a `ProviderError`."""
-        module = "openai_sdk" if on_openai_sdk(self.provider) else "litellm_client"
-        with _importing:  # It takes seconds, which must not be spent on an event loop.
-            importlib.import_module(f"rath.llm.{module}")
-        cut = [text[:MAX_CHARS].encode(errors="replace").decode() for text in texts]
-        return block(lambda: self._all(cut))
+        if on_openai_sdk(self.provider):
+            import_slow("rath.llm.openai_sdk")  # Now, and not on the event loop.
+            ask = _ask_openai
+        else:
+            ask = import_slow("rath.llm.litellm_client").embeddings
+        cut = [clipped(text) for text in texts]
 
-    async def _all(self, texts: list[str]) -> list[list[float]]:
-        ask = _ask_openai if on_openai_sdk(self.provider) else _ask_litellm
-        rows: list[list[float]] = []
-        attempt = 0
-        while batch := texts[len(rows) : len(rows) + _BATCH]:
-            try:
-                rows += _rows(await ask(self.provider, batch), len(batch), self.provider)
-                attempt = 0
-            except ProviderError as error:
-                attempt += 1
-                if attempt > self.provider.max_retries or (wait := _wait(error, attempt)) is None:
-                    raise
-                await asyncio.sleep(wait)
-        return rows
+        async def in_batches() -> list[list[float]]:
+            rows: list[list[float]] = []
+            while batch := cut[len(rows) : len(rows) + _BATCH]:
+                reply = await retried(lambda: ask(self.provider, batch), self.provider.max_retries)
+                rows += _rows(reply, len(batch), self.provider)
+            return rows
+
+        return block(in_batches)
 
 
 async def _ask_openai(provider: Provider, texts: list[str]) -> Any:
     from rath.llm.openai_sdk import endpoint_of, fetch
 
     endpoint = endpoint_of(provider)
-    url = public_url(endpoint.url).rstrip("/") + "/embeddings"
-    failures = Failures(provider, url, endpoint.key_advice)
+    failures = endpoint.failures(provider, "/embeddings")
     body = dumps({"model": endpoint.model, "input": texts, **provider.extra}).encode()
     headers = {"Content-Type": "application/json"}
     reply = await fetch(endpoint, "/embeddings", body, failures, headers)
@@ -80,18 +71,12 @@ async def _ask_openai(provider: Provider, texts: list[str]) -> Any:
     return value
 
 
-async def _ask_litellm(provider: Provider, texts: list[str]) -> Any:
-    from rath.llm.litellm_client import embeddings
-
-    return await embeddings(provider, texts)
-
-
 def _rows(reply: Any, count: int, provider: Provider) -> list[list[float]]:
     try:
         # Some servers leave the index out, or give 0 for all. The sort then keeps their order.
         items = sorted(reply["data"], key=lambda item: item.get("index") or 0)
         rows = [[float(n) for n in item["embedding"]] for item in items]
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
         rows = []
     if len(rows) != count or not all(rows):
         raise ProviderError(

@@ -1,15 +1,13 @@
 """The requests that fill a vector store, on OpenAI and Azure."""
 
-import asyncio
 from typing import Any
 from urllib.parse import quote
 
 from rath._base.jsonvalue import dumps, loads
-from rath.errors import DataError, ProviderError
-from rath.llm.failures import Failures
+from rath.errors import DataError
 from rath.llm.openai_sdk import endpoint_of, fetch
-from rath.llm.provider import Provider, public_url
-from rath.llm.retry import _wait
+from rath.llm.provider import Provider
+from rath.llm.retry import retried
 
 
 class VectorStores:
@@ -37,29 +35,17 @@ class VectorStores:
 
     def explain(self, error: object) -> str:
         """A file's `last_error`, as text that is safe to show."""
-        return str(self._failures("").reported(error))
-
-    def _failures(self, path: str) -> Failures:
-        url = public_url(self._endpoint.url).rstrip("/") + path
-        return Failures(self._provider, url, self._endpoint.key_advice)
+        return str(self._endpoint.failures(self._provider, "").reported(error))
 
     async def _call(
         self, steps: list[str], body: Any = None, kind: str = "application/json"
     ) -> Any:
-        path, attempt = "".join(f"/{quote(str(step), safe='')}" for step in steps), 0
-        while True:
-            try:
-                return await self._once(path, body, kind)
-            except ProviderError as error:
-                attempt += 1
-                if attempt > self._provider.max_retries or (wait := _wait(error, attempt)) is None:
-                    raise
-            await asyncio.sleep(wait)
-
-    async def _once(self, path: str, body: Any, kind: str) -> Any:
-        failures = self._failures(path)
+        path = "".join(f"/{quote(str(step), safe='')}" for step in steps)
+        failures = self._endpoint.failures(self._provider, path)
         headers = {"Content-Type": kind, "OpenAI-Beta": "assistants=v2"}
-        reply = await fetch(self._endpoint, path, body, failures, headers)
+        reply = await retried(
+            lambda: fetch(self._endpoint, path, body, failures, headers), self._provider.max_retries
+        )
         try:
             if isinstance(value := loads(reply.decode(errors="replace")), dict) and "id" in value:
                 return value

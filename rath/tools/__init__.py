@@ -4,7 +4,7 @@ from rath.tools.context import Context
 from rath.tools.mcp import MCP
 from rath.tools.result import ToolResult
 from rath.tools.search import FileSearch
-from rath.tools.search_hosted import Upload
+from rath.tools.search_upload import Upload
 from rath.tools.tool import FunctionTool, Tool, ToolOptions, tool
 
 __all__ = [

@@ -19,7 +19,7 @@ from rath.tools.context import Context
 from rath.tools.mcp_connection import Connection, SessionExpired, stop_all
 from rath.tools.mcp_target import Target
 from rath.tools.result import ToolResult, render
-from rath.tools.tool import Tool, tool
+from rath.tools.tool import Tool, check_options
 
 if TYPE_CHECKING:
     from mcp import types
@@ -78,7 +78,7 @@ class MCP:
             "on_error": on_error,
             "parallel": parallel,
         }
-        tool(lambda: None, name="MCP", **self._options)  # Refuses bad ones now.
+        check_options("MCP", **self._options)
         self._server = _Server(Target(command_or_url, env, cwd, headers), start_timeout)
         self._prefix = prefix
         self._include = None if include is None else list(include)

@@ -207,9 +207,8 @@ class Connection:
                     yield received, requests
                     group.cancel_scope.cancel()
         finally:
-            reader.join(
-                0.5
-            )  # For the last words. A process that the server left may hold the pipe.
+            # For the last words. A process that the server left may hold the pipe.
+            reader.join(0.5)
 
     def _read_stderr(self, pipe: int) -> None:
         with open(pipe, encoding="utf-8", errors="replace") as lines:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import attrs
 
 from rath.errors import ConfigError, DataError
 from rath.events import FileSearchDone, FileSearchStarted, SearchResult
 from rath.llm.encoder import Encoder
 from rath.tools.context import Context
-from rath.tools.search_hosted import Upload, hosted_tool, upload_folder
+from rath.tools.search_upload import Upload, upload_folder
 from rath.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
     from rath.llm import Provider
     from rath.tools.search_index import Index
+
+_MAX_HOSTED_RESULTS = 50
 
 
 class FileSearch:
@@ -63,9 +67,7 @@ class FileSearch:
         if vector_store_ids is not None:
             if encoder != "auto" or index_dir is not None:
                 raise ConfigError("encoder= and index_dir= are for a folder, not vector_store_ids.")
-            self._hosted = hosted_tool(
-                vector_store_ids, name=name, description=description, limit=limit
-            )
+            self._hosted = _hosted_tool(vector_store_ids, name, description, limit)
             return
         if not isinstance(encoder, str | Encoder | None) or encoder == "":
             raise ConfigError(
@@ -75,9 +77,9 @@ class FileSearch:
         from rath.tools import search_files, search_index  # Keeps sqlite3 out of `import rath`.
 
         root = _path(folder, "FileSearch")
-        problems: list[str] = []
+        problems: dict[str, str] = {}
         if not any(search_files.walk(root, problems)):
-            raise search_files.no_text(root, problems)
+            raise search_files.no_text(root, search_files.in_words(problems))
         home = None if index_dir is None else _path(index_dir, "index_dir=")
         self._index = search_index.Index(root, encoder, home, progress)
 
@@ -93,15 +95,18 @@ class FileSearch:
         """Upload a folder to a provider's vector store, and report the files that failed.
 
         Args:
-            folder: Uploaded with its subfolders.
-            provider: Whose vector store it is.
-            name: The name of a new store.
+            folder: Uploaded with its subfolders. Hidden files and folders are left out.
+            provider: OpenAI or Azure. By default `RATH_MODEL` if that is on Azure, and else OpenAI.
+            name: The name of the new store. By default, the folder's.
             vector_store_id: A store to add to, in place of a new one.
-            max_wait: The most seconds to wait for the provider's indexing.
+            max_wait: The most seconds to wait for indexing, after the last upload.
+
+        Raises:
+            ConfigError: The folder has nothing to upload, or the provider has no vector stores.
+            ProviderError: The store cannot be made or found.
         """
-        return upload_folder(
-            folder, provider=provider, name=name, vector_store_id=vector_store_id, max_wait=max_wait
-        )
+        root = _path(folder, "FileSearch.upload")
+        return upload_folder(root, provider, name, vector_store_id, max_wait)
 
     def index(self) -> tuple[str, ...]:
         """Bring the index up to date now, so that the first search need not wait for it.
@@ -157,6 +162,28 @@ class FileSearch:
         return self._index
 
 
+def _hosted_tool(vector_store_ids: Iterable[str], name: str, description: str, limit: int) -> Tool:
+    """A search that the server runs within its reply."""
+    many = isinstance(vector_store_ids, Iterable) and not isinstance(vector_store_ids, str)
+    ids = list(vector_store_ids) if many else []
+    if not ids or not all(isinstance(id, str) and id.strip() for id in ids):
+        raise ConfigError(
+            f"vector_store_ids is a list such as ['vs_123'], not {vector_store_ids!r:.200}."
+        )
+    if limit > _MAX_HOSTED_RESULTS:
+        raise ConfigError(
+            f"A hosted search's limit is from 1 to {_MAX_HOSTED_RESULTS}, not {limit}."
+        )
+
+    async def not_a_function(**arguments: object) -> str:
+        raise DataError(f"{name} is run by the server, and cannot be called as a function.")
+
+    made = Tool(name, description, {"type": "object"}, not_a_function)
+    hosted = {"type": "file_search", "vector_store_ids": ids, "max_num_results": limit}
+    made._spec = attrs.evolve(made._spec, hosted=hosted)
+    return made
+
+
 def _path(folder: object, taker: str) -> Path:
     if not isinstance(folder, str | os.PathLike) or folder == "" or "\0" in str(folder):
         raise ConfigError(f"{taker} needs the path of a folder, not {folder!r}.")
@@ -164,6 +191,6 @@ def _path(folder: object, taker: str) -> Path:
 
 
 def _checked(limit: int) -> int:
-    if not isinstance(limit, int) or limit < 1:
+    if not isinstance(limit, int) or limit is True or limit < 1:
         raise ConfigError(f"A search's limit must be a whole number from 1, not {limit!r}.")
     return limit

@@ -30,15 +30,21 @@ class Passage:
     body: str
 
 
-def walk(folder: Path, problems: list[str]) -> Iterator[tuple[str, Stamp]]:
+def walk(
+    folder: Path,
+    problems: dict[str, str],
+    suffixes: tuple[str, ...] = tuple(READERS),
+    *,
+    follow_links: bool = True,
+) -> Iterator[tuple[str, Stamp]]:
     """Each document's path within the folder, and its stamp. Hidden names are left out.
 
-    What cannot be looked at is added to `problems`.
+    What cannot be looked at goes into `problems`, under its path. Without `follow_links`, a link
+    to a folder counts as a file.
 
     Raises:
         ConfigError: The folder itself cannot be listed.
     """
-    suffixes = tuple(READERS)
     waiting = deque([""])
     seen = set()  # A link may lead back to its own parent.
     while waiting:
@@ -54,24 +60,23 @@ def walk(folder: Path, problems: list[str]) -> Iterator[tuple[str, Stamp]]:
         except OSError as error:
             if not prefix:
                 raise _no_folder(folder, error) from error
-            problems.append(f"{readable(prefix)} cannot be listed ({error.strerror}).")
+            problems[prefix] = f"cannot be listed ({error.strerror})."
             continue
         for entry in entries:
             if (name := entry.name).startswith((".", "~$")):  # Word's lock files start with ~$.
                 continue
             wanted = name.lower().endswith(suffixes)
             try:
-                if entry.is_dir():
-                    # Links wait until last, so that a folder is known by its own name.
-                    (waiting.append if entry.is_symlink() else waiting.appendleft)(
-                        f"{prefix}{name}/"
-                    )
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.appendleft(f"{prefix}{name}/")
+                elif follow_links and entry.is_dir():
+                    waiting.append(f"{prefix}{name}/")  # Last, so a folder keeps its own name.
                 elif wanted:
                     status = entry.stat()
                     yield prefix + name, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
             except OSError as error:
                 if wanted:
-                    problems.append(f"{readable(prefix + name)} cannot be read ({error.strerror}).")
+                    problems[prefix + name] = f"cannot be read ({error.strerror})."
 
 
 def _no_folder(folder: Path, error: OSError) -> ConfigError:
@@ -79,6 +84,11 @@ def _no_folder(folder: Path, error: OSError) -> ConfigError:
         type(error), f"cannot be listed ({error.strerror})"
     )
     return ConfigError(f"Cannot search {folder}: it {problem}. Name a folder that you can read.")
+
+
+def in_words(problems: dict[str, str]) -> list[str]:
+    """A sentence for each of the problems that `walk` found."""
+    return [f"{readable(name)} {problem}" for name, problem in problems.items()]
 
 
 def no_text(folder: Path, problems: list[str]) -> ConfigError:

@@ -23,7 +23,7 @@ from rath._base.extras import needs_extra
 from rath.errors import ConfigError, RathError
 from rath.events import SearchResult
 from rath.llm.encoder import Encoder, load_encoder
-from rath.tools.search_files import Stamp, no_text, read_passages, readable, walk
+from rath.tools.search_files import Stamp, in_words, no_text, read_passages, readable, walk
 from rath.tools.search_store import FORMAT, Store
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ class Index:
 
     def _catch_up(self, store: Store) -> None:
         self._next_look = 0.0
-        problems: list[str] = []
+        problems: dict[str, str] = {}
         began = time.monotonic()
         files = dict(walk(self._folder, problems))
         rest = max(1, 10 * (time.monotonic() - began)) if len(files) > _LARGE_FOLDER else 0
@@ -151,7 +151,7 @@ class Index:
                 self._vectors.add(store, self._vectors.missing(store))
                 self._vectors.load(store)
             self._version = version
-        skipped = sorted([*problems, *self._failures.values()])
+        skipped = sorted([*in_words(problems), *self._failures.values()])
         for reason in sorted(set(skipped).difference(self._skipped)):
             logger.warning("File search leaves out a file: %r", reason)
         self._skipped = skipped

@@ -197,16 +197,16 @@ def predicate_arguments(
     tool: str, predicate: Callable[..., bool], values: dict[str, Any], ctx: Context[Any]
 ) -> dict[str, Any]:
     """What a tool's approval predicate asks for, by the names of its parameters."""
-    offered = {"ctx": ctx, "args": values, "arguments": values} | values
+    offered = {"ctx": ctx, "args": values} | values
     chosen: dict[str, Any] = {}
     for name, parameter in inspect.signature(predicate).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             chosen |= values
-        elif name in offered and parameter.kind is not parameter.VAR_POSITIONAL:
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            continue
+        elif name in offered:
             chosen[name] = offered[name]
-        elif (
-            parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
-        ):
+        elif parameter.default is parameter.empty:
             raise ConfigError(
                 f"Tool '{tool}': approval= asks for '{name}'. "
                 f"Its parameters can be: {', '.join([*values, 'args', 'ctx'])}."

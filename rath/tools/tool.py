@@ -46,6 +46,29 @@ T = TypeVar("T")
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
+def check_options(
+    owner: str,
+    timeout: object,
+    enabled: object,
+    on_error: object,
+    parallel: object,
+    approval: object,
+) -> None:
+    """Raise a `ConfigError` that starts with `owner`, unless a tool can have these options."""
+    seconds = isinstance(timeout, int | float) and timeout is not True and timeout > 0
+    predicate = callable(enabled) and not is_async(enabled)
+    decides = isinstance(approval, bool) or (callable(approval) and not is_async(approval))
+    for option, value, valid, wanted in (
+        ("timeout", timeout, timeout is None or seconds, "a positive number of seconds"),
+        ("enabled", enabled, enabled is None or predicate, "a sync function of the context"),
+        ("on_error", on_error, on_error in ("report", "raise"), "'report' or 'raise'"),
+        ("parallel", parallel, isinstance(parallel, bool), "True or False"),
+        ("approval", approval, decides, "True, False or a sync function"),
+    ):
+        if not valid:
+            raise ConfigError(f"{owner}: {option} must be {wanted}, not {value!r}.")
+
+
 class Tool:
     """A tool made from a JSON schema. For a typed function, use `@rath.tool`.
 
@@ -102,19 +125,9 @@ class Tool:
                 f"{name!r} cannot be the name of a tool: models accept 1 to 64 ASCII letters, "
                 "digits, '_' and '-'. Give it one, as in rath.tool(fn, name=...)."
             )
-        seconds = isinstance(timeout, int | float) and timeout is not True and timeout > 0
-        predicate = callable(enabled) and not is_async(enabled)
-        decides = isinstance(approval, bool) or (callable(approval) and not is_async(approval))
-        for option, value, valid, wanted in (
-            ("description", description, isinstance(description, str), "a string"),
-            ("timeout", timeout, timeout is None or seconds, "a positive number of seconds"),
-            ("enabled", enabled, enabled is None or predicate, "a sync function of the context"),
-            ("on_error", on_error, on_error in ("report", "raise"), "'report' or 'raise'"),
-            ("parallel", parallel, isinstance(parallel, bool), "True or False"),
-            ("approval", approval, decides, "True, False or a sync function"),
-        ):
-            if not valid:
-                raise ConfigError(f"Tool '{name}': {option} must be {wanted}, not {value!r}.")
+        if not isinstance(description, str):
+            raise ConfigError(f"Tool '{name}': description must be a string, not {description!r}.")
+        check_options(f"Tool '{name}'", timeout, enabled, on_error, parallel, approval)
         self.name = name
         self.description = description
         self.fn = fn

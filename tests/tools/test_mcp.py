@@ -272,6 +272,13 @@ def test_tool_options_hold_for_each_tool(port):
         result(server, "refuse")
 
 
+def test_approval_predicate_can_name_a_tools_arguments(port):
+    with over_http(port, include=["add"], approval=lambda a: a > 100) as server:
+        assert result(server, "add", a=1, b=2).result == "3"
+        with pytest.raises(rath.ApprovalRequired):
+            result(server, "add", a=101, b=2)
+
+
 @pytest.mark.parametrize(
     ("code", "start_timeout", "message"),
     [

@@ -5,13 +5,12 @@ import rath
 from rath.errors import ConfigError, ProviderError
 from rath.events import FileSearchDone, FileSearchStarted, SearchResult
 from rath.llm import Provider, ToolCall
-from rath.tools.search_hosted import hosted_tool, upload_folder
 from tests.support.chat_server import ChatServer
 from tests.support.responses_server import ResponsesServer, Search, Think
 
 
 def search(*ids, name="docs", limit=2):
-    return hosted_tool(ids, name=name, description="Search.", limit=limit)
+    return rath.FileSearch(vector_store_ids=ids, name=name, limit=limit)
 
 
 @pytest.fixture
@@ -26,7 +25,7 @@ def test_an_upload_names_each_file_that_is_not_indexed(folder):
     for name, text in (files | {".env.txt": "x"}).items():
         (folder / name).write_text(text)
     with ResponsesServer() as server:
-        upload = upload_folder(folder, provider=server.provider(), max_wait=0.2)
+        upload = rath.FileSearch.upload(folder, provider=server.provider(), max_wait=0.2)
     assert upload.indexed == ("pay/Days.MD",)
     assert list(upload.failed) == list(files)
     reasons = ["could not be parsed", "still being indexed", "Invalid file", "empty", "this type"]
@@ -38,13 +37,26 @@ def test_an_upload_names_each_file_that_is_not_indexed(folder):
     )
 
 
+def test_an_upload_skips_linked_folders_and_lock_files_and_names_a_broken_link(folder):
+    (folder / "linked").symlink_to(folder / "pay")
+    (folder / "gone.md").symlink_to(folder / "nowhere")
+    (folder / "~$a.docx").write_text("Word's lock")
+    with ResponsesServer() as server:
+        upload = rath.FileSearch.upload(folder, provider=server.provider())
+    assert upload.indexed == ("pay/Days.MD",)
+    assert upload.failed == {
+        "gone.md": "It cannot be read (No such file or directory).",
+        "linked": "It is not a regular file, and links to folders are skipped.",
+    }
+
+
 def test_an_upload_adds_to_a_store_through_the_users_own_client(folder):
     with ResponsesServer() as server, openai.OpenAI(base_url=server.url, api_key="k") as client:
         provider = Provider(client=client)
-        store = upload_folder(folder, provider=provider).vector_store_id
-        upload_folder(folder, provider=provider, vector_store_id=store)
+        store = rath.FileSearch.upload(folder, provider=provider).vector_store_id
+        rath.FileSearch.upload(folder, provider=provider, vector_store_id=store)
         with pytest.raises(ProviderError, match="No vector store"):
-            upload_folder(folder, provider=provider, vector_store_id="vs_typo")
+            rath.FileSearch.upload(folder, provider=provider, vector_store_id="vs_typo")
     assert (len(server.stores[store]), len(server.files)) == (2, 2)
 
 
@@ -54,10 +66,10 @@ def test_a_bad_upload_or_search_is_refused_at_once(folder):
         here, other = server.provider(), Provider("anthropic/m", base_url=server.url)
         both = rath.Agent(tools=[search("a"), search("b", name="more")])
         for act, words in [
-            (lambda: upload_folder(folder / "none", provider=here), "not a folder"),
-            (lambda: upload_folder(folder / "empty", provider=here), "has 0 documents"),
-            (lambda: upload_folder(folder, provider=other), "no vector stores"),
-            (lambda: hosted_tool("vs_1", name="s", description="", limit=1), "is a list"),
+            (lambda: rath.FileSearch.upload(folder / "none", provider=here), "not a folder"),
+            (lambda: rath.FileSearch.upload(folder / "empty", provider=here), "has 0 documents"),
+            (lambda: rath.FileSearch.upload(folder, provider=other), "no vector stores"),
+            (lambda: rath.FileSearch(vector_store_ids="vs_1"), "is a list"),
             (search, "is a list"),
             (lambda: search("a", limit=51), "from 1 to 50"),
             (lambda: both.run("Hi", provider=here), "to one FileSearch"),
@@ -72,7 +84,7 @@ def test_a_search_reports_its_results_and_goes_on_beside_functions(folder, store
     first = [Think("Hm"), Search("payday"), ToolCall("a", "today")]
     with ResponsesServer(first, "Soon.", "Yes.") as server:
         provider = server.provider(store=store, tool_choice="docs")
-        tool = search(upload_folder(folder, provider=provider).vector_store_id)
+        tool = search(rath.FileSearch.upload(folder, provider=provider).vector_store_id)
         agent = rath.Agent(tools=[tool, rath.tool(lambda: 20, name="today")])
         *events, done = agent.stream("When?", provider=provider)
         server.expire()

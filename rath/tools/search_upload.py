@@ -1,4 +1,4 @@
-"""File search that the provider runs, and the upload that fills its vector store."""
+"""Uploading a folder to a provider's vector store."""
 
 from __future__ import annotations
 
@@ -14,14 +14,12 @@ import attrs
 
 from rath._base.jsonvalue import FrozenDict
 from rath._base.threads import block, in_thread, together
-from rath.errors import ConfigError, DataError, ProviderError
+from rath.errors import ConfigError, ProviderError
 from rath.llm.provider import Provider, as_provider
-from rath.tools.tool import Tool
 
 if TYPE_CHECKING:
     from rath.llm.vector_store import VectorStores
 
-MAX_RESULTS = 50
 MAX_FILES = 10_000
 MAX_FILE_BYTES = 512 * 2**20
 _AT_ONCE = 4
@@ -33,28 +31,6 @@ _SENT_AS = {f".{kind}": f".{kind}" for kind in _INDEXED.split()} | {
     ".text": ".text.txt",
     ".rst": ".rst.txt",
 }
-
-
-def hosted_tool(
-    vector_store_ids: Iterable[str], *, name: str, description: str, limit: int
-) -> Tool:
-    """A search that the server runs within its reply. Raises `ConfigError` for a bad argument."""
-    many = isinstance(vector_store_ids, Iterable) and not isinstance(vector_store_ids, str)
-    ids = list(vector_store_ids) if many else []
-    if not ids or not all(isinstance(id, str) and id.strip() for id in ids):
-        raise ConfigError(
-            f"vector_store_ids is a list such as ['vs_123'], not {vector_store_ids!r:.200}."
-        )
-    if type(limit) is not int or not 1 <= limit <= MAX_RESULTS:
-        raise ConfigError(f"A hosted search's limit is from 1 to {MAX_RESULTS}, not {limit!r}.")
-
-    async def not_a_function(**arguments: object) -> str:
-        raise DataError(f"{name} is run by the server, and cannot be called as a function.")
-
-    tool = Tool(name, description, {"type": "object"}, not_a_function)
-    hosted = {"type": "file_search", "vector_store_ids": ids, "max_num_results": limit}
-    tool._spec = attrs.evolve(tool._spec, hosted=hosted)
-    return tool
 
 
 @attrs.frozen
@@ -73,26 +49,13 @@ class Upload:
 
 
 def upload_folder(
-    folder: str | os.PathLike[str],
-    *,
-    provider: Provider | str | None = None,
-    name: str | None = None,
-    vector_store_id: str | None = None,
-    max_wait: float = 600,
+    root: Path,
+    provider: Provider | str | None,
+    name: str | None,
+    vector_store_id: str | None,
+    max_wait: float,
 ) -> Upload:
-    """Upload a folder's documents to a vector store, and wait until they are indexed.
-
-    Args:
-        folder: Read with its subfolders. Hidden files and folders are left out.
-        provider: OpenAI or Azure. By default `RATH_MODEL` if that is on Azure, and else OpenAI.
-        name: The name of the new store. By default, the folder's.
-        vector_store_id: An existing store to add to.
-        max_wait: The seconds to wait for indexing, after the last upload.
-
-    Raises:
-        ConfigError: The folder has nothing to upload, or the provider has no vector stores.
-        ProviderError: The store cannot be made or found.
-    """
+    """The work of `FileSearch.upload`."""
     from rath.llm.connect import on_openai_sdk
     from rath.llm.vector_store import VectorStores  # It imports openai.
 
@@ -108,13 +71,12 @@ def upload_folder(
         )
     if not isinstance(max_wait, int | float) or not max_wait >= 0:
         raise ConfigError(f"max_wait is a number of seconds, not {max_wait!r}.")
-    if not isinstance(folder, str | os.PathLike) or not os.path.isdir(os.path.expanduser(folder)):
-        raise ConfigError(f"Cannot upload {folder!r}: it is not a folder.")
-    root = Path(os.path.expanduser(folder))
+    if not os.path.isdir(root):
+        raise ConfigError(f"Cannot upload {root}: it is not a folder.")
     files, failed = _listed(root)
     if not 0 < len(files) <= MAX_FILES:
         raise ConfigError(
-            f"{root.absolute()} has {len(files)} documents, and an upload takes 1 to {MAX_FILES}. "
+            f"{root} has {len(files)} documents, and an upload takes 1 to {MAX_FILES}. "
             f"Their names end in one of: {' '.join(_SENT_AS)}"
         )
     stores = VectorStores(provider)
@@ -126,29 +88,23 @@ def upload_folder(
 
 def _listed(root: Path) -> tuple[dict[str, Path], dict[str, str]]:
     """The files to upload, and why the others are not."""
+    from rath.tools.search_files import walk
+
+    def label(name: str) -> str:
+        return os.fsencode(name).decode(errors="backslashreplace")
+
     files, failed = {}, {}
-
-    def label(path: str | Path) -> str:
-        return os.fsencode(Path(path).relative_to(root).as_posix()).decode(
-            errors="backslashreplace"
-        )
-
-    def unlisted(error: OSError) -> None:
-        failed[label(error.filename)] = f"It cannot be listed: {error.strerror}."
-
-    for parent, folders, names in os.walk(root, onerror=unlisted):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        links = [name for name in folders if Path(parent, name).is_symlink()]
-        for path in (Path(parent, n) for n in sorted(names + links) if not n.startswith(".")):
-            if not path.is_file():
-                failed[label(path)] = "It is not a regular file, and links to folders are skipped."
-            elif path.suffix.lower() not in _SENT_AS:
-                failed[label(path)] = "File search does not index this type of file."
-            elif not 0 < path.stat().st_size <= MAX_FILE_BYTES:
-                failed[label(path)] = f"It is empty, or over {MAX_FILE_BYTES >> 20} MiB."
-            else:
-                files[label(path)] = path
-    return files, failed
+    problems: dict[str, str] = {}
+    for name, (size, _, _) in sorted(walk(root, problems, ("",), follow_links=False)):
+        if not os.path.isfile(path := root / name):
+            failed[label(name)] = "It is not a regular file, and links to folders are skipped."
+        elif path.suffix.lower() not in _SENT_AS:
+            failed[label(name)] = "File search does not index this type of file."
+        elif not 0 < size <= MAX_FILE_BYTES:
+            failed[label(name)] = f"It is empty, or over {MAX_FILE_BYTES >> 20} MiB."
+        else:
+            files[label(name)] = path
+    return files, failed | {label(name): f"It {problem}" for name, problem in problems.items()}
 
 
 async def _fill(
