@@ -20,7 +20,7 @@ from rath.llm.provider import Provider
 from rath.routing.examples import Example, as_examples, check_labels
 
 if TYPE_CHECKING:
-    from rath.routing._saved import Saved
+    from rath.routing.saved import Saved
 
 EncoderChoice = str | os.PathLike[str] | Provider | Encoder
 
@@ -85,8 +85,8 @@ class Classifier:
         """
         pairs = _checked(examples)
         with needs_extra("routing", "Classifier"):
-            from rath.routing._ridge import Ridge, unit_vectors
-            from rath.routing._saved import Saved
+            from rath.routing.ridge import Ridge, unit_vectors
+            from rath.routing.saved import Saved
         encoder = _resolved(encoder)
         places = {example.label: example.where for example in reversed(pairs)}
         labels = tuple(dict.fromkeys(label for _, label in pairs if label is not None))
@@ -101,7 +101,7 @@ class Classifier:
 
     def predict(self, text: str) -> Guess:
         """The likeliest route for a request. A blank one gets no route and no confidence."""
-        from rath.routing._ridge import unit_vectors
+        from rath.routing.ridge import unit_vectors
 
         if not isinstance(text, str):
             raise DataError(f"predict takes one request as a string, not {type(text).__name__}.")
@@ -131,7 +131,7 @@ class Classifier:
         Raises:
             DataError: The file cannot be written. An older one is then left as it was.
         """
-        from rath.routing._saved import write
+        from rath.routing.saved import write
 
         write(_path(path), self._saved)
 
@@ -152,8 +152,8 @@ class Classifier:
             ProviderError: The embeddings endpoint failed.
         """
         with needs_extra("routing", "Classifier"):
-            from rath.routing._ridge import unit_vectors
-            from rath.routing._saved import read
+            from rath.routing.ridge import unit_vectors
+            from rath.routing.saved import read
         saved = read(_path(path))
         fitted = f"{path} was fitted with the encoder {saved.encoder!r:.200}"
         if encoder is None and not saved.local:

@@ -14,9 +14,9 @@ from itertools import islice
 
 from rath._base.text import decode_text
 from rath.errors import ConfigError, DataError
-from rath.routing import _tables
-from rath.routing._columns import TOP, Column, check_separators, find_header, lay_out, loose
-from rath.routing._tables import MAX_BYTES, Fault, Row, filled, separated_rows
+from rath.routing import tables
+from rath.routing.columns import TOP, Column, check_separators, find_header, lay_out, loose
+from rath.routing.tables import MAX_BYTES, Fault, Row, filled, separated_rows
 
 _NO_ROUTE = {"", "none", "(none)", "null", "nil", "nan", "n/a", "-", "\u2013", "—", "\\n"}
 _NO_ROUTE |= {"noroute", "oos", "outofscope"}
@@ -200,7 +200,7 @@ def _read(path: str | os.PathLike[str]) -> bytes:
 
 
 def _sheet_rows(data: bytes, name: str, sheet: str | None, choices: Sequence[Column]) -> list[Row]:
-    sheets = _tables.xlsx_sheets(data, name)
+    sheets = tables.xlsx_sheets(data, name)
     if sheet is not None:
         titles: Collection[str] = [title for title in sheets if title == sheet] or [
             title for title in sheets if loose(title) == loose(str(sheet))
@@ -225,8 +225,8 @@ def _text_rows(
     # What is not data is blanked, not removed, so that rows keep their numbers.
     if fence := re.match(r"(\s*+)```\w*+ *+(?=\n)", text):
         text = fence[1] + text[fence.end() :].rstrip().removesuffix("```")
-    if separator is None and _tables.is_json(text):
-        return _tables.json_rows(text, name), None
+    if separator is None and tables.is_json(text):
+        return tables.json_rows(text, name), None
     if stated := re.match(r'(?i)(\n*+)"?sep=([^"\n])"?[,;\t ]*+(?=\n)', text):
         text, separator = stated[1] + text[stated.end() :], separator or stated[2]
     separator = separator or _separator(text, name, choices)

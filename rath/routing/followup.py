@@ -113,7 +113,7 @@ class FollowUps:
         return Classifier.fit(pairs, encoder=self._classifier.encoder), self._vectors(standing)
 
     def _vectors(self, texts: Sequence[str]) -> Any:
-        from rath.routing._ridge import unit_vectors
+        from rath.routing.ridge import unit_vectors
 
         return unit_vectors(self._classifier.encoder, texts)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from rath._base.jsonvalue import dumps, loads
 from rath.errors import DataError
-from rath.routing._ridge import Floats, Ridge
+from rath.routing.ridge import Floats, Ridge
 
 _FORMAT, _VERSION = "rath-classifier", 1
 _MAX_BYTES, _MAX_HEADER = 256 << 20, 4 << 20

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from rath.errors import DataError
-from rath.routing._tables import Row
+from rath.routing.tables import Row
 
 TOP = 50  # The header is among this many first rows.
 
