@@ -67,7 +67,7 @@ def list_runs(
 ) -> None:
     """List runs, newest first."""
     with _opened(store, debug) as opened:
-        page = opened.list_runs(limit, after, status, owner)  # type: ignore[arg-type]
+        page = opened.list_runs(limit=limit, after=after, status=status, owner=owner)  # type: ignore[arg-type]
     rows = [("RUN", "STATUS", "WORKFLOW", "CREATED", "TOOK")] + [
         (exact(r.id), r.status, one_line(r.workflow, 40), _when(r.created), f"{r.seconds:.2f} s")
         for r in page
@@ -141,15 +141,14 @@ def _decide(
 ) -> None:
     with _opened(store, debug) as opened:
         opened.decide(run_id, verdicts)
+        print(f"{word}: {exact(', '.join(verdicts))}")  # That holds even if Temporal is down.
         run = opened.get_run(run_id)
         handed = temporal is not None and run.status in ("running", "waiting")
         if handed:
             from rath._base.threads import block
-            from rath.runs.runner import LEASE_SECONDS
             from rath.runs.temporal import Fleet
 
-            block(lambda: Fleet(temporal, opened).dispatch(run_id, LEASE_SECONDS))
-    print(f"{word}: {exact(', '.join(verdicts))}")
+            block(lambda: Fleet(temporal, opened._runs).dispatch(run_id))
     if run.pending:
         print(f"Still undecided: {exact(', '.join(approval.id for approval in run.pending))}")
     if run.status in ("done", "cancelled"):
@@ -165,24 +164,22 @@ def _decide(
 @app.command()
 def export(
     run_id: RunId,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Write here instead of to stdout."),
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write here instead of to stdout.")
     ] = None,
     store: Where = None,
     debug: Debug = False,
 ) -> None:
     """Write a run's journal as one JSON file, for rath.testing.replay."""
     with _opened(store, debug) as opened:
-        text = opened.export_run(run_id).rstrip("\n")
-        if output is None:
-            print(text)
-        elif output.exists() and os.path.realpath(output) == os.path.realpath(
-            opened._database.label
-        ):
-            raise ConfigError(f"{output} is the store itself. Name another file.")
+        text = opened.export_run(run_id)
+        own = os.path.realpath(opened._database.label)
+        if out is None:
+            print(text, end="")
+        elif os.path.realpath(out) in (own, f"{own}-wal", f"{own}-shm"):
+            raise ConfigError(f"{out} is the store itself. Name another file.")
         else:
             try:
-                output.write_text(f"{text}\n", encoding="utf-8")
+                out.write_text(text, encoding="utf-8")
             except OSError as error:
-                raise ConfigError(f"{output} cannot be written: {error.strerror}.") from None
+                raise ConfigError(f"{out} cannot be written: {error.strerror}.") from None

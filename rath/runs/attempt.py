@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from rath._base.threads import in_thread, uninterrupted
 from rath.errors import ApprovalRequired, StoreError
-from rath.runs.records import LeaseLost, RunInfo, Status
+from rath.runs.records import LeaseLost, RunRow, Status
 from rath.session.entry import error_to_json
 from rath.session.journal import Journal
 from rath.session.scope import describe, held_session
@@ -25,33 +25,34 @@ _LONGEST_BEAT = 1.0  # Also how soon an attempt learns of a cancel.
 
 async def attempt(
     lease: Lease,
-    lease_seconds: float,
-    read: Callable[[], Journal],
-    work: Callable[[Journal], Coroutine[Any, Any, Session]],
-    is_outage: Callable[[BaseException], bool] = lambda _: False,
-) -> RunInfo:
+    input: Session | None,
+    work: Callable[[Session, Journal], Coroutine[Any, Any, Session]],
+    is_outage: Callable[[BaseException], bool],
+) -> RunRow:
     """Do the work while renewing the lease, and store how it ended. A failure is raised too.
 
-    An error that `is_outage` leaves the run running, for whoever will try it again.
+    Without an `input`, the stored one is read. An error that `is_outage` leaves the run
+    running, for whoever will try it again.
     """
     loop, began, over = asyncio.get_running_loop(), time.monotonic(), threading.Event()
-    journals: list[Journal] = []
-    lost: list[LeaseLost] = []
+    journal: Journal | None = None
+    lost = threading.Event()
 
     async def start() -> Session:
-        journals.append(await in_thread(read))
-        return await work(journals[0])
+        nonlocal journal
+        session, journal = await in_thread(lambda: lease.begin(input))
+        return await work(session, journal)
 
     def seconds() -> float:
         return lease.info.seconds + time.monotonic() - began
 
     def beat() -> None:
         # On a thread, so that a tool which blocks the event loop does not lose the lease.
-        while not over.wait(min(lease_seconds / 3, _LONGEST_BEAT)):
+        while not over.wait(min(lease.seconds / 3, _LONGEST_BEAT)):
             try:
                 lease.renew(seconds())
-            except LeaseLost as error:
-                lost.append(error)
+            except LeaseLost:
+                lost.set()
                 with suppress(RuntimeError):  # The loop has closed.
                     loop.call_soon_threadsafe(task.cancel)
                 return
@@ -60,13 +61,13 @@ async def attempt(
 
     async def finish(
         status: Status, session: Session | None, error: BaseException | None
-    ) -> RunInfo:
+    ) -> RunRow:
         over.set()
         text = describe(error) if error and status == "failed" else None
         failure = error_to_json(error) if text and isinstance(error, Exception) else None
-        forget = journals[0].uncaught(error) if journals and error else []
+        forget = journal.uncaught(error) if journal and error else []
 
-        def write() -> RunInfo:
+        def write() -> RunRow:
             heart.join()
             return lease.finish(status, session, text, seconds(), forget, failure)
 
@@ -82,7 +83,7 @@ async def attempt(
     except BaseException as error:
         outer = asyncio.current_task()
         cancelled_here = outer is not None and outer.cancelling() > 0
-        if (lost or isinstance(error, LeaseLost)) and not cancelled_here:
+        if (lost.is_set() or isinstance(error, LeaseLost)) and not cancelled_here:
             # This raises if another attempt has taken over, and returns if the run was cancelled.
             return await finish("running", held_session(error), error)
         with suppress(StoreError):  # The first error is the one to know. The lease will lapse.

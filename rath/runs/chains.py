@@ -70,11 +70,11 @@ def _link_id(parent: str | None, content: str, extras: str) -> str:
 class Chain:
     """Chunks on their way in. `head` is what to refer to them by, or `None` if there are none."""
 
-    def __init__(self, chunks: Iterable[Chunk]) -> None:
+    def __init__(self, chunks: Sequence[Chunk]) -> None:
         self.head: str | None = None
-        self._chunks = list(chunks)
+        self._chunks = chunks
         self._links: list[dict[str, Any]] = []
-        for chunk in self._chunks:
+        for chunk in chunks:
             link: dict[str, Any] = {
                 "parent": self.head,
                 "content": _content_id(chunk),
@@ -82,6 +82,11 @@ class Chain:
             }
             self.head = _link_id(**link)
             self._links.append({"id": self.head, **link})
+
+    def up_to(self, head: str | None) -> Sequence[Chunk] | None:
+        """The chunks of a stored chain, if this one begins with it."""
+        ends = (at for at, link in enumerate(self._links, 1) if link["id"] == head)
+        return next((self._chunks[:at] for at in ends), None)
 
     def write(self, connection: sa.Connection) -> None:
         """Store what is new, in a "link" transaction."""
@@ -151,9 +156,6 @@ class Chains:
             head = self._rows[head].parent
         return tuple(reversed(chunks))
 
-    def session(self, head: str | None, lineage: Sequence[Any]) -> Session:
-        return Session(self.chunks(head), None, Lineage(*lineage))
-
     def _parse(self, id: str) -> Chunk:
         row = self._rows.get(id)
         if row is not None and _link_id(row.parent, row.content, row.extras) == id:
@@ -163,7 +165,11 @@ class Chains:
             chunk = chunk_from_json(data | extras)
             if row.content == chunk._digest or row.content == hashed(row.body):
                 return chunk
-        raise DataError("a stored chunk is missing or damaged. Restore the store from a backup.")
+        raise DataError("A chunk is missing, or is not what was stored.")
+
+
+def stored_session(chunks: Sequence[Chunk], lineage: Any) -> Session:
+    return Session(chunks, lineage=Lineage(**lineage))
 
 
 def release(connection: sa.Connection, heads: Iterable[str | None]) -> None:
@@ -175,7 +181,7 @@ def release(connection: sa.Connection, heads: Iterable[str | None]) -> None:
     if not try_alone(connection):
         insert_new(connection, released, *rows)
         return
-    noted: list[str] = list(connection.scalars(released.select()))
+    noted: list[str] = list(connection.scalars(sa.select(released.c.head)))
     if noted:
         connection.execute(released.delete())
     for batch in batches([*noted, *[row["head"] for row in rows]]):

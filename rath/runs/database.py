@@ -16,7 +16,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from rath.errors import ConfigError, StoreError
+from rath.errors import ConfigError, DataError, StoreError
 from rath.runs import engines, schema
 from rath.runs.records import Page
 
@@ -44,7 +44,8 @@ class Database:
             port = f":{place.port}" if place.port else ""
             self.label = f"postgresql://{place.host or ''}{port}/{place.database or ''}"
             given = place.normalized_query
-            self._secrets = [place.password or "", *given.get("password", ())]
+            self._secrets = [*given.get("password", ()), *given.get("sslpassword", ())]
+            self._secrets.append(place.password or "")
             self._turn = nullcontext()
         else:
             self.label = str(place or ":memory:")
@@ -70,7 +71,7 @@ class Database:
             # This keeps the data when Ctrl-C makes SQLAlchemy drop its own connection.
             resources.callback(engines.connect_sqlite(uri).close)
             return engines.sqlite_engine(uri)
-        if place.is_dir() or not place.parent.is_dir():
+        if (place.exists() and not place.is_file()) or not place.parent.is_dir():
             raise StoreError(f"{place} cannot be a store: name a file in a folder that exists.")
         if place.exists():
             self._check_file(place)
@@ -156,6 +157,8 @@ class Database:
         text = " ".join(text.split())[:400]
         if _sqlite_code(cause) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return f"{self.label} is damaged, or is not a database ({text})."
+        if isinstance(cause, DataError):
+            return f"{self.label} is damaged: {cause} Restore it from a backup."
         return f"The store {self.label} failed: {text}"
 
 

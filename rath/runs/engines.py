@@ -73,6 +73,7 @@ def postgres_engine(url: sa.URL) -> sa.Engine:
     options: dict[str, Any] = {k: v for k, v in patience.items() if k not in url.query}
     # A prepared plan that was made for an empty table would go on scanning it.
     options["prepare_threshold"] = None
+    options["client_encoding"] = "utf8"  # Or a SQL_ASCII database would answer in bytes.
     engine = sa.create_engine(url, connect_args=options, pool_timeout=WAIT_SECONDS)
     _on_connect(
         engine,

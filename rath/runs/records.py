@@ -9,12 +9,15 @@ import attrs
 
 from rath.errors import StoreError
 from rath.session.approval import Approval
+from rath.session.budget import Budget
 from rath.session.entry import Entry
 from rath.session.session import Session
 from rath.session.trace import Trace
 
 T = TypeVar("T")
 Status = Literal["running", "waiting", "done", "failed", "cancelled"]
+FINAL = ("done", "cancelled")
+LEASE_SECONDS = 10.0
 
 
 class LeaseLost(StoreError):
@@ -26,6 +29,7 @@ class Page(Sequence[T]):
     """A part of a listing, newest first.
 
     Attributes:
+        items: What it holds.
         next: What to pass as `after=` for the following page, or `None` on the last one.
     """
 
@@ -43,7 +47,7 @@ class Page(Sequence[T]):
         return self.items[index]
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class SavedSession:
     """A saved session, without its content.
 
@@ -59,46 +63,17 @@ class SavedSession:
     saved: float
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class RunInfo:
-    """A stored run, without its sessions. `Run` describes the fields that both have.
-
-    Attributes:
-        input_id: The id of the session that it started from.
-        ready: A verdict has come in since the last attempt began.
-        nonce: Random, to tell it from a deleted run with the same id.
-        failure: The class and the attributes of the error that it last failed with, as JSON.
-    """
-
-    id: str
-    workflow: str
-    status: Status
-    error: str | None
-    context: Any = attrs.field(repr=False)
-    budget: Any = attrs.field(repr=False)
-    owner: str | None
-    seconds: float
-    created: float
-    updated: float
-    input_id: str = attrs.field(repr=False)
-    ready: bool
-    nonce: str = attrs.field(repr=False)
-    failure: Any = attrs.field(repr=False)
-
-
-@attrs.frozen
-class Run:
-    """A stored run, as it was when it was read.
+    """A stored run without its sessions, as it was when it was read.
 
     Attributes:
         workflow: The name of the workflow.
         status: `"running"`, `"waiting"`, `"done"`, `"failed"` or `"cancelled"`.
-        session: What the last attempt ended with, or until then the input.
-        pending: The approvals that nobody has decided. A run that has ended has none.
         error: Why it failed.
         context: The JSON that it was started with.
-        budget: Its budget as JSON, or `None`.
-        owner: Who it was started for, if that was given.
+        budget: The budget that it was started with.
+        owner: Who the server started it for, or `None` if a program started it.
         seconds: The time that its attempts took, without the waits between them.
         created: Seconds since the epoch, as is `updated`.
     """
@@ -106,15 +81,52 @@ class Run:
     id: str
     workflow: str
     status: Status
-    input: Session = attrs.field(repr=False)
-    session: Session
-    pending: tuple[Approval, ...]
-    trace: Trace = attrs.field(repr=False)
     error: str | None
     context: Any = attrs.field(repr=False)
-    budget: Any = attrs.field(repr=False)
+    budget: Budget | None = attrs.field(repr=False)
     owner: str | None = attrs.field(repr=False)
     seconds: float = attrs.field(repr=False)
     created: float = attrs.field(repr=False)
     updated: float = attrs.field(repr=False)
+
+
+@attrs.frozen(kw_only=True)
+class Run(RunInfo):
+    """A stored run: all that a `RunInfo` has, and its content.
+
+    Attributes:
+        input: The session that it started from.
+        session: What the last attempt ended with, or until then the input.
+        pending: The approvals that nobody has decided. A run that has ended has none.
+        trace: The recorded steps of all its attempts.
+    """
+
+    input: Session = attrs.field(repr=False)
+    session: Session
+    pending: tuple[Approval, ...]
+    trace: Trace = attrs.field(repr=False)
     _entries: tuple[Entry, ...] = attrs.field(default=(), repr=False, eq=False)
+
+
+@attrs.frozen(kw_only=True)
+class RunRow(RunInfo):
+    """What rath itself needs to take a run further. It is not public.
+
+    Attributes:
+        input_id: The id of the session that it started from.
+        ready: A verdict has come in since the last attempt began.
+        had_deps: An attempt was given `deps` or `make_deps`, so the next needs them too.
+        nonce: Random, to tell it from a deleted run with the same id.
+        failure: The class and the attributes of the error that it last failed with, as JSON.
+    """
+
+    input_id: str
+    ready: bool
+    had_deps: bool
+    nonce: str
+    failure: Any = attrs.field(repr=False)
+
+    @property
+    def due(self) -> bool:
+        """Whether an attempt could take it further unasked. A failed run needs a resume."""
+        return self.status == "running" or (self.status == "waiting" and self.ready)

@@ -22,7 +22,7 @@ from rath.flow.stream import EventStream
 from rath.flow.workflow import RunOptions, Workflow, checked_options
 from rath.llm.provider import Provider, as_provider
 from rath.runs.attempt import attempt
-from rath.runs.records import Run, RunInfo
+from rath.runs.records import FINAL, LEASE_SECONDS, Run, RunRow
 from rath.runs.store import Store, open_store
 from rath.session.approval import Verdict
 from rath.session.budget import Budget
@@ -36,11 +36,11 @@ if TYPE_CHECKING:
     from rath.runs.run_rows import Lease
     from rath.runs.temporal import Fleet
 
-Verdicts = Mapping[str, Verdict] | None
-LEASE_SECONDS = 10.0
+_MAX_LEASE_SECONDS = 86_400
 _POLL_SECONDS = 0.05
 _ON_WORKERS = {
     "deps": "Pass context=, and define make_deps(context) in the workflow's module",
+    "make_deps": "Define make_deps(context) in the workflow's module, where `rath worker` finds it",
     "provider": "Give the workflow its provider, or start `rath worker` with --model",
     "approve": "Let the run wait, and pass the verdicts to resume()",
 }
@@ -56,6 +56,10 @@ class Runner:
         lease_seconds: How long after a process has died another may take over its run.
         temporal: A Temporal server's `HOST:PORT`. Runs then take place in `rath worker` processes,
             which have their own provider and `make_deps`, and a stream has only its last event.
+
+    Attributes:
+        workflow: What it runs.
+        store: The open store.
     """
 
     def __init__(
@@ -72,17 +76,19 @@ class Runner:
             raise ConfigError(f"Runner takes a Workflow, such as Agent(...), not {workflow!r}.")
         if make_deps is not None and not callable(make_deps):
             raise ConfigError("make_deps= takes a function of a run's context.")
-        if not isinstance(lease_seconds, int | float) or not lease_seconds > 0:
-            raise ConfigError(f"lease_seconds must be above 0, not {lease_seconds!r}.")
-        self.workflow, self.provider = workflow, as_provider(provider)
-        self.make_deps, self.lease_seconds = make_deps, lease_seconds
+        if not (isinstance(lease_seconds, int | float) and 0 < lease_seconds <= _MAX_LEASE_SECONDS):
+            raise ConfigError(
+                f"lease_seconds is above 0 and up to {_MAX_LEASE_SECONDS}, not {lease_seconds!r}."
+            )
+        self.workflow, self._provider = workflow, as_provider(provider)
+        self._make_deps, self._lease_seconds = make_deps, lease_seconds
         self.store = store if isinstance(store, Store) else open_store(store)
         self._fleet: Fleet | None = None
         if temporal is not None:
             from rath.runs import temporal as client  # An extra, and slow to import.
 
-            self._fleet = client.Fleet(temporal, self.store)
-            self._check_crossing({"provider": provider})
+            self._fleet = client.Fleet(temporal, self.store._runs, lease_seconds)
+            self._check_crossing({"provider": provider, "make_deps": make_deps})
 
     def run(
         self,
@@ -98,7 +104,8 @@ class Runner:
         that is stored for `make_deps`. The budget is stored too.
 
         Raises:
-            ConfigError: The id belongs to a run with another workflow, input or context.
+            ConfigError: The id belongs to a run with another workflow, input or context, or one
+                that began with `deps` and is now given none.
             DivergedError: The workflow's code no longer takes the recorded steps.
         """
         return block(lambda: self.arun(input, id=id, context=context, **options))
@@ -126,24 +133,26 @@ class Runner:
         start = partial(self._start, as_session(input), id, context, checked_options(options))
         return EventStream(partial(self._tell, start))
 
-    def resume(self, id: str, decisions: Verdicts = None, **options: Unpack[RunOptions]) -> Run:
+    def resume(
+        self, id: str, verdicts: Mapping[str, Verdict] | None = None, **options: Unpack[RunOptions]
+    ) -> Run:
         """Go on with a run that waits, failed or was cut off. No recorded step runs again.
 
-        `decisions` maps approvals' ids to `True`, `False`, or a reason for denying.
+        `verdicts` maps approvals' ids to `True`, `False`, or a reason for denying.
         """
-        return block(lambda: self.aresume(id, decisions, **options))
+        return block(lambda: self.aresume(id, verdicts, **options))
 
     async def aresume(
-        self, id: str, decisions: Verdicts = None, **options: Unpack[RunOptions]
+        self, id: str, verdicts: Mapping[str, Verdict] | None = None, **options: Unpack[RunOptions]
     ) -> Run:
         """The async form of `resume`."""
-        return await self._resume(id, decisions, checked_options(options), None)
+        return await self._resume(id, verdicts, checked_options(options), None)
 
     def stream_resume(
-        self, id: str, decisions: Verdicts = None, **options: Unpack[RunOptions]
+        self, id: str, verdicts: Mapping[str, Verdict] | None = None, **options: Unpack[RunOptions]
     ) -> EventStream:
         """The events of `resume`. Recorded steps send none."""
-        start = partial(self._resume, id, decisions, checked_options(options))
+        start = partial(self._resume, id, verdicts, checked_options(options))
         return EventStream(partial(self._tell, start))
 
     def cancel(self, id: str) -> Run:
@@ -161,12 +170,26 @@ class Runner:
     async def _dispatch(self, id: str) -> None:
         """Hand Temporal a run that is new, has new verdicts or has failed, and do not wait."""
         assert self._fleet
-        await self._fleet.dispatch(id, self.lease_seconds)
+        await self._fleet.dispatch(id)
 
     def _check_crossing(self, options: Mapping[str, object]) -> None:
         for name, instead in _ON_WORKERS.items() if self._fleet else ():
             if options.get(name) is not None:
                 raise ConfigError(f"{name}= cannot be sent to Temporal's workers. {instead}.")
+
+    def _check_options(self, info: RunRow, options: RunOptions) -> None:
+        """Refuse what this run cannot go on with, before a verdict is stored or used."""
+        if self._fleet:
+            if options.get("budget") not in (None, info.budget or Budget()):
+                raise ConfigError(f"Temporal's workers use the budget that {info.id!r} began with.")
+        elif info.had_deps and info.status not in FINAL and not self._has_deps(options):
+            raise ConfigError(
+                f"The run {info.id!r} began with deps, which are never stored, and its tools would "
+                "now get None. Pass deps= again, or give the runner or worker a make_deps."
+            )
+
+    def _has_deps(self, options: RunOptions) -> bool:
+        return options.get("deps") is not None or self._make_deps is not None
 
     async def _create(
         self,
@@ -175,13 +198,11 @@ class Runner:
         context: Any,
         budget: Budget | None,
         owner: str | None,
-    ) -> RunInfo:
-        if id is not None and not (isinstance(id, str) and id):
-            raise ConfigError(f"A run's id is some text, not {id!r}.")
+    ) -> RunRow:
         if not isinstance(budget, Budget | None):
             raise ConfigError(f"budget= takes a rath.Budget(...), not {type(budget).__name__}.")
-        name, context, limits = self.workflow.name, freeze(context), budget and attrs.asdict(budget)
-        new = (id or uuid.uuid4().hex, name, await session, context, limits, owner)
+        name, context = self.workflow.name, freeze(context)
+        new = (uuid.uuid4().hex if id is None else id, name, await session, context, budget, owner)
         info = await in_thread(lambda: self.store._runs.create(*new))
         for what, same in (
             ("owner", owner is None or info.owner == owner),
@@ -203,40 +224,57 @@ class Runner:
     ) -> Run:
         self._check_crossing(options)
         info = await self._create(session, id, context, options.get("budget"), None)
+        self._check_options(info, options)
         return await self._drive(info, session, options, hear)
 
     async def _resume(
-        self, id: str, decisions: Verdicts, options: RunOptions, hear: Listener | None
+        self,
+        id: str,
+        verdicts: Mapping[str, Verdict] | None,
+        options: RunOptions,
+        hear: Listener | None,
     ) -> Run:
         self._check_crossing(options)
         info = await in_thread(lambda: self.store._runs.info(id))
         if info.workflow != self.workflow.name:
             raise ConfigError(f"The run {id!r} belongs to {info.workflow!r}, not to this workflow.")
-        if decisions:
-            await in_thread(lambda: self.store.decide(id, decisions))
+        self._check_options(info, options)
+        if verdicts is not None:
+            await in_thread(lambda: self.store.decide(id, verdicts))
         return await self._drive(info, None, options, hear)
 
     async def _drive(
-        self, info: RunInfo, session: Session | None, options: RunOptions, hear: Listener | None
+        self, info: RunRow, session: Session | None, options: RunOptions, hear: Listener | None
     ) -> Run:
         """Attempt the run until it has nothing more to do. A live attempt elsewhere goes first."""
-        runs, id = self.store._runs, info.id
+        runs, id, nonce = self.store._runs, info.id, info.nonce
+        lease = None
         if self._fleet:
-            if (budget := options.get("budget")) and budget != Budget(**info.budget or {}):
-                raise ConfigError(f"Temporal's workers use the budget that {id!r} started with.")
-            await self._dispatch(id)
-            await self._fleet.outcome(id)
-        while not self._fleet and info.status not in ("done", "cancelled"):
-            if lease := await in_thread(lambda: runs.claim(id, self.lease_seconds)):
+            await self._fleet.dispatch(id)
+            await self._fleet.outcome(info)
+        while not self._fleet and info.status not in FINAL:
+            if lease := await self._claim(info, options):
                 info = await self._attempt(lease, session, options, hear)
-                if not (info.status == "waiting" and info.ready):  # Decided while it still ran.
+                if not info.due:  # Or an approval was decided while it still ran.
                     break
             else:
                 await asyncio.sleep(_POLL_SECONDS)
-                info = await in_thread(lambda: runs.info(id))
-        run = await in_thread(lambda: self.store.get_run(id))
-        provider = options.get("provider") or self.provider or (session or run.input).provider
+                info = await in_thread(lambda: runs.info(id, nonce))
+        run = await in_thread(lambda: runs.get(id, nonce, lease.result if lease else None))
+        provider = options.get("provider") or self._provider or (session or run.input).provider
         return attrs.evolve(run, session=run.session.to(provider))
+
+    async def _claim(
+        self,
+        info: RunRow,
+        options: RunOptions,
+        *,
+        only_if_due: bool = False,
+        seconds: float | None = None,
+    ) -> Lease | None:
+        claim = partial(self.store._runs.claim, info.id, seconds or self._lease_seconds, info.nonce)
+        has_deps = self._has_deps(options)
+        return await in_thread(lambda: claim(only_if_due=only_if_due, has_deps=has_deps))
 
     async def _attempt(
         self,
@@ -245,41 +283,24 @@ class Runner:
         options: RunOptions,
         hear: Listener | None,
         is_outage: Callable[[BaseException], bool] = lambda _: False,
-    ) -> RunInfo:
-        work = partial(self._work, lease.info, session, options, hear)
-        return await attempt(lease, lease.seconds, partial(self._journal, lease), work, is_outage)
-
-    def _journal(self, lease: Lease) -> Journal:
-        info = lease.info
-        entries = [entry for _, entry in self.store._runs.entries(info.id)]
-        return Journal(
-            entries, lease, nonce=info.nonce, approvals=lease.approvals(), seconds=info.seconds
-        )
-
-    async def _work(
-        self,
-        info: RunInfo,
-        session: Session | None,
-        options: RunOptions,
-        hear: Listener | None,
-        journal: Journal,
-    ) -> Session:
-        if session is None:
-            session = (await in_thread(lambda: self.store.get_run(info.id))).input
+    ) -> RunRow:
         options = options.copy()
-        options["provider"] = options.get("provider") or self.provider
-        if options.get("budget") is None and info.budget:
-            options["budget"] = Budget(**info.budget)
-        if options.get("deps") is None and self.make_deps is not None:
-            make = partial(self.make_deps, copy.deepcopy(info.context))
-            deps = make() if is_async(self.make_deps) else await in_thread(make)
-            options["deps"] = await deps if inspect.iscoroutine(deps) else deps
+        options["provider"] = options.get("provider") or self._provider
+        options["budget"] = options.get("budget") or lease.info.budget
 
         def all_but_the_end(event: Event) -> None:  # The end is told once it has been stored.
             if hear and not isinstance(event, Done | Failed):
                 hear(event)
 
-        return await self.workflow._run(session, options, hear and all_but_the_end, journal)
+        async def work(input: Session, journal: Journal) -> Session:
+            self._check_options(lease.info, options)
+            if options.get("deps") is None and self._make_deps is not None:
+                make = partial(self._make_deps, copy.deepcopy(lease.info.context))
+                deps = make() if is_async(self._make_deps) else await in_thread(make)
+                options["deps"] = await deps if inspect.iscoroutine(deps) else deps
+            return await self.workflow._run(input, options, hear and all_but_the_end, journal)
+
+        return await attempt(lease, session, work, is_outage)
 
     async def _tell(self, start: Callable[[Listener], Any], hear: Listener) -> None:
         path = (self.workflow.name,)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import sqlalchemy as sa
 from sqlalchemy import Column, Double, Integer, Table, Text
 from sqlalchemy.ext.compiler import compiles
 
 from rath._base.jsonvalue import dumps, freeze, loads
-from rath.errors import ConfigError, StoreError
+from rath.errors import ConfigError, DataError, StoreError
+from rath.runs.records import Status
 
 MAX_NAME = 256  # Escaped, the longest still fits an entry of a PostgreSQL index.
+_MAX_SECONDS = 1e11  # Past the year 5000.
 
 
 class Escaped(sa.TypeDecorator[str]):
@@ -42,6 +44,34 @@ class Json(sa.TypeDecorator[Any]):
         return freeze(loads(value), depth=-2)  # A row may wrap a value of the greatest depth.
 
 
+class Seconds(sa.TypeDecorator[float]):
+    """A time or a duration. It is checked on the way out, since SQLite keeps any value anywhere."""
+
+    impl = Double
+    cache_ok = True
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> float | None:
+        if value is None or (isinstance(value, int | float) and abs(value) < _MAX_SECONDS):
+            return value
+        raise DataError(f"{value!r:.40} is not a time.")
+
+
+class Word(sa.TypeDecorator[str]):
+    """One of a few words. There is no CHECK, which SQLite could not widen in a later version."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, words: tuple[str, ...]) -> None:
+        super().__init__()
+        self.words = words
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> str:
+        if value not in self.words:
+            raise DataError(f"{value!r:.40} is not one of {', '.join(self.words)}.")
+        return str(value)
+
+
 class Now(sa.FunctionElement[float]):
     """Seconds since the epoch by the database's clock, on which all machines agree."""
 
@@ -56,104 +86,114 @@ def _now(element: Now, compiler: Any, **options: Any) -> str:
     return "CAST(extract(epoch FROM clock_timestamp()) AS double precision)"
 
 
-metadata = sa.MetaData()
+# Named here, so that a migration knows what each database calls a constraint.
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
 _Serial = sa.BigInteger().with_variant(Integer, "sqlite")
+
+
+def _column(name: str, kind: Any, *, null: bool = False, **options: Any) -> Column[Any]:
+    return Column(name, kind, nullable=null, **options)
 
 
 def _numbered(name: str, *columns: sa.schema.SchemaItem) -> Table:
     """A table whose rows have a number that only grows, and is never used again."""
-    seq = Column("seq", _Serial, primary_key=True)
+    seq = _column("seq", _Serial, primary_key=True)
     return Table(name, metadata, seq, *columns, sqlite_autoincrement=True)
 
 
+def _head(name: str = "head") -> Column[Any]:
+    """The last link of a chain of chunks, or NULL if there are none."""
+    return _column(name, Text, null=True, index=True)
+
+
+# Every table has a primary key. Without one, PostgreSQL cannot change a table that it replicates.
 versions = Table(
     "rath_schema",
     metadata,
-    Column("version", Integer, nullable=False),
-    Column("store_id", Text),  # Random. It is the same by whatever URL the store is reached.
+    _column("version", Integer),
+    # Random. It is the same by whatever URL the store is reached.
+    _column("store_id", Text, primary_key=True),
 )
 contents = Table(
-    "rath_contents", metadata, Column("id", Text, primary_key=True), Column("body", Text)
+    "rath_contents", metadata, _column("id", Text, primary_key=True), _column("body", Text)
 )
-# One occurrence of a chunk, after its parent. A `head` anywhere is the last link of a chain.
+# One occurrence of a chunk, after its parent.
 links = Table(
     "rath_links",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("parent", Text, index=True),
-    Column("content", Text, index=True),
-    Column("extras", Text),
+    _column("id", Text, primary_key=True),
+    _head("parent"),
+    _column("content", Text, index=True),
+    _column("extras", Text),
 )
-released = Table("rath_released", metadata, Column("head", Text))
+# Chains that may be unused, and have yet to be swept.
+released = _numbered("rath_released", _column("head", Text))
 sessions = _numbered(
     "rath_sessions",
-    Column("name", Escaped, unique=True),  # Its id, if it was given none.
-    Column("id", Escaped, index=True),
-    Column("head", Text, index=True),
-    Column("lineage", Json),
-    Column("chunks", Integer),
-    Column("saved", Double),
+    _column("name", Escaped, unique=True),  # Its id, if it was given none.
+    _column("id", Escaped, index=True),
+    _head(),
+    _column("lineage", Json),
+    _column("chunks", Integer),
+    _column("saved", Seconds),
 )
 runs = _numbered(
     "rath_runs",
-    Column("id", Escaped, unique=True),
-    Column("nonce", Text),
-    Column("workflow", Escaped),
-    Column("status", Text),
-    Column("error", Escaped),
-    Column("context", Json),
-    Column("budget", Json),
-    Column("owner", Escaped),
-    Column("input_id", Text),
-    Column("input_head", Text, index=True),
-    Column("input_lineage", Json),
-    Column("head", Text, index=True),
-    Column("lineage", Json),
-    Column("ready", sa.Boolean),
-    Column("fence", Integer),
-    Column("leased_until", Double),
-    Column("seconds", Double),
-    Column("created", Double),
-    Column("updated", Double),
-    Column("failure", Json),
+    _column("id", Escaped, unique=True),
+    _column("nonce", Escaped),
+    _column("workflow", Escaped),
+    _column("status", Word(get_args(Status))),
+    _column("error", Escaped, null=True),
+    _column("failure", Json),
+    _column("context", Json),
+    _column("budget", Json),
+    _column("owner", Escaped, null=True),
+    _column("input_id", Text),
+    _head("input_head"),
+    _column("input_lineage", Json),
+    _head(),
+    _column("lineage", Json),
+    _column("ready", sa.Boolean),
+    _column("had_deps", sa.Boolean),
+    _column("fence", _Serial),
+    _column("leased_until", Seconds, null=True),
+    _column("seconds", Seconds),
+    _column("created", Seconds),
+    _column("updated", Seconds),
     sa.Index("ix_rath_runs_status", "status", "seq"),
     sa.Index("ix_rath_runs_owner", "owner", "seq"),
 )
 entries = _numbered(
     "rath_entries",
-    Column("run", _Serial),
-    Column("key_digest", Text),  # A key can be too long for an index.
-    Column("key", Escaped),
-    Column("data", Text),
-    Column("head", Text, index=True),
+    _column("run", _Serial),
+    _column("key_digest", Text),  # A key can be too long for an index.
+    _column("key", Escaped),
+    _column("data", Text),
+    _head(),
+    _column("checksum", Text),  # Of the key, the data and the head.
     sa.UniqueConstraint("run", "key_digest"),
     sa.Index("ix_rath_entries_run", "run", "seq"),
 )
 approvals = _numbered(
     "rath_approvals",
-    Column("run", _Serial),
-    Column("id_digest", Text),
-    Column("id", Escaped),
-    Column("call", Json),
-    Column("state", Text),
-    Column("reason", Escaped),
-    sa.UniqueConstraint("run", "id_digest"),
+    _column("run", _Serial),
+    _column("id", Escaped),
+    _column("call", Json),
+    _column("state", Word(("pending", "granted", "denied", "used"))),
+    _column("reason", Escaped, null=True),
+    sa.UniqueConstraint("run", "id"),
 )
 HEADS = (sessions.c.head, runs.c.input_head, runs.c.head, entries.c.head)
 
-
-def _new_id() -> str:
-    return os.urandom(8).hex()
-
-
-def _add_store_id_and_failure(connection: sa.Connection) -> None:
-    connection.exec_driver_sql("ALTER TABLE rath_schema ADD COLUMN store_id TEXT")
-    connection.exec_driver_sql("ALTER TABLE rath_runs ADD COLUMN failure TEXT DEFAULT 'null'")
-    connection.execute(versions.update().values(store_id=_new_id()))
-
-
-# MIGRATIONS[0] takes version 1 to version 2, and so on. A change to a table needs a step here.
-MIGRATIONS: list[Callable[[sa.Connection], object]] = [_add_store_id_and_failure]
+# MIGRATIONS[0] takes version 1 to version 2, and so on. A change to a table, or to the JSON in
+# one, needs a step here: the new version is also what keeps an older rath out.
+MIGRATIONS: list[Callable[[sa.Connection], object]] = []
 
 
 def checked_name(value: object, what: str) -> str:
@@ -195,7 +235,8 @@ def upgrade(connection: sa.Connection, label: str) -> None:
     version = stored_version(connection, label)
     if version == 0:
         metadata.create_all(connection, checkfirst=False)
-        connection.execute(versions.insert().values(version=current_version(), store_id=_new_id()))
+        row = {"version": current_version(), "store_id": os.urandom(8).hex()}
+        connection.execute(versions.insert(), row)
     elif version < current_version():
         for step in MIGRATIONS[version - 1 :]:
             step(connection)

@@ -8,7 +8,7 @@ import attrs
 import sqlalchemy as sa
 
 from rath.errors import ConfigError, NotFoundError
-from rath.runs.chains import Chain, Chains, release
+from rath.runs.chains import Chain, Chains, release, stored_session
 from rath.runs.database import Database, clock, insert_new, read_page
 from rath.runs.records import Page, SavedSession
 from rath.runs.schema import checked_name, sessions
@@ -30,7 +30,7 @@ class SessionRows:
             "name": name,
             "id": id,
             "head": chain.head,
-            "lineage": attrs.astuple(session.lineage),
+            "lineage": attrs.asdict(session.lineage),
             "chunks": len(session.chunk_table),
         }
         with self._database.transaction("link") as connection:
@@ -50,7 +50,7 @@ class SessionRows:
             row = self._find(connection, name_or_id)[0]
             chains = Chains(connection, [row.head])
         with self._database.guard():
-            return chains.session(row.head, row.lineage)
+            return stored_session(chains.chunks(row.head), row.lineage)
 
     def page(self, limit: int, after: str | None, prefix: str) -> Page[SavedSession]:
         where = []
@@ -61,7 +61,13 @@ class SessionRows:
             where.append(sa.func.substr(sessions.c.name, 1, sa.func.length(start)) == start)
         rows = read_page(self._database, sessions, limit, after, *where)
         saved = [
-            SavedSession(r.id, None if r.name == r.id else r.name, r.chunks, r.saved) for r in rows
+            SavedSession(
+                id=row.id,
+                name=None if row.name == row.id else row.name,
+                chunks=row.chunks,
+                saved=row.saved,
+            )
+            for row in rows
         ]
         return Page(tuple(saved), rows.next)
 

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Self
 
 from rath.runs.records import Page, Run, RunInfo, SavedSession, Status
-from rath.session.journal import write_journal
+from rath.session.approval import Verdict
+from rath.session.entry import write_journal
 from rath.session.session import Session
 
 
@@ -84,7 +85,7 @@ class Store:
         """Cancel a run for good, unless it is done. A live attempt stops at its next write."""
         self._runs.cancel(id)
 
-    def decide(self, run_id: str, verdicts: Mapping[str, bool | str]) -> None:
+    def decide(self, id: str, verdicts: Mapping[str, Verdict]) -> None:
         """Record all of these verdicts or none. The run goes on when it is resumed.
 
         Args:
@@ -93,7 +94,7 @@ class Store:
         Raises:
             ConfigError: An id is unknown, or a verdict contradicts an earlier one.
         """
-        self._runs.decide(run_id, verdicts)
+        self._runs.decide(id, verdicts)
 
     def close(self) -> None:
         """Close its connections. That also happens when it is collected."""

@@ -16,7 +16,7 @@ from rath._base.threads import Job, cancel_and_wait, in_thread, together
 from rath.errors import NotFoundError, StoreError
 from rath.runs.records import LeaseLost
 from rath.runs.runner import Runner
-from rath.runs.temporal import Fleet, is_due
+from rath.runs.temporal import Fleet
 from rath.runs.temporal_workflow import ATTEMPT, RunWorkflow, Ticket
 
 # A store that answers, but breaks attempt after attempt, must not cost model calls for ever.
@@ -37,16 +37,14 @@ class _Turn:
 
     async def take(self) -> str:
         """The status that the run has once it is no longer due, or "deleted"."""
-        runs, ticket = self._runner.store._runs, self._ticket
+        runs, id, nonce = self._runner.store._runs, self._ticket.run_id, self._ticket.nonce
         while True:
             try:
-                info = await in_thread(lambda: runs.info(ticket.run_id))
-                if info.nonce != ticket.nonce:
-                    return "deleted"
-                if not is_due(info):
+                info = await in_thread(lambda: runs.info(id, nonce))
+                if not info.due:
                     return info.status
-                lease = await in_thread(
-                    lambda: runs.claim(ticket.run_id, ticket.lease_seconds, only_if_due=True)
+                lease = await self._runner._claim(
+                    info, {}, only_if_due=True, seconds=self._ticket.lease_seconds
                 )
             except NotFoundError:
                 return "deleted"
@@ -61,9 +59,9 @@ class _Turn:
                 if self._is_outage(error):
                     self.broken += 1
                     raise
-                if (await in_thread(lambda: runs.info(ticket.run_id))).status == "running":
+                if (await in_thread(lambda: runs.info(id))).status == "running":
                     raise  # The failure could not be stored.
-                _log.warning("The run %r failed: %s", ticket.run_id, type(error).__name__)
+                _log.warning("The run %r failed: %s", id, type(error).__name__)
 
     def _is_outage(self, error: BaseException) -> bool:
         return type(error) is StoreError and self.broken < MAX_BROKEN_ATTEMPTS
@@ -124,8 +122,14 @@ async def work(
         )
 
     async def poll() -> None:
+        workers = [worker_of(runner) for runner in runners]
+        running = asyncio.create_task(together(worker.run() for worker in workers))
         try:
-            await together([worker_of(runner).run() for runner in runners])
+            try:
+                await asyncio.shield(running)
+            except asyncio.CancelledError:  # The SDK does not promise that a cancelled one drains.
+                await together(worker.shutdown() for worker in workers)
+                await running
         except RuntimeError as error:
             raise fleet.failure(error) from None
 
@@ -135,7 +139,7 @@ async def work(
         ready()
         await asyncio.wait([polling, stopping], return_when=asyncio.FIRST_COMPLETED)
     finally:
-        await cancel_and_wait([polling, stopping])  # A cancelled `Worker.run` drains.
+        await cancel_and_wait([polling, stopping])
         await asyncio.gather(*attempts, return_exceptions=True)  # They give their leases back.
     with suppress(asyncio.CancelledError):
         job.outcome.result()

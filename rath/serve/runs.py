@@ -13,7 +13,7 @@ from starlette.routing import Route
 from rath._base.jsonvalue import digest
 from rath._base.threads import in_thread
 from rath.errors import ConfigError, NotFoundError
-from rath.runs.records import RunInfo
+from rath.runs.records import RunRow
 from rath.runs.store import Store
 from rath.serve.access import Caller
 from rath.serve.errors import ApiError, Json
@@ -77,7 +77,7 @@ class RunsApi:
             raise ApiError(409, message, code="run_exists", param="id")
         return await self._show(info, status)
 
-    async def _continued(self, earlier: RunInfo, session: Session) -> Session:
+    async def _continued(self, earlier: RunRow, session: Session) -> Session:
         if earlier.status != "done":
             raise _conflict(earlier, "Only a run that is done can be continued.")
         before = (await in_thread(lambda: self._store.get_run(earlier.id))).session
@@ -113,10 +113,10 @@ class RunsApi:
         await in_thread(lambda: self._store._runs.reopen(info.id))
         return await self._go_on(info)
 
-    async def _go_on(self, info: RunInfo) -> Response:
+    async def _go_on(self, info: RunRow) -> Response:
         now = await in_thread(lambda: self._store._runs.info(info.id))
         response = await self._show(now)
-        if now.status == "running" or (now.status == "waiting" and now.ready):
+        if now.due:
             self.work.begin(now)
         return response
 
@@ -140,18 +140,18 @@ class RunsApi:
         events = () if request.method == "HEAD" else counted()
         return StreamingResponse(events, headers=headers, media_type="text/event-stream")
 
-    async def _show(self, info: RunInfo, status: int = 200) -> Response:
+    async def _show(self, info: RunRow, status: int = 200) -> Response:
         return Json(await in_thread(lambda: whole(self._store, info.id)), status)
 
-    async def _named(self, request: Request) -> RunInfo:
+    async def _named(self, request: Request) -> RunRow:
         return await self._own(await self._service.caller(request), request.path_params["id"])
 
-    async def _own(self, caller: Caller, id: str) -> RunInfo:
+    async def _own(self, caller: Caller, id: str) -> RunRow:
         if info := await self._find(caller, id):
             return info
         raise ApiError(404, f"There is no run {id!r:.110}.", code="run_not_found")
 
-    async def _find(self, caller: Caller, id: str) -> RunInfo | None:
+    async def _find(self, caller: Caller, id: str) -> RunRow | None:
         owner = _owner(caller)
         with suppress(NotFoundError):
             if re.fullmatch(ID, id):
@@ -165,6 +165,6 @@ def _owner(caller: Caller) -> str:
     return caller.owner if len(caller.owner) <= 100 else caller.owner[:100] + digest(caller.owner)
 
 
-def _conflict(info: RunInfo, advice: str) -> ApiError:
+def _conflict(info: RunRow, advice: str) -> ApiError:
     message = f"The run {summary(info)['id']!r} is {info.status}. {advice}"
     return ApiError(409, message, code=f"run_{info.status}")

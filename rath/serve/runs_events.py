@@ -12,7 +12,7 @@ import attrs
 from rath._base.jsonvalue import digest, dumps
 from rath._base.threads import in_thread
 from rath.errors import NotFoundError
-from rath.runs.records import Run, RunInfo
+from rath.runs.records import RunInfo, RunRow
 from rath.runs.store import Store
 from rath.serve.answer import Paths, answer_of
 from rath.serve.errors import ApiError, public_error
@@ -36,7 +36,7 @@ _FAILURES = {
 }
 
 
-def summary(run: Run | RunInfo) -> dict[str, Any]:
+def summary(run: RunInfo) -> dict[str, Any]:
     error = None
     if run.status == "failed":
         code = _FAILURES.get((run.error or "").partition(":")[0], "internal_error")
@@ -95,7 +95,7 @@ class Follower:
     def __init__(
         self,
         store: Store,
-        info: RunInfo,
+        info: RunRow,
         after: int,
         drafts: Mapping[str, dict[str, Draft]],
         heard: Paths,
@@ -142,9 +142,7 @@ class Follower:
     def _read(self) -> tuple[list[tuple[int, Entry]], dict[str, Any] | None]:
         """The state is read first, so that an end is never told before the last step."""
         rows, state = self._store._runs, None
-        info = rows.info(self._info.id)
-        if info.nonce != self._info.nonce:
-            raise NotFoundError(info.id)
+        info = rows.info(self._info.id, self._info.nonce)
         if info.status != "running" and info.updated != self._told:
             state = whole(self._store, info.id)
             self._told = None if state["status"] == "running" else state["updated"]

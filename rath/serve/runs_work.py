@@ -15,8 +15,8 @@ from rath._base.terminal import one_line
 from rath._base.threads import cancel_and_wait, in_thread
 from rath.errors import NotFoundError, RathError
 from rath.events import Event, Retrying, TextDelta
-from rath.runs.records import RunInfo
-from rath.runs.runner import LEASE_SECONDS, Runner
+from rath.runs.records import LEASE_SECONDS, RunRow
+from rath.runs.runner import Runner
 from rath.runs.store import Store
 from rath.serve.errors import ApiError, log
 from rath.serve.service import Service
@@ -48,7 +48,7 @@ class Work:
                 workflow,
                 store=store,
                 provider=None if service.temporal else service.provider,  # Workers have their own.
-                make_deps=service.make_deps,
+                make_deps=None if service.temporal else service.make_deps,
                 lease_seconds=LEASE_SECONDS,
                 temporal=service.temporal,
             )
@@ -72,7 +72,7 @@ class Work:
             await asyncio.wait(self._tasks.values(), timeout=timeout)
         await cancel_and_wait(list(self._tasks.values()))
 
-    def begin(self, info: RunInfo) -> None:
+    def begin(self, info: RunRow) -> None:
         """Take a run further in the background, if there is room."""
         service, id = self._service, info.id
         if id in self._tasks or service.draining:
@@ -115,17 +115,16 @@ class Work:
                             await asyncio.wait(self._tasks.values())
             await asyncio.sleep(SWEEP_SECONDS)
 
-    async def _hand_over(self, runner: Runner, info: RunInfo) -> None:
+    async def _hand_over(self, runner: Runner, info: RunRow) -> None:
         # A sweep's list can be old, and dispatching a run that has failed since would repeat it.
         if (await in_thread(lambda: self._rows.info(info.id))).status != "failed":
             await runner._dispatch(info.id)
         self._handed[info.id] = info.updated
 
-    async def _execute(self, runner: Runner, info: RunInfo) -> None:
+    async def _execute(self, runner: Runner, info: RunRow) -> None:
         # Unlike `Runner.resume`, this neither waits for another's attempt nor repeats its failure.
-        claim = partial(self._rows.claim, info.id, LEASE_SECONDS, only_if_due=True)
         with suppress(NotFoundError):  # It was deleted.
-            while lease := await in_thread(claim):
+            while lease := await runner._claim(info, {}, only_if_due=True):
                 hear = partial(_note, self.drafts.setdefault(info.id, {}))
                 info = await runner._attempt(lease, None, {}, hear)
                 if not info.ready or self._service.draining:

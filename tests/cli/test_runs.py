@@ -58,16 +58,17 @@ def test_verdicts_are_recorded_and_say_what_comes_next(store):
     assert "runner.resume('t7')" in runs("deny", "t7", "a2", "--reason", "too much").stdout
     contrary = runs("approve", "t7", "a2")
     assert contrary.exit_code == 1 and "already denied" in contrary.stderr
-    states = store._runs.claim("t7", 60).approvals()
-    assert states == {"a1": ("granted", None), "a2": ("denied", "too much")}
+    _, journal = store._runs.claim("t7", 60).begin()
+    assert journal.approvals == {"a1": ("granted", None), "a2": ("denied", "too much")}
 
 
 def test_export_writes_the_journal_but_never_over_the_store(store, project):
-    assert runs("export", "t7", "-o", "t7.json").exit_code == 0
+    assert runs("export", "t7", "--out", "t7.json").exit_code == 0
     assert (project / "t7.json").read_text() == runs("export", "t7").stdout
     assert json.loads(runs("export", "t7").stdout) == json.loads(store.export_run("t7"))
-    assert "store itself" in runs("export", "t7", "-o", "rath.db").stderr
-    assert "cannot be written" in runs("export", "t7", "-o", "no/t7.json").stderr
+    for own in ("rath.db", "rath.db-wal"):
+        assert "store itself" in runs("export", "t7", "--out", own).stderr
+    assert "cannot be written" in runs("export", "t7", "--out", "no/t7.json").stderr
 
 
 def test_the_option_beats_the_variable_and_no_database_is_created(store, project, monkeypatch):

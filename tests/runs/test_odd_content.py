@@ -135,7 +135,7 @@ def test_no_key_is_in_the_database(store, tmp_path, refusal):
             runner.run(rath.Session().user("Hi").to(provider), id="a", deps={"token": DEPS})
         assert "Refused" in store.get_run("a").error
         seen = everything_in(store, tmp_path)
-        run = runner.resume("a", approve=lambda _: True)
+        run = runner.resume("a", approve=lambda _: True, deps={"token": DEPS})
     store.save(run.session, "named")
     assert run.session.text == "Done."
     assert server.headers[0].items() >= {("authorization", f"Bearer {KEY}"), ("x-api-key", HEADER)}

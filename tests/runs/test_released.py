@@ -55,7 +55,7 @@ def test_a_waiting_run_resumes_with_the_same_approval_and_idempotency_key(store,
     waiting = store.get_run("waiting")
     [approval] = waiting.pending
     assert (approval.id, approval.arguments) == (facts["approval"], {"order": 7})
-    assert (waiting.context, waiting.budget["requests"]) == ({"user": 7}, 20)
+    assert (waiting.context, waiting.budget) == ({"user": 7}, rath.Budget(requests=20))
     run = rath.Runner(desk(ran := []), store=store).resume("waiting", {approval.id: True})
     assert (run.status, run.session.id, ran) == ("done", facts["done"], facts["resume runs"])
     assert [name.split()[0] for name in ran] == ["refund", "clerk", "manager"]

@@ -12,6 +12,7 @@ from rath import Agent, Budget, Runner, events
 from rath.llm import ToolCall
 from rath.testing import call, scripted
 from tests.support.replies import Hang, reply
+from tests.support.stores import sql
 
 DOWN = rath.ProviderError("down", status=503)
 agent = Agent(name="inner")
@@ -305,3 +306,47 @@ def test_the_context_and_the_budget_are_stored(store, pay):
         runner.resume(run.id, grants(run))
     assert runner.resume(run.id, budget=Budget(requests=3)).session.text == "ok"
     assert made == [{"user": 7}] * 3
+
+
+def test_a_resume_that_forgets_deps_is_refused_before_its_verdict_is_stored(store, pay):
+    runner = Runner(Agent(tools=[pay]), store=store, provider=scripted(call("pay", amount=1), "ok"))
+    run = runner.run("hi", id="a", deps="shop")
+    for forgetful in (lambda: runner.resume("a", grants(run)), lambda: runner.run("hi", id="a")):
+        with pytest.raises(rath.ConfigError, match="began with deps"):
+            forgetful()
+    assert (store.get_run("a"), pay.calls) == (run, [])
+    assert runner.resume("a", grants(run), deps="shop").status == "done"
+    assert runner.resume("a").status == "done"
+
+
+def test_the_returned_run_is_the_stored_one_but_its_history_is_not_read_back(store, tmp_path):
+    def unreadable(request):
+        sql(f"sqlite:///{tmp_path}/rath.db", "DELETE FROM rath_contents WHERE body LIKE '%early%'")
+        return "ok"
+
+    asked = rath.Session().user("early").user("late")
+    for flow in (agent, workflow(lambda session: agent.run("unrelated"))):
+        run = Runner(flow, store=store).run(asked, provider=scripted("ok"))
+        stored = store.get_run(run.id)
+        assert (run, run.input.to_json(), run.session.to_json()) == (
+            (stored, stored.input.to_json(), stored.session.to_json())
+        )
+    assert Runner(agent, store=store).run(asked, provider=scripted(unreadable)).input == asked
+
+
+def test_a_waiting_caller_does_not_take_up_a_later_run_with_the_same_id(store, monkeypatch):
+    def replace(*args, **options):
+        monkeypatch.undo()
+        store.delete_run("a")
+        store._runs.create("a", agent.name, rath.Session().user("other"), None, None, None)
+        return store._runs.claim(*args, **options)
+
+    monkeypatch.setattr(store._runs, "claim", replace)
+    with pytest.raises(rath.NotFoundError, match="another has its id"):
+        Runner(agent, store=store, provider=scripted("ok")).run("hi", id="a")
+
+
+@pytest.mark.parametrize("seconds", [0, float("inf"), float("nan"), "10"])
+def test_a_lease_that_would_never_hold_or_never_lapse_is_refused(store, seconds):
+    with pytest.raises(rath.ConfigError, match="lease_seconds"):
+        Runner(agent, store=store, lease_seconds=seconds)

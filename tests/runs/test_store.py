@@ -91,10 +91,10 @@ def test_a_session_is_found_by_id_and_deleted_only_if_that_is_unambiguous(store)
 def test_pages_do_not_shift_when_sessions_come_and_go(store):
     for n in range(4):
         store.save(HELLO, f"s{n}")
-    first = store.list_sessions(2)
+    first = store.list_sessions(limit=2)
     store.save(HELLO, "late")
     store.delete_session("s2")
-    second = store.list_sessions(2, first.next)
+    second = store.list_sessions(limit=2, after=first.next)
     assert [saved.name for saved in (*first, *second)] == ["s3", "s2", "s1", "s0"]
     assert second.next is None
 
@@ -105,7 +105,7 @@ def test_bad_arguments_are_named(store):
         (lambda: store.save(HELLO, ""), "1 to 256"),
         (lambda: store.save(HELLO, "x" * 257), "1 to 256"),
         (lambda: store.load(7), "name or id"),
-        (lambda: store.list_sessions(0), "limit"),
+        (lambda: store.list_sessions(limit=0), "limit"),
         (lambda: store.list_sessions(after="x"), "earlier page"),
         (lambda: store.list_runs(status="over"), "waiting, done"),
     ]:

@@ -111,15 +111,8 @@ def test_a_migration_runs_once_and_wholly_or_not_at_all(store_url, monkeypatch):
     assert sql(store_url, "SELECT version FROM rath_schema") == [(len(earlier) + 2,)]
 
 
-def test_a_store_of_version_1_gets_an_id_and_keeps_its_runs(store_url):
-    with open_store(store_url) as store:
-        store._runs.create("old", "desk", HELLO, None, None, None)
-    sql(store_url, "ALTER TABLE rath_schema DROP COLUMN store_id")
-    sql(store_url, "ALTER TABLE rath_runs DROP COLUMN failure")
-    sql(store_url, "UPDATE rath_schema SET version = 1")
-    with open_store(store_url) as store:
-        assert store.get_run("old").input == HELLO
-        assert len(store._runs.store_id()) == 16
+def test_every_table_has_a_primary_key():
+    assert all(table.primary_key for table in schema.metadata.tables.values())
 
 
 def refusal(target):
@@ -194,7 +187,7 @@ def write(store, name):
 in_children("abcdefgh", lambda name: write(open_store(sys.argv[1]), name))
 store = open_store(sys.argv[1])
 in_children("ij", lambda name: write(store, name))
-assert len(store.list_sessions(500)) == 100
+assert len(store.list_sessions(limit=500)) == 100
 in_children("kl", lambda name: write(store, name), store.close)
 """
 

@@ -2,11 +2,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rath import Session
+from rath import Budget, Session
 from rath.errors import ConfigError, NotFoundError, StoreError
 from rath.runs.records import LeaseLost
 from rath.session.approval import Approval
-from rath.session.journal import Entry
+from rath.session.entry import Entry
 from tests.support.sessions import answer, grown
 from tests.support.stores import sql, stored
 
@@ -25,12 +25,12 @@ def approval(id, path=("desk",)):
 
 
 def test_creating_again_returns_the_first_run(store, store_url):
-    first = store._runs.create(ODD, ODD, ASKED, {ODD: [1]}, {"tokens": 5}, ODD)
+    first = store._runs.create(ODD, ODD, ASKED, {ODD: [1]}, Budget(tokens=5), ODD)
     assert store._runs.create(ODD, "other", ANSWERED, None, None, None) == first
     run = store.get_run(ODD)
     assert (run.id, run.workflow, run.owner, run.context) == (ODD, ODD, ODD, {ODD: [1]})
     assert (run.input, run.session, first.input_id) == (ASKED, ASKED, ASKED.id)
-    assert stored(store_url) == (1, 1)
+    assert (run.budget, stored(store_url)) == (Budget(tokens=5), (1, 1))
 
 
 def test_entries_keep_their_order_and_a_key_is_written_once(store):
@@ -117,7 +117,7 @@ def test_verdicts_are_atomic_and_final(store):
     for spent in ("a", ODD):
         with pytest.raises(StoreError, match="not granted"):
             lease.use(spent)
-    assert lease.approvals() == {"a": ("used", None), ODD: ("denied", ODD)}
+    assert lease.begin()[1].approvals == {"a": ("used", None), ODD: ("denied", ODD)}
     lease.ask(approval("late"))
     lease.finish("done", ANSWERED, None, 0, ())
     assert store.get_run("r").pending == ()
@@ -148,6 +148,6 @@ def test_runs_are_listed_by_status_and_owner(store):
     for id, owner in [("a", "x"), ("b", "y"), ("c", "x")]:
         started(store, id, owner=owner)
     store.cancel_run("b")
-    first = store.list_runs(1, owner="x")
+    first = store.list_runs(limit=1, owner="x")
     assert [run.id for run in (*first, *store.list_runs(after=first.next, owner="x"))] == ["c", "a"]
     assert [run.id for run in store.list_runs(status="cancelled")] == ["b"]

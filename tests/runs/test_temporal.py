@@ -217,7 +217,7 @@ def test_a_waiting_run_holds_no_slot_and_outlives_every_worker(staffed, site, tm
 
 def test_sigterm_finishes_what_it_can_and_hands_the_rest_back(site, tmp_path, context):
     runner = site.runner(app.holder, lease_seconds=600)
-    [hasty] = site.workers.start(f"{APP}:holder", "--drain=0")
+    [hasty] = site.workers.start(f"{APP}:holder", "--drain-seconds=0")
     submit(runner, context, "a")
     until(lambda: begun(tmp_path))
     hasty.terminate()

@@ -68,8 +68,8 @@ def histories(address, store):
     async def read():
         client = await Client.connect(address)
         return {
-            info.id: await client.get_workflow_handle(workflow_id(info)).fetch_history()
-            for info in store.list_runs(1000)
+            row.id: await client.get_workflow_handle(workflow_id(row)).fetch_history()
+            for row in [store._runs.info(info.id) for info in store.list_runs(limit=1000)]
         }
 
     return asyncio.run(read())
