@@ -3,6 +3,8 @@
 import codecs
 import re
 from contextlib import suppress
+from itertools import islice
+from string import ascii_letters
 
 from rath.errors import DataError
 
@@ -51,25 +53,31 @@ def _decode(data: bytes, declared: str | None) -> str:
         return _detect(data)
     with suppress(UnicodeError):
         return data.decode()
-    mixed = data.decode(errors="surrogateescape")
-    strays = len(re.findall("[\udc80-\udcff]", mixed))
-    if len(re.findall("[^\0-\x7f\udc80-\udcff]", mixed)) >= 2 * strays:
+    valid = data.decode(errors="ignore")
+    strays = len(data) - len(valid.encode())
+    if len(valid) - len(valid.encode("ascii", errors="ignore")) >= 2 * strays:
         # UTF-8, to which another program has added a few Windows characters.
-        return re.sub("[\udc80-\udcff]", _from_windows, mixed)
+        return re.sub("[\udc80-\udcff]", _from_windows, data.decode(errors="surrogateescape"))
     if declared:
         with suppress(LookupError, ValueError):
             codec = codecs.lookup(declared).name
-            if not codec.startswith("utf"):  # As in browsers, Latin-1 means Windows-1252.
+            if not re.search("^utf|escape", codec):  # Python's escapes are no file's encoding.
+                # As in browsers, Latin-1 means Windows-1252.
                 return data.decode("cp1252" if codec == "iso8859-1" else codec)
-    high = len(re.findall(rb"[\x80-\xff]", data))
-    in_runs = sum(map(len, re.findall(rb"[\x80-\xff]{4,}", data)))
-    if 2 * in_runs > high or 2 * high > len(re.findall(rb"[A-Za-z]", data)) + 4:
+    high = _count(data, bytes(range(0x80, 0x100)))
+    in_runs = sum(len(run[0]) for run in re.finditer(rb"[\x80-\xff]{4,}", data))
+    if 2 * in_runs > high or 2 * high > _count(data, ascii_letters.encode()) + 4:
         return _detect(data)
     # Latin text has its few accents among plain letters, which detectors often misread.
-    sample = b" ".join(re.findall(rb"[\0-\x7f]?[\x80-\xff]+[\0-\x7f]?", data)[:2000])
+    accents = re.finditer(rb"[\0-\x7f]?[\x80-\xff]{1,20}[\0-\x7f]?", data)
+    sample = b" ".join(accent[0] for accent in islice(accents, 2000))
     fits = {page: _fit(sample.decode(page, errors="replace")) for page in _LATIN}
     fits["cp1252"] += 0.5  # By far the most common, so another must be clearly better.
     return data.decode(max(fits, key=fits.__getitem__), errors="replace")
+
+
+def _count(data: bytes, kinds: bytes) -> int:
+    return len(data) - len(data.translate(None, kinds))
 
 
 def _from_windows(stray: re.Match[str]) -> str:

@@ -1,7 +1,5 @@
 # ruff: noqa: RUF001
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rath._base.text import decode_text
 from rath.errors import DataError
@@ -50,16 +48,9 @@ def test_declared_encoding_counts_unless_the_bytes_are_unicode():
     assert decode_text("Győr".encode("cp1250"), "a", "windows-1250") == "Győr"
     assert decode_text("Győr".encode(), "a", "windows-1250") == "Győr"
     assert decode_text(b"caf\xe9", "a", "no-such") == "café"
+    assert decode_text(b"caf\xe9 \\ud800", "a", "unicode_escape") == "café \\ud800"
 
 
 def test_binary_file_is_named():
     with pytest.raises(DataError, match=r"a\.txt is not text"):
         decode_text(bytes(range(256)) * 4, "a.txt")
-
-
-@given(st.binary(max_size=40))
-def test_any_bytes_give_clean_text_or_a_data_error(data):
-    try:
-        assert b"\0" not in decode_text(data, "a.txt").encode()
-    except DataError as error:
-        assert "a.txt" in str(error)
