@@ -6,6 +6,7 @@ custom mods, or spell them as `&#10;`, which Path of Building drops.
 
 import re
 from collections.abc import Sequence
+from itertools import count
 from typing import Literal
 from xml.etree.ElementTree import Element
 from xml.sax.saxutils import escape, quoteattr
@@ -48,9 +49,9 @@ def equip(
     lines += (_plain("mod", mod) for mod in (*implicits, *mods))
 
     # An id that a slot names is taken even if its item is gone.
-    taken = [number(item.get("id")) for item in export.root.iter("Item")]
-    taken += (number(element.get("itemId")) for element in export.root.iter())
-    id = 1 + max([0, *(each for each in taken if isinstance(each, int))])
+    taken = {number(item.get("id")) for item in export.root.iter("Item")}
+    taken |= {number(element.get("itemId")) for element in export.root.iter()}
+    id = next(free for free in count(1) if free not in taken)
 
     if export.root.find("Items") is None:
         export = _prepend(export, export.root, "\n\t<Items/>")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import html
+import functools
 import math
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, fromstring
 
 from rath.errors import DataError
 from rath.examples.build_file import MAX_BYTES, parse_xml, refuse_link, xml_of
@@ -96,7 +97,8 @@ class Export:
             name = entry.get("name", "")
             if span := self.value_span(entry, "string"):
                 # Custom mods are lines in an attribute, which an XML parser joins into one.
-                found[name] = "\n".join(_lines(html.unescape(self.data[slice(*span)].decode())))
+                value = self.data[slice(*span)].replace(b">", b"&gt;")
+                found[name] = "\n".join(_lines(fromstring(b"<a>%b</a>" % value).text or ""))
             elif "boolean" in entry.attrib:
                 found[name] = _flag(entry.attrib["boolean"])
             else:
@@ -105,19 +107,19 @@ class Export:
 
     def equipped(self) -> dict[str, Any]:
         """The name of the item in each slot of the active item set."""
-        slots = self.slots()
-        items = {slot: self._item(slots.get(slot)) for slot in dict.fromkeys([*SLOTS, *slots])}
+        items = self._held(dict.fromkeys(SLOTS) | self.slots())
         swapped = _flag(self.active("Items", "ItemSet").get("useSecondWeaponSet", ""))
         return {
-            "items": {slot: _title(item) for slot, item in items.items() if item},
-            "empty": [slot for slot in SLOTS if not items[slot]],
+            "items": {slot: _title(item) for slot, item in items.items()},
+            "empty": [slot for slot in SLOTS if slot not in items],
             "weapons_in_use": "the Swap slots" if swapped else "Weapon 1 and Weapon 2",
         }
 
     def item(self, slot: str) -> dict[str, Any]:
         """The whole item in a slot of the active item set."""
         slot = self.slot_name(slot)
-        return {"slot": slot} | (self._item(self.slots().get(slot)) or {"note": "It is empty."})
+        held = self._held({slot: self.slots().get(slot)})
+        return {"slot": slot} | held.get(slot, {"note": "It is empty."})
 
     def tree(self) -> dict[str, Any]:
         """The node ids and the jewels of the active passive tree."""
@@ -183,12 +185,16 @@ class Export:
     def _jewels(self) -> dict[Any, dict[str, Any]]:
         spec = self._spec()
         allocated = set(_nodes(spec))
-        sockets = {number(s.get("nodeId")): self._item(s) for s in spec.iterfind("Sockets/Socket")}
-        return {n: item | {"allocated": n in allocated} for n, item in sockets.items() if item}
+        sockets = self._held({number(s.get("nodeId")): s for s in spec.iterfind("Sockets/Socket")})
+        return {node: item | {"allocated": node in allocated} for node, item in sockets.items()}
 
-    def _item(self, holder: Element | None) -> dict[str, Any] | None:
-        if holder is None or not (id := number(holder.get("itemId"))):
-            return None
+    def _held(self, holders: Mapping[Any, Element | None]) -> dict[Any, dict[str, Any]]:
+        """The item in each slot or socket that has one."""
+        ids = {key: number(h.get("itemId")) for key, h in holders.items() if h is not None}
+        read = functools.cache(self._item)  # Any number of them may name one item.
+        return {key: read(id) for key, id in ids.items() if id}
+
+    def _item(self, id: float | str) -> dict[str, Any]:
         if id not in self._items:
             return {"name": f"unknown: the export lacks item {id}"}
         return _read_item(self._items[id])
@@ -228,7 +234,7 @@ def _gem(gem: Element) -> str:
 
 
 def _title(item: dict[str, Any]) -> str:
-    return ", ".join(item[key] for key in ("name", "base", "rarity") if item.get(key))
+    return ", ".join(item[key][:100] for key in ("name", "base", "rarity") if item.get(key))
 
 
 def _read_item(element: Element) -> dict[str, Any]:

@@ -52,9 +52,10 @@ def _text(source: str | bytes) -> str:
     if isinstance(source, bytes):
         # Editors change the encoding and leave the declaration, so the bytes are believed first.
         declared = _ENCODING.match(source[:200].decode("latin-1"))
-        for encoding in (json.detect_encoding(source), declared and declared[2], "cp1252"):
+        claimed = declared[2] if declared and "escape" not in declared[2].lower() else "utf-8"
+        for encoding in (json.detect_encoding(source), claimed, "cp1252"):
             with suppress(ValueError, LookupError):
-                return _text(source.decode(encoding or "utf-8"))
+                return _text(source.decode(encoding))
         raise DataError("The export is not text in a known encoding. Save it as UTF-8.")
     return source.lstrip("\ufeff \t\r\n")
 

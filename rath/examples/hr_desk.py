@@ -11,7 +11,7 @@ from rath.llm.local import DEFAULT_MODEL
 from rath.routing import Classifier
 
 HANDBOOK = Path(__file__).with_name("handbook")
-_ROUTING_EXTRA = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
+_ROUTING_EXTRA = ("huggingface_hub", "numpy", "onnx", "onnxruntime", "safetensors", "tokenizers")
 
 
 # `type` is the name that the small embedded model writes, whatever the schema says.

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from rath.cli import app
 from rath.errors import ConfigError
+from rath.examples.hr_desk import desk_for
 from rath.llm import ToolCall
 from tests.support.chat_server import ChatServer, error, stall
 
@@ -91,6 +92,11 @@ def test_error_is_one_line_on_stderr(demo, arguments, message):
 def test_embedded_model_without_its_extras_names_one(demo, monkeypatch):
     monkeypatch.delenv("RATH_MODEL")
     assert "extra" in demo().stderr
+
+
+def test_model_routes_if_any_part_of_the_routing_extra_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    assert desk_for("openai/any").classifier is None
 
 
 def test_debug_lets_the_error_through(demo):

@@ -71,6 +71,20 @@ def test_gaps_are_said_and_not_filled():
     assert Export(XML.replace("9120", "inf")).stats()["stats"]["TotalEHP"] == "inf"
 
 
+def test_config_text_is_read_as_xml_but_keeps_its_lines():
+    value = f"a ]]> &amp;#9;\n&#{'0' * 5000}65; &#x80;"
+    export = Export(bare(f'<Config><Input name="mods" string="{value}"/></Config>'))
+    assert export.config() == {"mods": "a ]]> &#9;\nA \x80"}
+
+
+def test_item_in_many_sockets_is_read_once_and_its_title_is_cut():
+    sockets = "".join(f'<Socket nodeId="{node}" itemId="1"/>' for node in range(2000))
+    item = "n" * 1000 + "\nBase" + "\nA mod" * 200_000
+    tree = f"<Tree><Spec><Sockets>{sockets}</Sockets></Spec></Tree>"
+    jewels = Export(bare(f'<Items><Item id="1">{item}</Item></Items>{tree}')).tree()["jewels"]
+    assert [jewel["jewel"] for jewel in jewels] == ["n" * 100 + ", Base"] * 2000
+
+
 SAVED = {
     "bom": XML.encode("utf-8-sig"),
     "utf-16": XML.encode("utf-16"),
@@ -78,6 +92,7 @@ SAVED = {
     "utf-16 with no mark": XML.encode("utf-16-be"),
     "ansi": XML.encode("cp1252"),
     "mac": XML.replace("UTF-8", "macintosh").encode("mac-roman"),
+    "no file's encoding": XML.replace("UTF-8", "unicode_escape").encode("cp1252") + b"<!--\\q-->",
     "crlf": XML.replace("\n", "\r\n"),
     "blank lines first": "\n\n " + XML,
     "fenced": f"```xml\n{XML}```",
@@ -148,6 +163,7 @@ def test_edit_changes_one_value_and_adds_one_item(newline):
         '<Items><ItemSet id="1" title="a/>b"/></Items>',
         "<Items><Slot note=' itemId=\"7\"' name='Belt' itemId = '0'></Slot></Items>",
         '<Items><Slot name="Belt"/><Slot name="Boots" itemId="1"/></Items>',
+        '<Items><Item id="9007199254740992">Old</Item><Item id="1e308">Old</Item></Items>',
     ],
 )
 def test_edit_fits_a_sparse_export(items):
