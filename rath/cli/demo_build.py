@@ -2,10 +2,10 @@
 
 import os
 import re
-import shutil
 from contextlib import closing
 from pathlib import Path
 
+from rath._base.files import replace_file
 from rath.cli.printer import EventPrinter
 from rath.errors import ConfigError
 from rath.examples.build_advisor import Deps, advisor
@@ -58,18 +58,7 @@ def _check_target(out: Path) -> None:
 
 
 def _save(out: Path, xml: str) -> None:
-    target = Path(os.path.realpath(out))
-    draft = target.with_name(f".rath-{os.urandom(8).hex()}.tmp")
     try:
-        try:
-            with draft.open("xb") as file:
-                file.write(xml.encode())
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        replace_file(out, xml.encode())
     except OSError as error:
         raise ConfigError(f"Cannot save {out} ({error.strerror}). It is unchanged.") from None

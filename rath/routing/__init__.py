@@ -1,8 +1,23 @@
-"""Learning routes from examples."""
+"""Learning routes from examples, and measuring how well they are chosen."""
 
 from rath.routing.classifier import Classifier, Guess
-from rath.routing.evaluation import aevaluate, evaluate
-from rath.routing.examples import Example, read_examples
-from rath.routing.report import Report
+from rath.routing.evaluation import Predictor, Selector, aevaluate, evaluate
+from rath.routing.example_file import read_examples
+from rath.routing.examples import Example
+from rath.routing.report import Confusion, CoveragePoint, Report, Result, RouteScore
 
-__all__ = ["Classifier", "Example", "Guess", "Report", "aevaluate", "evaluate", "read_examples"]
+__all__ = [
+    "Classifier",
+    "Confusion",
+    "CoveragePoint",
+    "Example",
+    "Guess",
+    "Predictor",
+    "Report",
+    "Result",
+    "RouteScore",
+    "Selector",
+    "aevaluate",
+    "evaluate",
+    "read_examples",
+]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,21 +14,20 @@ import attrs
 
 from rath._base.extras import needs_extra
 from rath.errors import ConfigError, DataError
-from rath.llm.encoder import Encoder, OnnxEncoder, load_encoder
+from rath.llm.encoder import Encoder, OnnxEncoder, load_encoder, unit_vectors
 from rath.llm.encoder_endpoint import EndpointEncoder
 from rath.llm.provider import Provider
-from rath.routing.examples import Example, as_examples, check_labels
+from rath.routing.examples import Example, Names, as_examples
 
 if TYPE_CHECKING:
+    from rath.routing.ridge import Floats
     from rath.routing.saved import Saved
-
-EncoderChoice = str | os.PathLike[str] | Provider | Encoder
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 
-_SHORTLIST = 5
+SHORTLIST = 5
 _MAX_EXAMPLES, _MAX_ROUTES = 100_000, 1000
-_PROBE = "Where is the parcel that I ordered last week?"
+_PROBE = "Where is the parcel that I ordered last week?"  # Saved files hold its vector.
 
 
 @attrs.frozen
@@ -38,7 +37,7 @@ class Guess:
     Attributes:
         label: The route, or `None` if no route fits.
         confidence: The probability that `label` is right.
-        shortlist: Up to five routes, the likeliest first.
+        shortlist: Up to five routes, the likeliest first. It never holds `None`.
     """
 
     label: str | None
@@ -46,17 +45,21 @@ class Guess:
     shortlist: tuple[str, ...]
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Classifier:
-    """Picks a route with no language model. Make one with `fit` or `load`; threads can share it.
+    """Picks a route with no language model. Make one with `fit` or `load`; threads can share it."""
 
-    Attributes:
-        encoder: What turns its requests into vectors.
-    """
+    _encoder: Encoder = attrs.field(alias="_encoder")
+    _saved: Saved = attrs.field(alias="_saved")
+    _places: Mapping[str | None, str] = attrs.field(alias="_places")  # Each label's first example.
 
-    encoder: Encoder = attrs.field(repr=False)
-    _saved: Saved = attrs.field(repr=lambda saved: reprlib.repr(saved.labels))
-    _rows: Mapping[str | None, str] = attrs.field(factory=dict, repr=False)
+    def __repr__(self) -> str:
+        return f"<Classifier of {reprlib.repr(self.labels)}>"
+
+    @property
+    def encoder(self) -> Encoder:
+        """What turns its requests into vectors."""
+        return self._encoder
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -68,7 +71,7 @@ class Classifier:
         cls,
         examples: Iterable[tuple[str, str | None]],
         *,
-        encoder: EncoderChoice = DEFAULT_ENCODER,
+        encoder: str | os.PathLike[str] | Provider | Encoder = DEFAULT_ENCODER,
     ) -> Classifier:
         """Learn from examples: 5 to 20 for each route is a good start.
 
@@ -85,14 +88,14 @@ class Classifier:
         """
         pairs = _checked(examples)
         with needs_extra("routing", "Classifier"):
-            from rath.routing.ridge import Ridge, unit_vectors
+            from rath.routing.ridge import Ridge
             from rath.routing.saved import Saved
         encoder = _resolved(encoder)
         places = {example.label: example.where for example in reversed(pairs)}
         labels = tuple(dict.fromkeys(label for _, label in pairs if label is not None))
         columns = {label: column for column, label in enumerate((*labels, None))}
         rows = [*pairs, *_names(labels, pairs)]
-        vectors = unit_vectors(encoder, [*(text for text, _ in rows), _PROBE])
+        vectors = vectors_of(encoder, [*(text for text, _ in rows), _PROBE])
         classes = [columns[label] for _, label in rows]
         model = Ridge.fit(vectors[:-1], classes, routes=len(labels), examples=len(pairs))
         local = isinstance(encoder, OnnxEncoder)
@@ -101,15 +104,13 @@ class Classifier:
 
     def predict(self, text: str) -> Guess:
         """The likeliest route for a request. A blank one gets no route and no confidence."""
-        from rath.routing.ridge import unit_vectors
-
         if not isinstance(text, str):
             raise DataError(f"predict takes one request as a string, not {type(text).__name__}.")
         if not text.strip():
-            return Guess(None, 0.0, self.labels[:_SHORTLIST])
-        chosen, chances = self._saved.model.guess(unit_vectors(self.encoder, [text]))
+            return Guess(None, 0.0, self.labels[:SHORTLIST])
+        chosen, chances = self._saved.model.guess(vectors_of(self._encoder, [text]))
         ranked = sorted(range(len(self.labels)), key=lambda n: (n != chosen, -chances[n]))
-        shortlist = tuple(self.labels[n] for n in ranked[:_SHORTLIST])
+        shortlist = tuple(self.labels[n] for n in ranked[:SHORTLIST])
         return Guess((*self.labels, None)[chosen], chances[chosen], shortlist)
 
     def threshold(self, accuracy: float = 0.97) -> float:
@@ -137,7 +138,10 @@ class Classifier:
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], *, encoder: EncoderChoice | None = None
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        encoder: str | os.PathLike[str] | Provider | Encoder | None = None,
     ) -> Classifier:
         """Read what `save` wrote.
 
@@ -152,20 +156,25 @@ class Classifier:
             ProviderError: The embeddings endpoint failed.
         """
         with needs_extra("routing", "Classifier"):
-            from rath.routing.ridge import unit_vectors
             from rath.routing.saved import read
         saved = read(_path(path))
         fitted = f"{path} was fitted with the encoder {saved.encoder!r:.200}"
         if encoder is None and not saved.local:
             raise ConfigError(f"{fitted}. Pass it again: Classifier.load(path, encoder=...).")
         encoder = _resolved(saved.encoder if encoder is None else encoder)
-        if not saved.matches(unit_vectors(encoder, [_PROBE])[0]):
+        if not saved.matches(vectors_of(encoder, [_PROBE])[0]):
             raise ConfigError(
                 f"{fitted}, and {_name(encoder)!r} now gives other vectors. "
                 "Pass the same encoder, or fit again."
             )
         local = isinstance(encoder, OnnxEncoder)
-        return cls(encoder, attrs.evolve(saved, encoder=_name(encoder), local=local))
+        return cls(encoder, attrs.evolve(saved, encoder=_name(encoder), local=local), {})
+
+
+def vectors_of(encoder: Encoder, texts: Sequence[str]) -> Floats:
+    """The unit vectors that a classifier learns from and judges."""
+    embed = encoder.features if isinstance(encoder, OnnxEncoder) else encoder.embed
+    return unit_vectors(embed, texts)
 
 
 def _path(path: object) -> Path:
@@ -206,21 +215,25 @@ def _plain(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-def with_names(classifier: Classifier, names: Iterable[str]) -> Classifier:
+def with_names(classifier: Classifier, names: Collection[str]) -> Classifier:
     """The classifier with its labels spelt as these names, or an error that names a label's row."""
-    rows = getattr(classifier, "_rows", {})
-    firsts = [Example("-", label, rows.get(label, "The classifier")) for label in classifier.labels]
-    try:
-        labels = tuple(example.label or "" for example in check_labels(firsts, names))
-    except DataError as error:
-        raise ConfigError(str(error)) from None
-    for first, label in zip(firsts, labels, strict=True):
-        if not label or (label != first.label and labels.count(label) > 1):
-            raise ConfigError(
-                f"{first.where}: the label {first.label!r} is not the name of a workflow. "
-                f"Write it as {label or None!r}, and fit again."
-            )
-    return attrs.evolve(classifier, saved=attrs.evolve(classifier._saved, labels=labels))
+    routes = Names(names)
+    spelt = {label: routes.match(label) or label for label in classifier.labels}
+    labels = tuple(spelt.values())
+    strays = [
+        label
+        for label, name in spelt.items()
+        if name not in names or (name != label and labels.count(name) > 1)
+    ]
+    if strays:
+        places = getattr(classifier, "_places", {})  # A test's stand-in has none.
+        complaint = routes.complaint(strays[0], places.get(strays[0], "The classifier"))
+        others = f" These labels are not either: {strays[1:]!r:.300}." if strays[1:] else ""
+        raise ConfigError(
+            f"{complaint}{others} The router has {list(names)!r:.300}. Add the missing workflows, "
+            "or correct the examples (with None if no route fits) and fit again."
+        )
+    return attrs.evolve(classifier, _saved=attrs.evolve(classifier._saved, labels=labels))
 
 
 def _checked(examples: object) -> list[Example]:

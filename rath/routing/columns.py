@@ -1,12 +1,12 @@
 """Which rows of a table are examples, and which columns hold their text and label."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from rath.errors import DataError
+from rath.routing.examples import loose
 from rath.routing.tables import Row
 
 TOP = 50  # The header is among this many first rows.
@@ -28,12 +28,6 @@ class Layout(NamedTuple):
     label: int
     header: Row | None
     rows: list[Row]
-
-
-def loose(name: str) -> str:
-    """What is left of a name without its case, its spacing and a full stop."""
-    name = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").replace("\u200b", "")
-    return re.sub(r"(?<=[^\W\d])[ -]++(?=\w)", "", " ".join(name.split()).rstrip("."))
 
 
 def _rank(cell: str, column: int, role: int, choice: Column) -> int:

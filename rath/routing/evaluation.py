@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol, TypedDict, Unpack, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import attrs
 
@@ -19,14 +19,13 @@ from rath.routing.examples import as_examples, check_labels
 from rath.routing.report import Report, Result
 
 Progress = Callable[[int, int], object]
-Pairs = Iterable[tuple[str, str | None]]
 
 _MAX_CONCURRENCY = 1000
 
 
 @runtime_checkable
 class Predictor(Protocol):
-    """What is needed of a `Classifier`."""
+    """What `evaluate` needs of a `Classifier`. Write your own to compare it with a baseline."""
 
     @property
     def labels(self) -> Sequence[str]: ...
@@ -35,7 +34,7 @@ class Predictor(Protocol):
 
 @runtime_checkable
 class Selector(Protocol):
-    """What is needed of a `Router`, which this package cannot import."""
+    """What `evaluate` needs of a `Router`: members that mean what they mean there."""
 
     @property
     def name(self) -> str: ...
@@ -46,37 +45,46 @@ class Selector(Protocol):
     async def aselect(self, input: str, *, provider: Provider | None, deps: Any) -> Any: ...
 
 
-class Options(TypedDict, total=False):
-    """The options of `evaluate`."""
-
-    concurrency: int | None
-    provider: Provider | str | None
-    deps: Any
-    progress: bool | Progress
-    training: Pairs
-
-
-def evaluate(chooser: Selector | Predictor, examples: Pairs, **options: Unpack[Options]) -> Report:
-    """The blocking form of `aevaluate`. It works under a running loop, and Ctrl-C stops it."""
-    return block(lambda: aevaluate(chooser, examples, **options))
-
-
-async def aevaluate(
+def evaluate(
     chooser: Selector | Predictor,
-    examples: Pairs,
+    examples: Iterable[tuple[str, str | None]],
     *,
     concurrency: int | None = None,
     provider: Provider | str | None = None,
     deps: Any = None,
-    progress: bool | Progress = True,
-    training: Pairs = (),
+    progress: bool | Callable[[int, int], object] = True,
+    training: Iterable[tuple[str, str | None]] = (),
+) -> Report:
+    """The blocking form of `aevaluate`. It works under a running loop, and Ctrl-C stops it."""
+    return block(
+        lambda: aevaluate(
+            chooser,
+            examples,
+            concurrency=concurrency,
+            provider=provider,
+            deps=deps,
+            progress=progress,
+            training=training,
+        )
+    )
+
+
+async def aevaluate(
+    chooser: Selector | Predictor,
+    examples: Iterable[tuple[str, str | None]],
+    *,
+    concurrency: int | None = None,
+    provider: Provider | str | None = None,
+    deps: Any = None,
+    progress: bool | Callable[[int, int], object] = True,
+    training: Iterable[tuple[str, str | None]] = (),
 ) -> Report:
     """Route each example, with no workflow run, and score the choices.
 
     A request that fails counts as wrong, and the others go on.
 
     Args:
-        chooser: A `Router` or a `Classifier`.
+        chooser: A `Router`, a `Classifier`, or another `Predictor`.
         examples: Pairs of a request and its route, or `None` if no route fits.
         concurrency: How many requests run at once. By default 8 for a router, 1 for a classifier.
         provider: For a router that has none of its own.
@@ -142,6 +150,7 @@ class _OfClassifier:
     def __init__(self, classifier: Predictor) -> None:
         self.classifier = classifier
         self.labels = tuple(classifier.labels)
+        self.known = {*self.labels, None}
 
     async def score(self, text: str, expected: str | None) -> Result:
         started = time.perf_counter()
@@ -150,7 +159,15 @@ class _OfClassifier:
         except Exception as error:
             return _failed(text, expected, started, error)
         seconds = time.perf_counter() - started
-        return Result(text, expected, guess.label, guess.confidence, False, seconds, NO_USAGE)
+        if not (
+            isinstance(guess, Guess) and guess.label in self.known and 0 <= guess.confidence <= 1
+        ):
+            raise ConfigError(
+                "predict must return a Guess of one of its labels or None, with a confidence "
+                f"from 0 to 1, not {guess!r:.200}."
+            )
+        confidence = float(guess.confidence)  # JSON takes no number of numpy's.
+        return Result(text, expected, guess.label, confidence, False, seconds, NO_USAGE)
 
 
 class _OfRouter:
@@ -174,7 +191,7 @@ class _OfRouter:
         seconds, asked = time.perf_counter() - started, decision.decided_by == "model"
         if decision.outcome == "unreadable":
             fault = f"The model named no single workflow. It replied {decision.reply!r:.200}."
-            return Result(text, expected, None, None, asked, seconds, decision.usage, fault)
+            return Result(text, expected, None, None, asked, seconds, decision.usage, error=fault)
         chosen = self._route(decision.workflow.name if decision.workflow else None)
         if {expected, chosen} == {None, self.default}:  # Either way, the same workflow runs.
             chosen = expected
@@ -187,7 +204,7 @@ def _failed(text: str, expected: str | None, started: float, error: Exception) -
     requests = [step for step in getattr(error, "trace", None) or () if step.kind == "request"]
     seconds, usage = time.perf_counter() - started, total_usage(step.usage for step in requests)
     fault = f"{type(error).__name__}: {error}"
-    return Result(text, expected, None, None, bool(requests), seconds, usage, fault)
+    return Result(text, expected, None, None, bool(requests), seconds, usage, error=fault)
 
 
 @contextmanager

@@ -1,27 +1,20 @@
-"""Labelled requests, read from a file and checked against the routes' names."""
+"""Labelled requests, and matching their labels with the routes' names."""
 
 from __future__ import annotations
 
 import difflib
-import os
 import re
 import reprlib
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice
 
-from rath._base.text import decode_text
-from rath.errors import ConfigError, DataError
-from rath.routing import tables
-from rath.routing.columns import TOP, Column, check_separators, find_header, lay_out, loose
-from rath.routing.tables import MAX_BYTES, Fault, Row, filled, separated_rows
+from rath.errors import DataError
 
 _NO_ROUTE = {"", "none", "(none)", "null", "nil", "nan", "n/a", "-", "\u2013", "—", "\\n"}
 _NO_ROUTE |= {"noroute", "oos", "outofscope"}
-_SEPARATORS = "\t,;|"
-_RARE_SEPARATORS = ":~^\x1f\x01\uff0c\uff1b"  # Only a header can vouch for one of these.
+_LONGEST_NAME = 300
 
 
 class Example(tuple[str, str | None]):
@@ -34,7 +27,7 @@ class Example(tuple[str, str | None]):
     where: str
     _written: str | None  # A label such as "none" may yet prove to be a route's name.
 
-    def __new__(cls, text: str, label: str | None, where: str = "") -> Example:
+    def __new__(cls, text: str, label: str | None, *, where: str = "") -> Example:
         self = super().__new__(cls, (text, label))
         self.where, self._written = where, label
         return self
@@ -53,59 +46,46 @@ class Example(tuple[str, str | None]):
         return self[1]
 
 
-def read_examples(
-    path: str | os.PathLike[str],
-    *,
-    labels: Iterable[str] | None = None,
-    text_column: str | int | None = None,
-    label_column: str | int | None = None,
-    sheet: str | None = None,
-    separator: str | None = None,
-) -> list[Example]:
-    """Read labelled requests from a CSV, TSV, JSON Lines, JSON or xlsx file.
+def loose(name: str) -> str:
+    """What is left of a name without its case, its spacing and a full stop."""
+    if len(name := name.strip()) > _LONGEST_NAME:  # It is no name, and can be slow to normalise.
+        return name
+    name = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").replace("\u200b", "")
+    return re.sub(r"(?<=[^\W\d])[ -]++(?=\w)", "", " ".join(name.split()).rstrip("."))
 
-    An empty label, or one such as "none" that is not in `labels`, means that no route fits.
 
-    Args:
-        path: The file. Its content tells its format and encoding.
-        labels: The routes' names, which every label must match. Without them, labels that differ
-            only in case or spacing take their commonest spelling.
-        text_column: The requests' column, by its name or its number from 1.
-        label_column: The labels' column, likewise.
-        sheet: The name of a workbook's sheet.
-        separator: The character between a text file's cells.
+class Names:
+    """The routes' names, which a label may spell with other case or spacing."""
 
-    Raises:
-        DataError: The file is unreadable, ambiguous or too large, or a label matches no name.
-        ConfigError: An option is malformed.
-    """
-    choices = text_column, label_column
-    _check_options(path, choices, separator)
-    names = None if labels is None else _names(labels)
-    known = set(map(loose, names or ()))
-    name, data = os.path.basename(path), _read(path)
-    if data.startswith(b"PK\x03\x04"):
-        rows, separator = _sheet_rows(data, name, sheet, choices), None
-    elif sheet is not None:
-        raise DataError(f"{name} is not a workbook, so it has no sheet {sheet!r}. Drop sheet=.")
-    else:
-        rows, separator = _text_rows(data, name, separator, choices)
-    if not rows or not (layout := lay_out(rows, choices, known)).rows:
-        raise DataError(f"{name} has no examples. Give each request a row, with its label.")
-    if max(layout.text, layout.label) >= (width := max(len(row.cells) for row in rows)):
-        raise DataError(f"{name} has {width} columns. Check text_column= and label_column=.")
-    if separator:
-        check_separators(layout, separator, known)
-    examples = [e for row in layout.rows if (e := _example(row, layout.text, layout.label))]
-    if not examples:
-        raise DataError(f"{name} has nothing in its text and label columns.")
-    if names is None:
-        spellings: dict[str, str] = {}
-        for label, _ in Counter(example.label or "" for example in examples).most_common():
-            if loose(label) not in _NO_ROUTE:
-                spellings.setdefault(loose(label), label)
-        names = list(spellings.values())
-    return check_labels(examples, names)
+    def __init__(self, names: Iterable[str]) -> None:
+        self._exact = dict.fromkeys(names)
+        self._similar: dict[str, list[str]] = {}
+        for name in self._exact:
+            self._similar.setdefault(loose(name), []).append(name)
+
+    def match(self, label: str) -> str | None:
+        """The name that the label spells, if there is just one."""
+        matches = [label] if label in self._exact else self._similar.get(loose(label), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def means_none(self, label: str) -> bool:
+        """Whether the label is a word for "no route", and like no name."""
+        # "NA" is not in `_NO_ROUTE`: until the names are known, it could be a region's route.
+        return (key := loose(label)) not in self._similar and (key in _NO_ROUTE or key == "na")
+
+    def complaint(self, label: str, where: str) -> str:
+        """The start of the error for a label that has no match."""
+        close = difflib.get_close_matches(loose(label)[:100], self._similar, 1, 0)
+        nearest = f" The nearest is {self._similar[close[0]][0]!r}." if close else ""
+        return f"{where}: the label {label!r:.100} is not the name of a workflow.{nearest}"
+
+
+def commonest_spellings(examples: Sequence[Example]) -> Iterable[str]:
+    """The routes that the examples name."""
+    spellings: dict[str, str] = {}
+    for label, _ in Counter(example.label or "" for example in examples).most_common():
+        spellings.setdefault(loose(label), label)
+    return [label for key, label in spellings.items() if key not in _NO_ROUTE]
 
 
 def check_labels(examples: Iterable[tuple[str, str | None]], names: Iterable[str]) -> list[Example]:
@@ -115,24 +95,25 @@ def check_labels(examples: Iterable[tuple[str, str | None]], names: Iterable[str
         DataError: An example is malformed, or its label matches no name. The message gives the
             row and the nearest name.
     """
-    spelt: dict[str | None, str | None] = {None: None}
-    similar: dict[str, list[str]] = {}
-    for name in _names(names):
-        spelt[name] = name
-        similar.setdefault(loose(name), []).append(name)
-    checked = []
+    routes, checked = Names(names), []
     for example in as_examples(examples):
-        if (label := example._written) not in spelt:
-            spelt[label] = _match(label or "", similar, example.where)
-        checked.append(Example(example.text, spelt[label], example.where))
-        checked[-1]._written = spelt[label] or label
+        written = example._written
+        label = routes.match(written) if written else None
+        if written and label is None and not routes.means_none(written):
+            complaint = routes.complaint(written, example.where)
+            raise DataError(f"{complaint} Correct it, or leave it empty if no route fits.")
+        checked.append(Example(example.text, label, where=example.where))
+        checked[-1]._written = label or written
     return checked
 
 
-def as_examples(examples: object) -> Iterable[Example]:
+def as_examples(examples: object) -> Iterator[Example]:
     """Check the shape of each pair, and give it a place if it has none."""
     if isinstance(examples, str | bytes | Mapping) or not isinstance(examples, Iterable):
-        raise DataError(f"Examples are pairs of (text, label), not a {type(examples).__name__}.")
+        raise DataError(
+            f"Examples are pairs of (text, label), not a {type(examples).__name__}. "
+            "For a file, pass rath.routing.read_examples(path)."
+        )
     for number, pair in enumerate(examples, 1):
         if isinstance(pair, Iterable) and not isinstance(pair, tuple | str | bytes | Mapping | Set):
             pair = tuple(islice(pair, 3))  # A list, or a row of an array.
@@ -143,129 +124,7 @@ def as_examples(examples: object) -> Iterable[Example]:
         elif not isinstance(pair[1], str | None):
             problem = "needs a label that is a route's name or None"
         else:
-            plain = Example(pair[0], (pair[1] or "").strip() or None, f"Example {number}")
+            plain = Example(pair[0], (pair[1] or "").strip() or None, where=f"Example {number}")
             yield pair if isinstance(pair, Example) and pair.where else plain
             continue
         raise DataError(f"Example {number} {problem}: {reprlib.repr(pair)}")
-
-
-def _match(label: str, similar: Mapping[str, Sequence[str]], where: str) -> str | None:
-    key = loose(label)
-    if len(matches := similar.get(key, ())) == 1:
-        return matches[0]
-    if not matches and (key in _NO_ROUTE or key == "na"):  # "NA" alone could be a region's route.
-        return None
-    close = difflib.get_close_matches(key[:100], similar, 1, 0)
-    nearest = f" The nearest is {similar[close[0]][0]!r}." if close else ""
-    raise DataError(
-        f"{where}: the label {label!r:.100} is not the name of a workflow.{nearest} "
-        "Correct it, or leave it empty if no route fits."
-    )
-
-
-def _names(names: object) -> list[str]:
-    if isinstance(names, Iterable) and not isinstance(names, str):
-        listed = list(names)
-        if all(isinstance(name, str) for name in listed):
-            return listed
-    raise ConfigError(f"The routes' names must be a list of strings, not {reprlib.repr(names)}.")
-
-
-def _check_options(path: object, choices: Sequence[object], separator: object) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise ConfigError(f"read_examples takes a file's path, not a {type(path).__name__}.")
-    for choice in choices:
-        if not (isinstance(choice, str | None) or (type(choice) is int and choice > 0)):
-            raise ConfigError(f"A column is a name or a number from 1, not {choice!r}.")
-    if choices[0] is not None and choices[0] == choices[1]:
-        raise ConfigError(f"text_column and label_column are both {choices[0]!r}.")
-    if separator is not None and not (
-        isinstance(separator, str) and re.fullmatch(r'[^"\r\n]', separator)
-    ):
-        raise ConfigError(f"separator must be one character, such as ';', not {separator!r}.")
-
-
-def _read(path: str | os.PathLike[str]) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise DataError(f"Cannot read {os.fspath(path)!r}: {reason}. Check the path.") from error
-    if len(data) > MAX_BYTES:
-        raise DataError(f"{path} is over {MAX_BYTES >> 20} MiB. Read a sample of it.")
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise DataError(f"{path} has a password or is an old .xls. Save it as xlsx or CSV.")
-    return data
-
-
-def _sheet_rows(data: bytes, name: str, sheet: str | None, choices: Sequence[Column]) -> list[Row]:
-    sheets = tables.xlsx_sheets(data, name)
-    if sheet is not None:
-        titles: Collection[str] = [title for title in sheets if title == sheet] or [
-            title for title in sheets if loose(title) == loose(str(sheet))
-        ]
-        if not titles:
-            raise DataError(f"{name} has no sheet {sheet!r}. Pass sheet= one of {[*sheets]}.")
-    else:
-        titles = [title for title, (rows, visible) in sheets.items() if rows and visible]
-        titles = [title for title in titles if find_header(sheets[title][0], choices)[1]] or titles
-    if len(titles) > 1:
-        raise DataError(f"{name} has several sheets that may be meant: {titles}. Pass sheet=.")
-    return [row for title in titles for row in sheets[title][0]]
-
-
-def _text_rows(
-    data: bytes, name: str, separator: str | None, choices: Sequence[Column]
-) -> tuple[list[Row], str | None]:
-    unpadded = re.sub(rb'(?<!\0)\0++(?=["\t,;|\r\n])', b"", data)  # Fixed-width exports pad cells.
-    with suppress(UnicodeError):
-        data = data if "\0" in unpadded.decode() else unpadded
-    text = decode_text(data, name).replace("\r\n", "\n").replace("\r", "\n")
-    # What is not data is blanked, not removed, so that rows keep their numbers.
-    if fence := re.match(r"(\s*+)```\w*+ *+(?=\n)", text):
-        text = fence[1] + text[fence.end() :].rstrip().removesuffix("```")
-    if separator is None and tables.is_json(text):
-        return tables.json_rows(text, name), None
-    if stated := re.match(r'(?i)(\n*+)"?sep=([^"\n])"?[,;\t ]*+(?=\n)', text):
-        text, separator = stated[1] + text[stated.end() :], separator or stated[2]
-    separator = separator or _separator(text, name, choices)
-    rows = filled(separated_rows(text, separator, name), name)
-    return [r for r in rows if len(r.cells) > 1 or not r.cells[0].startswith("# ")], separator
-
-
-def _separator(text: str, name: str, choices: Sequence[Column]) -> str:
-    """The separator that gives a header, or else the one that splits the first rows most evenly."""
-    start, evenness = text.lstrip()[: 2**18], {}
-    for separator in _SEPARATORS + _RARE_SEPARATORS:
-        rows: list[Row] = []
-        with suppress(DataError):  # The full read will report it, if this is the separator.
-            for row in separated_rows(start, separator, name):
-                rows += filled([row], name)
-                if len(rows) == TOP:
-                    break
-        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-        if widths and find_header(rows, [None if type(c) is int else c for c in choices])[1]:
-            return separator
-        if widths and separator in _SEPARATORS:
-            evenness[separator] = max(widths.values())
-    best = [separator for separator, even in evenness.items() if even == max(evenness.values())]
-    if len(best) > 1 and best[0] != "\t":
-        raise DataError(f"{name}, row 1: the separator may be any of {best}. Pass separator=.")
-    return best[0] if best else ","
-
-
-def _example(row: Row, text_column: int, label_column: int) -> Example | None:
-    text, label = row.cell(text_column), row.cell(label_column)
-    for role, cell in (("text", text), ("label", label)):
-        if isinstance(cell, Fault):
-            raise DataError(f"{row.where}: the {role} {cell}.")
-    text, label = (
-        unicodedata.normalize("NFC", cell.replace("\xa0", " ").replace("\0", "").strip())
-        for cell in (text, label)
-    )
-    if not text and label:
-        raise DataError(f"{row.where} has the label {label!r:.100} but no text. Add its request.")
-    # pandas writes 3 as 3.0 in a column that has an empty cell.
-    label = re.sub(r"^(-?\d++)\.0$", r"\1", label)
-    return Example(text, label or None, row.where) if text else None

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from rath.routing.classifier import Classifier, Guess
+from rath.routing.classifier import SHORTLIST, Classifier, Guess, vectors_of
 
 # Both lists are model-written. They teach the form of a turn, and so belong to no set of routes.
 _LEANING = (
@@ -46,7 +46,6 @@ _REFERS = re.compile(
 _ASKS = re.compile(r"[?\uff1f\u061f]")
 _INVITES = re.compile(r"(anything|something) else|(can|may) I (help|do|assist)", re.IGNORECASE)
 _CONTEXT = 300  # Characters from the end of the last answer, where its question is.
-_MENU = 5
 # Logistic regression on the dev conversations: `python benchmarks/conversations.py --fit`.
 _WEIGHTS = (0.33, 0.66, 0.28, 1.71, -0.74, 0.47, -0.79, 0.35, -0.32)
 
@@ -84,13 +83,14 @@ class FollowUps:
         elif stays > confidence:
             label, confidence = last.route, stays * certainty
         routes = dict.fromkeys((label, last.route, *guess.shortlist))
-        return Guess(label, confidence, tuple(r for r in routes if r is not None)[:_MENU])
+        return Guess(label, confidence, tuple(r for r in routes if r is not None)[:SHORTLIST])
 
     def signs(self, text: str, last: Exchange, guess: Guess) -> Sequence[float]:
         """The evidence that `text` is a follow-up, each in units that no encoder changes."""
         form, unrelated = self._references
         shape, ending = form.predict(text), last.answer[-_CONTEXT:]
-        now, before = self._vectors([text, f"{last.request[:_CONTEXT]} {ending}".strip() or text])
+        earlier = f"{last.request[:_CONTEXT]} {ending}".strip() or text
+        now, before = vectors_of(form.encoder, [text, earlier])
         by_chance = unrelated @ before
         likeness = (now @ before - by_chance.mean()) / (by_chance.std() + 1e-6)
         asked = last.route is not None and _ASKS.search(ending) and not _INVITES.search(ending)
@@ -110,12 +110,8 @@ class FollowUps:
     def _references(self) -> tuple[Classifier, Any]:
         leaning, standing = _LEANING.split("|"), _STANDING.split("|")
         pairs = [(text, "leans") for text in leaning] + [(text, "stands") for text in standing]
-        return Classifier.fit(pairs, encoder=self._classifier.encoder), self._vectors(standing)
-
-    def _vectors(self, texts: Sequence[str]) -> Any:
-        from rath.routing.ridge import unit_vectors
-
-        return unit_vectors(self._classifier.encoder, texts)
+        encoder = self._classifier.encoder
+        return Classifier.fit(pairs, encoder=encoder), vectors_of(encoder, standing)
 
 
 def _logit(chance: float) -> float:

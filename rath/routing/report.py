@@ -15,6 +15,7 @@ from rath.llm.usage import Usage, total_usage
 
 _Z = 1.959964  # For a 95% interval.
 _SAMPLES = 3
+_FORMAT, _VERSION = "rath.report", 1
 
 
 @attrs.frozen
@@ -34,8 +35,8 @@ class Result:
     asked_model: bool
     seconds: float
     usage: Usage
-    error: str | None = None
-    in_training: bool = False
+    error: str | None = attrs.field(default=None, kw_only=True)
+    in_training: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def correct(self) -> bool:
@@ -195,14 +196,17 @@ class Report(Viewable):
         return tuple(points)
 
     def to_json(self) -> str:
-        """A JSON object of every figure and every result, under the names that they have here."""
+        """A JSON object of every figure and every result, under the names that they have here.
+
+        It starts with a `format` and a `version`. Later releases may add keys, but change none.
+        """
         names = (
-            *("name", "total", "correct", "failed", "overlap", "accuracy", "interval"),
+            *("name", "labels", "total", "correct", "failed", "overlap", "accuracy", "interval"),
             *("none_recall", "model_share", "latency", "concurrency", "usage"),
             *("routes", "confusions", "curve", "results"),
         )
-        figures = {name: getattr(self, name) for name in names}
-        return json.dumps(figures, indent=1, default=attrs.asdict)
+        figures = {"format": _FORMAT, "version": _VERSION} | {n: getattr(self, n) for n in names}
+        return json.dumps(figures, indent=1, default=_json_object)
 
     def to_html(self) -> str:
         """One page with no script and no link to anything else. Save it as UTF-8."""
@@ -222,3 +226,12 @@ class Report(Viewable):
 
     def __repr__(self) -> str:
         return f"<Report {self.name!r}: {self.correct} of {self.total} right, {self.failed} failed>"
+
+
+def _json_object(row: Result | RouteScore | Confusion | CoveragePoint | Usage) -> dict[str, object]:
+    fields = attrs.asdict(row, recurse=False)
+    if isinstance(row, Result):
+        fields["correct"] = row.correct
+    elif isinstance(row, Usage):
+        fields["total_tokens"] = row.total_tokens
+    return fields

@@ -11,7 +11,15 @@ from rich.cells import cell_len, set_cell_size
 
 from rath._base.terminal import one_line
 from rath.routing.report import Report
-from rath.routing.report_text import errors, figures, percent, route_name, warnings
+from rath.routing.report_text import (
+    ROUTE_HEADINGS,
+    errors,
+    figures,
+    percent,
+    route_name,
+    warnings,
+    worst_first,
+)
 
 _PAIRS = 10
 _ERRORS = 10
@@ -46,19 +54,19 @@ def _name(label: str | None) -> str:
     return f"<bdi>{_text(route_name(label)).replace('_', '_<wbr>')}</bdi>"
 
 
-def _table(kind: str, heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     head = "".join(f"<th>{cell}</th>" for cell in heads)
     body = "\n".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
-    return f'<table class="{kind}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
 def _routes(report: Report) -> str:
     def bar(share: float | None) -> str:
         return f'{percent(share)}<span class="bar" style="--share:{share or 0:.1%}"></span>'
 
-    ranked = sorted(report.routes, key=lambda route: 2 if route.recall is None else route.recall)
+    ranked = worst_first(report)
     rows = ((_name(r.name), f"{r.requests:,}", bar(r.precision), bar(r.recall)) for r in ranked)
-    return _table("routes", ("Route", "Requests", "Precision", "Recall"), rows)
+    return _table(ROUTE_HEADINGS, rows)
 
 
 def _pairs(report: Report) -> str:
@@ -119,7 +127,6 @@ def _curve(report: Report) -> str:
         '<text x="228" y="270" text-anchor="middle">coverage</text>'
         '<text transform="translate(12 122) rotate(-90)" text-anchor="middle">accuracy</text></svg>'
         + _table(
-            "bars",
             ("Confidence from", "Coverage", "Accuracy"),
             ((bar, percent(p.coverage), percent(p.accuracy)) for bar, p in rows.items()),
         )

@@ -6,7 +6,9 @@ from rich.cells import cell_len
 
 from rath._base.terminal import one_line
 from rath._base.view import Row, View
-from rath.routing.report import Report
+from rath.routing.report import Report, RouteScore
+
+ROUTE_HEADINGS = ("Route", "Requests", "Precision", "Recall")
 
 _PAIRS = 5
 _ERRORS = 3
@@ -71,13 +73,18 @@ def errors(report: Report) -> list[tuple[str, int]]:
     return Counter(result.error for result in report.results if result.error).most_common()
 
 
+def worst_first(report: Report) -> list[RouteScore]:
+    """The routes by their recall. Those with no request come last."""
+    return sorted(report.routes, key=lambda route: 2 if route.recall is None else route.recall)
+
+
 def as_text(report: Report) -> str:
     """The summary comes last, where a long list of routes does not scroll it away."""
     rows = [
         (route_name(r.name), f"{r.requests:,}", percent(r.precision), percent(r.recall))
         for r in report.routes
     ]
-    parts = [_table([("Route", "Requests", "Precision", "Recall"), *rows], "<>>>")]
+    parts = [_table([ROUTE_HEADINGS, *rows], "<>>>")]
     if report.confusions:
         parts.append(["Most confused (expected -> chosen)"])
         for pair in report.confusions[:_PAIRS]:
@@ -96,7 +103,7 @@ def as_view(report: Report) -> View:
     rows = [Row("Warning", warning, "red") for warning in warnings(report)]
     for title, value, remark in figures(report):
         rows.append(Row(title, f"{value} ({remark})" if remark else value, "blue"))
-    ranked = sorted(report.routes, key=lambda route: 2 if route.recall is None else route.recall)
+    ranked = worst_first(report)
     for route in ranked[:_WORST_ROUTES]:
         recall = f"recall {percent(route.recall)} of {route.requests:,}"
         rows.append(Row(route_name(route.name), f"{recall}, precision {percent(route.precision)}"))

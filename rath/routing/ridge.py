@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rath.errors import ConfigError
-from rath.llm.encoder import Encoder, OnnxEncoder
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.intp]
 
-_SHARPNESS = 2.0
+_SHARPNESS = 2.0  # `guess` uses it too, so saved classifiers depend on it.
+_LEAST_SPREAD = 0.01
 _RIDGE = 0.1
 _NONE_SHARE = 0.2  # Of real requests. Its share of the examples says only what was easy to write.
 _PRIOR = 0.02  # Keeps the confidence short of certain when no left-out example was missed.
@@ -23,19 +23,6 @@ _MAX_CENTRES = 3500  # The fit inverts a matrix with a row and a column for each
 _MAX_TRIALS = 5000  # More left-out examples than this tell nothing new.
 _CHUNK = 2000
 _SUREST = 1 - 1e-6  # So that a threshold of 1 lets no guess through.
-
-
-def unit_vectors(encoder: Encoder, texts: Sequence[str]) -> Floats:
-    """The texts' vectors, scaled to length 1."""
-    answer = encoder.features(texts) if isinstance(encoder, OnnxEncoder) else encoder.embed(texts)
-    try:
-        vectors = np.asarray(answer, np.float32)
-    except (TypeError, ValueError):
-        vectors = np.empty(0, np.float32)
-    shaped = vectors.ndim == 2 and len(vectors) == len(texts) and vectors.size
-    if not shaped or not np.isfinite(vectors).all():
-        raise ConfigError("The encoder must return one row of finite numbers for each text.")
-    return _unit(vectors)
 
 
 def _unit(vectors: Floats) -> Floats:
@@ -71,7 +58,7 @@ class Ridge:
         classes, rng = np.array(labels), np.random.default_rng(0)
         # Encoders differ in how far apart they put unrelated texts.
         spread = 1 - float(np.square(vectors.mean(axis=0)).sum())
-        sharpness = _SHARPNESS / max(spread, 0.01)
+        sharpness = _SHARPNESS / max(spread, _LEAST_SPREAD)
         tried = rng.permutation(examples)[:_MAX_TRIALS]
         solve = _exact if len(vectors) <= _MAX_CENTRES else _sampled
         centres, weights, left_out = solve(vectors, classes, tried, sharpness)
@@ -93,6 +80,29 @@ class Ridge:
         trials = np.stack([chances[np.arange(len(tried)), chosen], chosen == truth, importance], 1)
         parts = (centres, weights, means, none, [sharpness, *scales], trials)
         return cls(*(np.ascontiguousarray(part, np.float32) for part in parts))
+
+    def is_sound(self, routes: int, width: int) -> bool:
+        """Whether `fit` could have made it, so that no guess can overflow or be NaN."""
+        parts = attrs.astuple(self, recurse=False)
+        centres, classes, trials = len(self.centres), len(self.none), len(self.trials)
+        shapes = (
+            (centres, width),
+            (centres, classes),
+            (classes, width),
+            (classes,),
+            (4,),
+            (trials, 3),
+        )
+        return bool(
+            tuple(part.shape for part in parts) == shapes
+            and all(part.size and np.abs(part).max() < 1e12 for part in parts)
+            and routes > 0
+            and self.none.tolist() in ([0] * routes, [0] * routes + [1])
+            and np.square(self.centres).sum(axis=1).max() < 1.01
+            and 0 < self.scales[0] <= _SHARPNESS / _LEAST_SPREAD
+            and self.trials.min() >= 0
+            and self.trials[:, 2].min() > 0
+        )
 
     def guess(self, vector: Floats) -> tuple[int, list[float]]:
         """The chosen class and the probability of each, for a matrix of one row."""

@@ -1,9 +1,10 @@
-"""A classifier's file: a line of JSON, then 32-bit floats, then the SHA-256 of both."""
+"""A classifier's file: a line of JSON, then 32-bit floats, then the SHA-256 of both.
+
+The floats are the probe, then the fields of `Ridge` in order. Every later release must read them.
+"""
 
 import hashlib
 import math
-import os
-import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ from typing import Any
 import attrs
 import numpy as np
 
+from rath._base.files import replace_file
 from rath._base.jsonvalue import dumps, loads
 from rath.errors import DataError
 from rath.routing.ridge import Floats, Ridge
 
-_FORMAT, _VERSION = "rath-classifier", 1
+_FORMAT, _VERSION = "rath.classifier", 1
 _MAX_BYTES, _MAX_HEADER = 256 << 20, 4 << 20
 _DIGEST = 32
 
@@ -42,7 +44,7 @@ class Saved:
 
 
 def write(path: Path, saved: Saved) -> None:
-    """Replace the file in one step, so that a reader or a crash never sees a part of it."""
+    """Replace the file in one step, or raise `DataError`."""
     arrays = (saved.probe, *attrs.astuple(saved.model, recurse=False))
     header = {"format": _FORMAT, "version": _VERSION, "encoder": saved.encoder}
     header |= {"local": saved.local, "labels": saved.labels, "shapes": [a.shape for a in arrays]}
@@ -50,21 +52,10 @@ def write(path: Path, saved: Saved) -> None:
     data = b"".join([line, *(array.astype("<f4").tobytes() for array in arrays)])
     if len(line) > _MAX_HEADER or len(data) + _DIGEST > _MAX_BYTES:
         raise DataError("The classifier is too large to save. Use shorter vectors or labels.")
-    target = Path(os.path.realpath(path))
-    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
     try:
-        with draft.open("xb") as file:
-            with suppress(FileNotFoundError):
-                draft.chmod(target.stat().st_mode & 0o777)
-            file.write(data + hashlib.sha256(data).digest())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        replace_file(path, data + hashlib.sha256(data).digest())
     except OSError as error:
         raise DataError(f"Cannot save the classifier as {path}: {error.strerror}.") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def read(path: Path) -> Saved:
@@ -105,15 +96,12 @@ def _contents(header: dict[str, Any], body: bytes) -> Saved | None:
     ends = np.cumsum([math.prod(map(int, shape)) for shape in shapes])[:-1]
     probe, *parts = (a.reshape(s) for a, s in zip(np.split(numbers, ends), shapes, strict=True))
     model, labels = Ridge(*parts), header["labels"]
-    (centres, classes), (width,), (trials, _) = model.weights.shape, probe.shape, model.trials.shape
-    wanted = [(centres, width), (centres, classes), (classes, width), (classes,), (4,), (trials, 3)]
     sound = (
-        [part.shape for part in parts] == wanted
-        and all(part.size for part in parts)
-        and np.isfinite(numbers).all()
-        and isinstance(labels, list)
-        and all(isinstance(text, str) for text in (*labels, header["encoder"]))
-        and len(set(labels)) == len(labels) == classes - model.none[-1]
+        isinstance(labels, list)
+        and all(isinstance(text, str) and text for text in (*labels, header["encoder"]))
+        and len(set(labels)) == len(labels)
+        and model.is_sound(len(labels), probe.size)
+        and np.abs(probe).max() < 1.01
     )
     local = header["local"] is True
     return Saved(tuple(labels), header["encoder"], local, probe, model) if sound else None

@@ -1,20 +1,13 @@
-"""The rows of a CSV, JSON or xlsx file, as text. The bytes tell the format, not the extension."""
+"""The rows of a CSV or JSON file, as text."""
 
-import io
 import json
-import posixpath
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
-from xml.etree import ElementTree
 
 from rath.errors import DataError
 
-MAX_BYTES = 20 * 2**20
-MAX_UNPACKED = 50 * 2**20
-MAX_CELLS = 2_000_000
+_MAX_CELLS = 2_000_000
 
 _JSON_START = re.compile(r"(?:\s|//[^\n]*+|#[^\n]*+)*+(?:\{\s*+[\"'}]|\[\s*+[\[{\]\"])")
 _JSON_GAP = re.compile(r"(?:[\s,]|//[^\n]*+|#[^\n]*+)*+")
@@ -38,15 +31,15 @@ def filled(rows: Iterable[Row], name: str) -> list[Row]:
     kept, cells = [], 0
     for row in rows:
         cells += len(row.cells)
-        _check_cells(cells, name)
+        check_cells(cells, name)
         if any(map(str.strip, row.cells)):
             kept.append(row)
     return kept
 
 
-def _check_cells(count: int, name: str) -> None:
-    if count > MAX_CELLS:
-        raise DataError(f"{name} has over {MAX_CELLS:,} cells. Keep only the text and the label.")
+def check_cells(count: int, name: str) -> None:
+    if count > _MAX_CELLS:
+        raise DataError(f"{name} has over {_MAX_CELLS:,} cells. Keep only the text and the label.")
 
 
 def separated_rows(text: str, separator: str, name: str) -> Iterator[Row]:
@@ -78,8 +71,8 @@ def separated_rows(text: str, separator: str, name: str) -> Iterator[Row]:
             yield Row(_place(name, number, line), cells)
             line += text.count("\n", start, match.end())
             cells, number, start = [], number + 1, match.end()
-        elif len(cells) > MAX_CELLS:
-            _check_cells(len(cells), name)
+        elif len(cells) > _MAX_CELLS:
+            check_cells(len(cells), name)
 
 
 def _place(name: str, row: int, line: int) -> str:
@@ -103,7 +96,7 @@ def json_rows(text: str, name: str) -> list[Row]:
         if not isinstance(record, dict):
             raise DataError(f'{where} is not an object such as {{"text": "...", "label": "..."}}.')
     keys = list(dict.fromkeys(key for _, record in records for key in record))
-    _check_cells(len(keys) * len(records), name)
+    check_cells(len(keys) * len(records), name)
     usual = max((record.keys() for _, record in records), key=len)
     rows = [Row(records[0][0], keys)]
     for where, record in records:
@@ -132,7 +125,7 @@ def _json_values(text: str, name: str) -> Iterator[tuple[str, Any]]:
             continue
         line, counted, number = line + text.count("\n", counted, at), at, number + 1
         where = f"{name}, line {line}" + (f", record {number}" if in_array else "")
-        _check_cells(2 * number, name)
+        check_cells(2 * number, name)
         try:
             value, at = decoder.raw_decode(text, at)
         except json.JSONDecodeError as error:
@@ -161,120 +154,3 @@ def _json_cell(value: object) -> str:
         broken = re.search("[\ud800-\udfff]", value)
         return Fault("holds half of a \\u pair. Remove it") if broken else value
     return "" if value is None else json.dumps(value)
-
-
-def xlsx_sheets(data: bytes, name: str) -> dict[str, tuple[list[Row], bool]]:
-    """Each sheet's rows, and whether the sheet is visible.
-
-    openpyxl's streaming mode reads merged labels and formulas that were never calculated as
-    empty, which would mean "no route". Its other mode has no bound on memory.
-    """
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            return _Workbook(archive, name).sheets()
-    except DataError:
-        raise
-    except (
-        *(zipfile.BadZipFile, zlib.error, ElementTree.ParseError),
-        *(EOFError, LookupError, OSError, RuntimeError, ValueError),
-    ) as error:
-        raise DataError(f"{name} is damaged or not a workbook. Save it as xlsx or CSV.") from error
-
-
-class _Builder(ElementTree.TreeBuilder):
-    def doctype(self, *_: object) -> None:
-        raise ValueError("A workbook has no DOCTYPE, whose entities could expand without bound.")
-
-
-class _Workbook:
-    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
-        self.archive, self.name = archive, name
-        self.unpacked = self.cells = 0
-
-    def sheets(self) -> dict[str, tuple[list[Row], bool]]:
-        parts, strings, sheets = {}, [], {}
-        for link in self._xml("xl/_rels/workbook.xml.rels"):
-            path = posixpath.normpath(posixpath.join("/xl", link.attrib["Target"])).lstrip("/")
-            parts[link.attrib["Id"]] = path
-            if link.attrib["Type"].endswith("/sharedStrings"):
-                strings = [_string(item) for item in self._xml(path).iterfind("{*}si")]
-        for sheet in self._xml("xl/workbook.xml").iterfind("{*}sheets/{*}sheet"):
-            title = sheet.attrib["name"]
-            part = parts[[value for key, value in sheet.items() if key.endswith("}id")].pop()]
-            rows = [
-                Row(f"{self.name}, sheet {title!r}, row {number}", cells)
-                for number, cells in sorted(self._grid(self._xml(part), strings).items())
-            ]
-            sheets[title] = filled(rows, self.name), sheet.get("state", "visible") == "visible"
-        return sheets
-
-    def _unpack(self, size: int) -> None:
-        self.unpacked += size
-        if self.unpacked > MAX_UNPACKED:
-            raise DataError(
-                f"{self.name} unpacks to over {MAX_UNPACKED >> 20} MiB. Save the sheet as CSV."
-            )
-
-    def _xml(self, path: str) -> ElementTree.Element:
-        part = self.archive.getinfo(path)
-        self._unpack(part.file_size)
-        if part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise ValueError("zipfile bounds no other kind of compression.")
-        with self.archive.open(part) as file:  # A sized read holds even if the stated size lies.
-            markup = file.read(part.file_size)
-        return ElementTree.fromstring(markup, ElementTree.XMLParser(target=_Builder()))
-
-    def _grid(self, sheet: ElementTree.Element, strings: list[str]) -> dict[int, list[str]]:
-        grid: dict[int, list[str]] = {}
-
-        def put(number: int, column: int, value: str) -> None:
-            self._unpack(len(value))  # One stored string can fill any number of cells.
-            cells = grid.setdefault(number, [])
-            padding = [""] * (column - len(cells))
-            self.cells += len(padding) or 1
-            _check_cells(self.cells, self.name)
-            cells += padding
-            cells[column - 1] = value
-
-        number = 0
-        for row in sheet.iterfind("{*}sheetData/{*}row"):
-            number, column = int(row.get("r", number + 1)), 0
-            for cell in row:
-                column = _address(cell.attrib["r"])[1] if "r" in cell.attrib else column + 1
-                if value := _value(cell, strings):
-                    put(number, column, value)
-        last = max(grid, default=0)
-        for merge in sheet.iterfind("{*}mergeCells/{*}mergeCell"):
-            corners = merge.attrib["ref"].split(":")
-            (top, column), (bottom, _) = _address(corners[0]), _address(corners[-1])
-            if value := Row("", grid.get(top, [])).cell(column - 1):
-                for number in range(top + 1, min(bottom, last) + 1):
-                    put(number, column, value)
-        return grid
-
-
-def _address(reference: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"([A-Z]{1,3})(\d{1,7})", reference)):
-        raise ValueError("A cell's address is malformed.")
-    return int(match[2]), sum((ord(c) - 64) * 26**n for n, c in enumerate(reversed(match[1])))
-
-
-def _value(cell: ElementTree.Element, strings: list[str]) -> str:
-    children = {child.tag.rpartition("}")[2]: child for child in cell}
-    kind, value = cell.get("t"), children["v"].text or "" if "v" in children else ""
-    if "is" in children:
-        return _string(children["is"])
-    if "f" in children and not value and kind != "str":
-        return Fault("is a formula with no saved result. Open the file in a spreadsheet and save")
-    if kind == "e":
-        return Fault(f"is the error {value:.20}. Correct the cell")
-    if kind == "b":
-        return "true" if value == "1" else "false"
-    return strings[int(value)] if kind == "s" and value else value
-
-
-def _string(item: ElementTree.Element) -> str:
-    runs = [*item.iterfind("{*}t"), *item.iterfind("{*}r/{*}t")]  # Not the phonetic guides.
-    text = "".join(run.text or "" for run in runs)
-    text = re.sub("_x(00[0-9A-Fa-f]{2})_", lambda match: chr(int(match[1], 16)), text)
-    return text.replace("\r\n", "\n")

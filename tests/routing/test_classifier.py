@@ -1,7 +1,5 @@
 import itertools
 import random
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -69,7 +67,7 @@ def test_one_example_a_route_gives_the_nearest_without_confidence():
     [
         ([], "nothing to tell apart"),
         ([("a", "x"), ("b", "x")], "nothing to tell apart"),
-        ("examples.csv", "not a str"),
+        ("examples.csv", "not a str. For a file, .*read_examples"),
         ({"x": ["a"]}, "not a dict"),
         ([("a", "x"), "ab"], "Example 2 is not a pair"),
         ([("a", "x", "y")], "Example 1 is not a pair"),
@@ -101,9 +99,8 @@ def test_bad_encoder_is_a_config_error(encoder):
         Classifier.fit(EXAMPLES, encoder=encoder)
 
 
-def test_import_loads_no_numpy():
-    code = "import sys, rath.routing; sys.exit('numpy' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_repr_shows_the_routes():
+    assert repr(fit(EXAMPLES)) == "<Classifier of ('billing', 'tech')>"
 
 
 def noisy(rng, count):

@@ -1,6 +1,9 @@
 import hashlib
 import json
+import math
+import os
 import pickle
+import struct
 from types import SimpleNamespace
 
 import pytest
@@ -65,6 +68,7 @@ def test_any_cut_or_flipped_byte_is_a_data_error(path):
         {"labels": ["one"]},
         {"labels": ["a", "a"]},
         {"labels": "ab"},
+        {"labels": ["", "tech"]},
         {"encoder": None},
         {"shapes": []},
         {"shapes": [[10**30]] * 7},
@@ -75,6 +79,24 @@ def test_header_that_does_not_fit_is_a_data_error(path, changes):
     rewrite(path, **changes)
     with pytest.raises(DataError, match="damaged"):
         Classifier.load(path, encoder=ENCODER)
+
+
+@pytest.mark.parametrize(
+    ("array", "value"), [(0, 3e38), (1, 1e5), (2, 3e38), (4, 2), (5, -1e5), (5, 3e38), (6, -1)]
+)
+def test_numbers_that_no_fit_gives_are_a_data_error(path, array, value):
+    line, _, body = path.read_bytes().partition(b"\n")
+    at = 4 * sum(map(math.prod, json.loads(line)["shapes"][:array]))
+    path.write_bytes(line + b"\n" + body[:at] + struct.pack("<f", value) + body[at + 4 :])
+    rewrite(path)
+    with pytest.raises(DataError, match="damaged"):
+        Classifier.load(path, encoder=ENCODER)
+
+
+def test_encoder_that_tells_nothing_apart_still_gives_a_file_that_loads(path):
+    blind = SimpleNamespace(embed=lambda texts: [[1, 2]] * len(texts))
+    Classifier.fit(EXAMPLES, encoder=blind).save(path)
+    assert Classifier.load(path, encoder=blind).predict("refund").confidence < 0.7
 
 
 def test_newer_oversized_foreign_and_missing_files_say_so(path):
@@ -104,7 +126,8 @@ def test_saving_replaces_the_file_whole_and_keeps_its_mode(path):
 
 def test_failed_save_leaves_nothing_behind(path):
     (folder := path.with_name("folder")).mkdir()
-    for target in (folder, folder / "absent" / "file"):
+    os.mkfifo(pipe := path.with_name("pipe"))
+    for target in (folder, folder / "absent" / "file", pipe):
         with pytest.raises(DataError, match="Cannot save"):
             Classifier.load(path, encoder=ENCODER).save(target)
-    assert set(path.parent.rglob("*")) == {path, folder}
+    assert set(path.parent.rglob("*")) == {path, folder, pipe}

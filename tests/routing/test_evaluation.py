@@ -1,12 +1,15 @@
 import asyncio
 import io
+import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from rath import ConfigError, DataError, ProviderError, Router, Usage, Workflow
-from rath.routing import Classifier, aevaluate, evaluate
+from rath.routing import Classifier, Guess, aevaluate, evaluate
 from rath.testing import scripted
 from tests.support.hashing_encoder import HashingEncoder
 
@@ -42,6 +45,23 @@ def test_classifier_is_scored_with_its_confidence_and_costs_nothing():
     assert [r.correct for r in report.results] == [True, False]
     assert report.results[0].confidence == classifier.predict("refund invoice").confidence
     assert (report.model_share, report.usage) == (0, Usage(cost=0.0))
+
+
+def baseline(predict):
+    return SimpleNamespace(labels=["billing", "tech"], predict=predict)
+
+
+def test_own_predictor_is_scored_and_its_exception_is_one_failure():
+    guesses = {"a": Guess("tech", np.float32(0.5), ())}
+    report = evaluate(baseline(guesses.__getitem__), [("a", "tech"), ("b", "tech")])
+    assert (report.correct, report.results[1].error) == (1, "KeyError: 'b'")
+    assert json.loads(report.to_json())["results"][0]["confidence"] == 0.5
+
+
+@pytest.mark.parametrize("guess", ["tech", Guess("sales", 1, ()), Guess("tech", float("nan"), ())])
+def test_own_predictor_must_return_a_sound_guess(guess):
+    with pytest.raises(ConfigError, match="must return a Guess"):
+        evaluate(baseline(lambda text: guess), [("a", "tech")])
 
 
 def test_only_unsure_requests_count_as_needing_the_model():

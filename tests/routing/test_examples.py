@@ -1,62 +1,30 @@
 import copy
 import csv
-import io
 import json
 import pickle
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 
-import openpyxl
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import rath
 from rath.errors import ConfigError, DataError
-from rath.routing import Classifier
-from rath.routing.examples import check_labels, read_examples
-
-PAIRS = [
-    ("Hello, where is my café order?", "billing"),
-    ("reset my password", "tech_support"),
-    ('He said "no" to a refund', "billing"),
-    ("tell me a joke", None),
-]
-HEAD = ["text", "label"]
-
-
-def table(rows=PAIRS, head=HEAD, **dialect):
-    out = io.StringIO()
-    csv.writer(out, **dialect).writerows([head, *rows] if head else rows)
-    return out.getvalue()
-
-
-def lines(pairs=PAIRS):
-    return "".join(json.dumps(dict(zip(HEAD, pair, strict=True))) + "\n" for pair in pairs)
-
-
-def workbook(edit=lambda book: None, **sheets):
-    book, out = openpyxl.Workbook(), io.BytesIO()
-    book.remove(book.active)
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    edit(book)
-    book.save(out)
-    return out.getvalue()
-
-
-def with_sheet(markup):
-    out = io.BytesIO()
-    with (
-        zipfile.ZipFile(io.BytesIO(workbook(A=[HEAD]))) as source,
-        zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as target,
-    ):
-        for name in source.namelist():
-            target.writestr(name, markup if name.endswith("sheet1.xml") else source.read(name))
-    return out.getvalue()
+from rath.routing import Classifier, read_examples
+from rath.routing.examples import check_labels
+from tests.support.example_files import (
+    HEAD,
+    PAIRS,
+    lines,
+    table,
+    unzipped,
+    with_sheet,
+    workbook,
+    zipped,
+)
 
 
 @pytest.fixture
@@ -145,6 +113,8 @@ REFUSED = [
     (workbook(A=[HEAD, ["a", "#REF!"]]), "row 2: the label is the error #REF!"),
     (workbook(A=[HEAD])[:-40], "damaged"),
     (with_sheet('<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>'), "damaged"),
+    (with_sheet("<a>" * 101 + "</a>" * 101), "damaged or not"),
+    (with_sheet("<worksheet/>", zipfile.ZIP_BZIP2), "not a workbook"),
     (b"\xd0\xcf\x11\xe0", "old .xls"),
 ]
 
@@ -160,11 +130,41 @@ def test_oversized_files_are_refused(read):
     for content, message in [
         (b"a" * (20 * 2**20 + 1), "over 20 MiB"),
         (with_sheet(b" " * 51 * 2**20), "unpacks to over 50 MiB"),
+        (with_sheet(b"<a>%b</a>" % (b"<a/>" * 4_400_000)), "unpacks to over 50 MiB"),
         (with_sheet(f"<worksheet><sheetData>{far}</sheetData></worksheet>"), "2,000,000 cells"),
         ("".join(f'{{"k{n}": 1}}\n' for n in range(1500)), "2,000,000 cells"),
     ]:
         with pytest.raises(DataError, match=message):
             read(content)
+
+
+def test_long_namespace_or_sheet_name_is_not_copied_for_each_row(read):
+    long, cell = "n" * 100_000, '<x:c t="str"><x:v>a</x:v></x:c>'
+    rows = "".join(f"<x:row>{cell * 2}</x:row><x:other{n}/>" for n in range(300))
+    sheet = f'<x:worksheet xmlns:x="{long}"><x:sheetData>{rows}</x:sheetData></x:worksheet>'
+    parts = unzipped(with_sheet(sheet))
+    parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(b'"A"', f'"{long}"'.encode())
+    tracemalloc.start()
+    try:
+        assert read(zipped(parts), text_column=1, label_column=2) == [("a", "a")] * 300
+        assert tracemalloc.get_traced_memory()[1] < 28 * 2**20  # Reading a file reserves 20 MiB.
+    finally:
+        tracemalloc.stop()
+
+
+def test_workbook_is_read_whole_across_chunks_and_not_past_its_stated_size(read, monkeypatch):
+    monkeypatch.setattr("rath.routing.workbook._CHUNK", 7)
+    assert read(SAME["xlsx"]) == PAIRS
+    data = bytearray(with_sheet("<worksheet/>" + " " * 1000))
+    at = data.rindex(b"xl/worksheets/sheet1.xml") - 22  # Its size, in the zip's directory.
+    data[at : at + 4] = len("<worksheet/>").to_bytes(4, "little")
+    with pytest.raises(DataError, match="damaged"):
+        read(data)
+
+
+def test_accents_are_composed_but_a_pile_of_them_is_left_alone(read):
+    pile = "\u0315\u0300" * 200
+    assert read(table([(f"cafe\u0301 x{pile}", f"x{pile}")])) == [(f"café x{pile}", f"x{pile}")]
 
 
 def test_options_settle_what_is_ambiguous(read):
@@ -181,6 +181,7 @@ def test_options_settle_what_is_ambiguous(read):
     ("options", "error"),
     [
         ({"labels": "billing"}, ConfigError),
+        ({"sheet": 1}, ConfigError),
         ({"text_column": 0}, ConfigError),
         ({"separator": ",,"}, ConfigError),
         ({"text_column": 1, "label_column": 1}, ConfigError),
@@ -248,7 +249,6 @@ def test_unknown_label_names_its_row_and_the_nearest_name(read):
         check_labels([("a", "TECH")], ["tech", "Tech"])
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(
     st.lists(st.text('ab ,;|\t"\\é', min_size=1).map(str.strip).filter(bool), min_size=1),
     st.sampled_from(",;\t|"),
@@ -288,6 +288,20 @@ def test_router_names_the_row_of_a_label_that_matches_no_workflow(read):
     classifier = Classifier.fit(read(table()), encoder=Letters())
     with pytest.raises(ConfigError, match=r"dev.csv, row 3: .*'tech_support'.*nearest is 'tech'"):
         rath.Router([Desk(name="billing"), Desk(name="tech")], classifier=classifier)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["tech", "post", "sales"], r"'post' is not .* either: \['sales'\]. .* has \['tech'\]"),
+        (["tech", "Tech"], "Example 2: the label 'Tech' is not .* nearest is 'tech'"),
+        (["tech", "none"], "'none' is not .*with None if no route fits"),
+    ],
+)
+def test_router_lists_every_label_that_it_cannot_use(labels, message):
+    classifier = Classifier.fit([(label, label) for label in labels], encoder=Letters())
+    with pytest.raises(ConfigError, match=message):
+        rath.Router([Desk(name="tech")], classifier=classifier)
 
 
 def test_router_matches_labels_whatever_their_case_and_spacing(read):

@@ -6,8 +6,7 @@ import attrs
 import pytest
 
 from rath import Usage
-from rath.routing import Report
-from rath.routing.report import Result
+from rath.routing import Report, Result
 
 NASTY = '</title></svg><script>alert(1)</script>"><img src=x> $name \x1b[2J\x9b\u202e\ud800\nEND'
 
