@@ -2,21 +2,59 @@
 
 import math
 import os
+import re
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from rath.cli.exits import Debug, exit_on_error
 from rath.cli.target import is_target, load_target
-from rath.errors import ConfigError, RunError
+from rath.errors import ConfigError, DataError, RunError
 
 if TYPE_CHECKING:
-    from rath.routing import Report
+    from rath.routing import Example, Report
 
 _BELOW_MINIMUM = 3  # 1 is an error, and 2 is a wrong command line.
+
+_KEYWORD = re.compile(r"\b(text_column|label_column|sheet|separator)=")
+_Column = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="In the test file: a name, or a number from 1.")
+]
+_Same = Annotated[str | None, typer.Option(metavar="VALUE", help="The same, for --examples.")]
+
+
+class _File(NamedTuple):
+    """An example file, and what its flags say of how to read it."""
+
+    path: Path
+    prefix: str
+    text_column: str | None
+    label_column: str | None
+    sheet: str | None
+    separator: str | None
+
+    def read(self, labels: list[str] | None = None) -> "list[Example]":
+        from rath.routing import read_examples
+
+        try:
+            return read_examples(
+                self.path,
+                labels=labels,
+                text_column=_column(self.text_column),
+                label_column=_column(self.label_column),
+                sheet=self.sheet,
+                separator="\t" if self.separator == "\\t" else self.separator,
+            )
+        except (ConfigError, DataError) as error:  # Its advice names keywords, and here are flags.
+            advice = _KEYWORD.sub(lambda word: self.prefix + word[1].replace("_", "-"), str(error))
+            raise type(error)(advice) from error
+
+
+def _column(choice: str | None) -> str | int | None:
+    return int(choice) if choice and choice.isdecimal() else choice
 
 
 def _share(text: str) -> float:
@@ -31,12 +69,16 @@ def _share(text: str) -> float:
 
 def evaluate_command(
     test_file: Annotated[
-        str, typer.Argument(help="Requests with their routes: CSV, TSV, JSON Lines or xlsx.")
+        str,
+        typer.Argument(
+            metavar="FILE", help="Requests with their routes: CSV, TSV, JSON Lines or xlsx."
+        ),
     ],
     router: Annotated[
         str | None,
         typer.Argument(
-            help="A router or a classifier, as module:name or file.py:name. It may also come first."
+            metavar="TARGET",
+            help="A router or a classifier, as module:name or file.py:name. It may come first.",
         ),
     ] = None,
     examples: Annotated[
@@ -75,6 +117,18 @@ def evaluate_command(
         int | None,
         typer.Option(metavar="N", help="Requests at once: 8 for a router, 1 for a classifier."),
     ] = None,
+    text_column: _Column = None,
+    label_column: _Column = None,
+    sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The test file's sheet.")
+    ] = None,
+    separator: Annotated[
+        str | None, typer.Option(metavar="CHAR", help=r"Between its cells. A tab is \t.")
+    ] = None,
+    examples_text_column: _Same = None,
+    examples_label_column: _Same = None,
+    examples_sheet: _Same = None,
+    examples_separator: _Same = None,
     debug: Debug = False,
 ) -> None:
     """Measure how well a router sends labelled requests to their routes.
@@ -94,12 +148,15 @@ def evaluate_command(
         )
     if targets and encoder:
         raise typer.BadParameter("--encoder is for a classifier that learns from --examples alone.")
+    tests = _File(Path(files[0]), "--", text_column, label_column, sheet, separator)
+    flags = examples_text_column, examples_label_column, examples_sheet, examples_separator
+    if any(flags) and not examples:
+        raise typer.BadParameter("the --examples-... options need --examples FILE.")
+    training = _File(examples, "--examples-", *flags) if examples else None
     with exit_on_error(debug):
-        _check_outputs([path for path in (json, html) if path], [Path(files[0]), examples])
+        _check_outputs([path for path in (json, html) if path], [tests.path, examples])
         with redirect_stdout(sys.stderr):  # What the user's code prints is no part of the report.
-            report = _run(
-                files[0], next(iter(targets), None), examples, encoder, model, concurrency
-            )
+            report = _run(tests, next(iter(targets), None), training, encoder, model, concurrency)
         print(report, file=sys.stderr if Path("-") in (json, html) else sys.stdout)
         for path, render in ((json, report.to_json), (html, report.to_html)):
             if path:
@@ -108,9 +165,9 @@ def evaluate_command(
 
 
 def _run(
-    test_file: str,
+    test_file: _File,
     target: str | None,
-    examples: Path | None,
+    examples: _File | None,
     encoder: str | None,
     model: str | None,
     concurrency: int | None,
@@ -118,12 +175,12 @@ def _run(
     from rath.flow import Router, Workflow
     from rath.llm import Provider
     from rath.llm.provider import can_answer
-    from rath.routing import Classifier, evaluate, read_examples
+    from rath.routing import Classifier, evaluate
     from rath.routing.classifier import DEFAULT_ENCODER
     from rath.routing.evaluation import route_names
 
     provider = None if model is None else Provider(model)
-    training = read_examples(examples) if examples else []
+    training = examples.read() if examples else []
     if target:
         chooser = load_target(target, Router, Classifier)
     else:
@@ -138,8 +195,18 @@ def _run(
         and can_answer(chooser.provider)
     ):
         chooser.provider = None  # Its own would outrank the one that was asked for.
-    tests = read_examples(test_file, labels=route_names(chooser))
-    return evaluate(chooser, tests, concurrency=concurrency, provider=provider, training=training)
+    tests = test_file.read(route_names(chooser))
+    try:
+        return evaluate(
+            chooser, tests, concurrency=concurrency, provider=provider, training=training
+        )
+    except ConfigError as error:
+        if not str(error).startswith("No provider"):  # Whose advice is for Python.
+            raise
+        raise ConfigError(
+            f"{target} needs a model for a request, and has none. Pass --model or set RATH_MODEL. "
+            "If it has a classifier, name that as the target to score it alone."
+        ) from error
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path | None]) -> None:

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from rath.cli import app
 from rath.llm import encoder
 from tests.support.chat_server import ChatServer, error, stall
+from tests.support.example_files import HEAD, workbook
 from tests.support.hashing_encoder import HashingEncoder
 
 APP = """
@@ -16,6 +17,7 @@ import rath
 print("loading")
 routes = [rath.Workflow(name="billing"), rath.Workflow(name="tech")]
 desk = rath.Router(routes, provider="openai/own")
+bare = rath.Router(routes)
 """
 TESTS = "text,label\nrefund invoice,billing\nprinter crash,tech\nrefund now,billing\nhello,\n"
 RIGHT, HALF, DOWN = ["0", "1", "0", "-1"], ["0", "1", "1", "1"], error(400, "It is down.")
@@ -83,6 +85,10 @@ def test_status_tells_low_accuracy_from_an_outage(
         ("test.csv app:desk --html absent/out.html", 1, "folder that exists"),
         ("test.csv app:desk --json test.csv", 1, "named twice"),
         ("typo.csv app:desk", 1, "typo.csv, row 3"),
+        ("test.csv app:bare", 1, "and has none. Pass --model"),
+        ("test.csv app:desk --sheet A", 1, "Drop --sheet."),
+        ("test.csv app:desk --separator ab", 1, "--separator must be one character"),
+        ("test.csv app:desk --examples-sheet A", 2, "need --examples"),
     ],
 )
 def test_mistakes_are_refused_before_any_request(server, project, line, status, message):
@@ -90,6 +96,23 @@ def test_mistakes_are_refused_before_any_request(server, project, line, status, 
     result = run(line)
     assert (result.exit_code, message in result.stderr) == (status, True), result.output
     assert not server.requests
+
+
+def test_each_file_has_the_flags_that_its_errors_ask_for(server, project):
+    server.replies += ["0", "0"]
+    sheets = {"Dev": [HEAD, ["my bill", "billing"]], "Train": [HEAD, ["My bill", "billing"]]}
+    (project / "both.xlsx").write_bytes(workbook(**sheets))
+    (project / "odd.txt").write_text("7\tmy bill\tbilling\n")
+    (project / "named.txt").write_text("Kysymys!Luokka\nmy bill!billing\n")
+    line = "both.xlsx app:desk --examples both.xlsx"
+    assert "Pass --examples-sheet." in run(line).stderr
+    assert "Pass --sheet." in run(f"{line} --examples-sheet Train").stderr
+    assert "1 of 1 test requests" in run(f"{line} --examples-sheet Train --sheet Dev").stdout
+    assert "pass --text-column and --label-column:" in run("odd.txt app:desk").stderr
+    tests = r"odd.txt app:desk --text-column 2 --label-column 3 --separator \t"
+    columns = "--examples-text-column Kysymys --examples-label-column Luokka"
+    result = run(f"{tests} --examples named.txt --examples-separator ! {columns}")
+    assert "1 of 1 test requests" in result.stdout
 
 
 def test_examples_beside_a_router_are_checked_for_overlap(server, project):
