@@ -30,14 +30,6 @@ def saw_llama_cpp(provider: Provider) -> None:
     _remember(_llama_cpp, provider)
 
 
-def read_logprobs(entries: Any) -> list[tuple[str, float]]:
-    """Tokens and their log probabilities. Malformed ones cost only the confidence."""
-    try:
-        return [("" + entry["token"], float(entry["logprob"])) for entry in entries or ()]
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return []
-
-
 @attrs.frozen
 class AidedClient:
     """Adds the aids that the server is known to take. It sits below retries: a refusal is none.

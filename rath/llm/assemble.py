@@ -7,14 +7,14 @@ import attrs
 
 from rath.errors import IncompleteError
 from rath.events import ReasoningDelta, TextDelta
-from rath.llm.aids import read_logprobs, saw_llama_cpp
-from rath.llm.chat_wire import well_formed
+from rath.llm.aids import saw_llama_cpp
 from rath.llm.dialects import dialect_of, kept
 from rath.llm.failures import Failures
 from rath.llm.messages import RathLLMChatResponse, RathLLMChoice, RathLLMMessage
 from rath.llm.parts import ToolCall
 from rath.llm.think import Delta, ThinkSplitter
-from rath.llm.usage import UNKNOWN_USAGE, Usage
+from rath.llm.usage import UNKNOWN_USAGE
+from rath.llm.wire import read_arguments, read_logprobs, read_usage, well_formed
 
 _SYNONYMS = {
     "stop": "stop eos eos_token end end_turn stop_sequence complete",
@@ -27,6 +27,7 @@ _SYNONYMS = {
     "missing_thought_signature",
 }
 _FINISH = {word: reason for reason, words in _SYNONYMS.items() for word in words.split()}
+_BLOCK_FIELDS = ("type", "thinking", "signature", "data")
 _MAX_PROBES = 64  # How often a call's unfinished arguments are parsed, to keep the work linear.
 
 
@@ -62,13 +63,14 @@ class Assembler:
         self._think = ThinkSplitter()
         self._deltas: dict[type[Delta], list[str]] = {TextDelta: [], ReasoningDelta: []}
         self._refusal: list[str] = []
-        self._blocks: list[dict[str, Any]] = []
+        self._blocks: list[dict[str, str]] = []
         self._signed: list[str] = []
         self._logprobs: list[tuple[str, float]] = []
         self._calls: list[_Call] = []
         self._places: dict[object, _Call] = {}  # By index, and by index and id.
         self._usage = UNKNOWN_USAGE
         self._id = self._model = None
+        self._begun = False  # Whether any chunk had a choice: an end alone is no reply.
 
     def feed(self, chunk: Any) -> list[Delta]:
         """Take a chunk, or a whole completion, and give the deltas in it.
@@ -82,11 +84,12 @@ class Assembler:
             self._id = self._id or chunk.get("id")
             self._model = self._model or chunk.get("model")
             if usage := chunk.get("usage"):
-                self._usage = _usage(usage)
+                self._usage = read_usage(usage, "prompt_tokens", "completion_tokens")
             if "timings" in chunk and "predicted_n" in str(chunk["timings"]):
                 saw_llama_cpp(self._failures.provider)
             for choice in chunk.get("choices") or ():
                 if not choice.get("index"):
+                    self._begun = True
                     return self._kept(self._choice(choice))
             return []
         except (AttributeError, TypeError):
@@ -105,7 +108,7 @@ class Assembler:
             ProviderError: The finish reason reports a failure.
         """
         text, reasoning = (well_formed("".join(pieces)) for pieces in self._deltas.values())
-        if self.finish_reason is None and not done:
+        if self.finish_reason is None and not (done and self._begun):
             raise IncompleteError("cut", text)
         given = self.finish_reason or "stop"
         reason = _FINISH.get(given.lower(), given)
@@ -113,16 +116,10 @@ class Assembler:
             raise self._failures.reported(f"The reply ended with {given!r}, and is not usable.")
         if reason in ("stop", "tool_calls"):
             reason = "tool_calls" if self._calls else "stop"
-        calls = []
-        for call in self._calls:
-            arguments = well_formed("".join(call.pieces))
-            empty = arguments.strip() in ("", "null")
-            calls.append(ToolCall(call.id, call.name, "{}" if empty else arguments))
+        calls = [ToolCall(c.id, c.name, read_arguments("".join(c.pieces))) for c in self._calls]
         response_id, model = (str(value) if value else None for value in (self._id, self._model))
-        dialect, signatures = (
-            dialect_of(self._failures.provider.model),
-            [c.signature for c in self._calls],
-        )
+        dialect = dialect_of(self._failures.provider.model)
+        signatures = [call.signature for call in self._calls]
         message = RathLLMMessage(
             "assistant",
             text or None,
@@ -141,12 +138,12 @@ class Assembler:
         return deltas
 
     def _choice(self, choice: Any) -> list[Delta]:
-        if reason := choice.get("finish_reason"):
-            if choice.get("error"):
-                raise self._failures.reported(choice)
-            # A last "stop" hides no "length".
-            if self.finish_reason is None or reason not in ("stop", "tool_calls"):
-                self.finish_reason = _text(reason)
+        if choice.get("error"):
+            raise self._failures.reported(choice)
+        reason = choice.get("finish_reason")
+        # A last "stop" hides no "length".
+        if reason and (self.finish_reason is None or reason not in ("stop", "tool_calls")):
+            self.finish_reason = _text(reason) or None
         if isinstance(scores := choice.get("logprobs"), dict):
             self._logprobs += read_logprobs(scores.get("content"))
         whole = "delta" not in choice
@@ -162,10 +159,10 @@ class Assembler:
                 deltas.append(ReasoningDelta(_text(part["thinking"])))
             elif part.get("text"):
                 deltas += self._think.feed(_text(part["text"]))
-        self._blocks += ({**block} for block in delta.get("thinking_blocks") or ())
-        self._signed += (delta.get("provider_specific_fields") or {}).get(
-            "thought_signatures"
-        ) or ()
+        for block in delta.get("thinking_blocks") or ():
+            self._blocks.append({name: _text(block.get(name) or "") for name in _BLOCK_FIELDS})
+        if own := delta.get("provider_specific_fields"):
+            self._signed += map(_text, own.get("thought_signatures") or ())
         if refusal := delta.get("refusal"):
             self._refusal.append(_text(refusal))
         for position, fragment in enumerate(delta.get("tool_calls") or ()):
@@ -175,7 +172,8 @@ class Assembler:
     def _fragment(self, fragment: Any, index: object) -> None:
         function = fragment.get("function") or {}
         call_id, name = str(fragment.get("id") or ""), _text(function.get("name") or "")
-        signature = (fragment.get("provider_specific_fields") or {}).get("thought_signature")
+        own = fragment.get("provider_specific_fields") or {}
+        signature = _text(own.get("thought_signature") or "") or None
         if signature:  # litellm also appends it to the id.
             call_id = call_id.partition("__thought__")[0]
         piece = function.get("arguments")
@@ -212,13 +210,3 @@ class Assembler:
 def _text(value: Any) -> str:
     """A string, or the text of a list of parts."""
     return value if isinstance(value, str) else "".join(part.get("text", "") for part in value)
-
-
-def _usage(usage: Any) -> Usage:
-    counts = (
-        usage.get("prompt_tokens"),
-        usage.get("completion_tokens"),
-        (usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
-        (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
-    )
-    return Usage(*(count if type(count) is int and count >= 0 else None for count in counts))

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, Protocol
 
 from pydantic_core import from_json
 
+from rath._base.jsonvalue import freeze
 from rath.errors import ProviderError
 from rath.llm.assemble import Assembler
 from rath.llm.failures import Failures
@@ -82,11 +84,11 @@ async def read_body(
             deadline = min(deadline, clock() + _END_SECONDS) if done else clock() + patience
         elif unframed is not None:
             unframed.append(piece)
-    if body := b"".join(unframed or ()).removeprefix(b"\xef\xbb\xbf").strip():
+    if body := b"".join(unframed or ()).removeprefix(BOM_UTF8).strip():
         if (whole := _parse(body)) is not None:
             for delta in assembler.feed(whole):
                 yield delta
-            if not (done := bool(reader.finish_reason if reader else whole.get("choices"))):
+            if not (done := assembler.finish_reason is not None or _has_message(whole)):
                 raise failures.unreadable(body)
         elif not body.startswith((b"{", b":", b"event:", b"id:", b"retry:", b"data"[: len(body)])):
             raise failures.unreadable(body)
@@ -95,11 +97,19 @@ async def read_body(
     yield assembler.response(done)
 
 
+def _has_message(completion: Any) -> bool:
+    match completion:
+        case {"choices": [{"message": dict()}, *_]}:
+            return True
+    return False
+
+
 def _parse(data: bytes) -> Any:
     try:
         return from_json(data)
     except ValueError:
-        try:  # Slower, but it takes half a surrogate pair, and broken UTF-8.
-            return json.loads(data.decode(errors="replace"), strict=False)
+        # Slower, but it takes half a surrogate pair, and broken UTF-8. `freeze` limits its depth.
+        try:
+            return freeze(json.loads(data.decode(errors="replace"), strict=False))
         except (ValueError, RecursionError):
             return None

@@ -53,7 +53,7 @@ def dialect_of(model: str | None) -> Dialect:
 
 def kept(
     dialect: Dialect,
-    blocks: Sequence[Any],
+    blocks: Sequence[dict[str, str]],
     signatures: Sequence[str | None],
     unplaced: Sequence[str],
     reasoned: bool,
@@ -77,14 +77,14 @@ def kept(
     return (Opaque(dialect.name, data),) if data else ()
 
 
-def _whole_blocks(fragments: Sequence[Any]) -> list[dict[str, Any]]:
+def _whole_blocks(fragments: Sequence[dict[str, str]]) -> list[dict[str, str]]:
     blocks, pieces = [], []
     for fragment in fragments:
-        if fragment.get("type") == "redacted_thinking":
-            blocks.append({"type": "redacted_thinking", "data": fragment.get("data")})
+        if fragment["type"] == "redacted_thinking":
+            blocks.append({"type": "redacted_thinking", "data": fragment["data"]})
             continue
-        pieces.append(fragment.get("thinking") or "")
-        if signature := fragment.get("signature"):
+        pieces.append(fragment["thinking"])
+        if signature := fragment["signature"]:
             blocks.append({"type": "thinking", "thinking": "".join(pieces), "signature": signature})
             pieces = []
     return blocks

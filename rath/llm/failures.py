@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import attrs
 
+from rath._base.jsonvalue import freeze
 from rath.errors import ContextOverflowError, ProviderError
 from rath.llm.provider import Provider, public_url
 
@@ -130,7 +131,7 @@ def _read(body: Any) -> tuple[str, str | None, int | None]:
         body = body.decode(errors="replace")
     if isinstance(body, str):
         with suppress(ValueError, RecursionError):
-            body = json.loads(body)
+            body = freeze(json.loads(body))  # Or it could be too deep to print.
     if isinstance(body, list) and body:
         body = body[0]
     if isinstance(body, dict) and body.get("error"):

@@ -51,6 +51,8 @@ class _Attachment:
         media_type: str | None = None,
         filename: str | None = None,
     ) -> None:
+        if not isinstance(media_type, str | None) or not isinstance(filename, str | None):
+            raise DataError("An attachment's media_type and filename must be strings.")
         data = url = None
         if isinstance(source, bytes | bytearray | memoryview):
             data = bytes(source)
@@ -59,8 +61,13 @@ class _Attachment:
         elif isinstance(source, str) and source.startswith("data:"):
             stated, data = _read_data_url(source)
             media_type = media_type or stated
-        else:
+        elif isinstance(source, str | os.PathLike):
             data, filename = _read_file(Path(source)), filename or Path(source).name
+        else:
+            raise DataError(
+                f"An attachment is bytes, a path or a URL, not {type(source).__name__}. "
+                "For an open file, pass file.read()."
+            )
         if data is not None:
             if len(data) > MAX_ATTACHMENT_BYTES:
                 raise DataError(f"{filename or 'The attachment'} is over the limit of 64 MiB.")
@@ -96,8 +103,9 @@ def _read_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(MAX_ATTACHMENT_BYTES + 1)
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}.") from error
+    except (OSError, ValueError) as error:  # The second is for a NUL in the name.
+        reason = getattr(error, "strerror", error)
+        raise DataError(f"Cannot read {path!s:.300}: {reason}.") from None
 
 
 def _read_data_url(url: str) -> tuple[str, bytes]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from rath._base.jsonvalue import digest
+from rath._base.jsonvalue import digest, freeze
 from rath.errors import ConfigError, ProviderError
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage
 from rath.llm.parts import Text
@@ -121,7 +121,8 @@ class Chain:
         if any(
             item["type"] not in ("message", "function_call") or "phase" in item for item in output
         ):
-            receipt |= {"model": model, "output": output}
+            # Frozen here, so that output too deep to be saved is refused with its reply.
+            receipt = freeze(receipt | {"model": model, "output": output})
         return attrs.evolve(reply, receipt=receipt)
 
 

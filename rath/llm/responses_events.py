@@ -1,6 +1,7 @@
 """Builds one response from the events of the Responses API."""
 
 import json
+import math
 from typing import Any
 
 from rath.errors import IncompleteError, ProviderError
@@ -12,15 +13,13 @@ from rath.events import (
     SearchResult,
     TextDelta,
 )
-from rath.llm.aids import read_logprobs
-from rath.llm.chat_wire import well_formed
 from rath.llm.failures import Failures
 from rath.llm.messages import RathLLMChatResponse, RathLLMChoice, RathLLMMessage
 from rath.llm.parts import ToolCall
 from rath.llm.responses_chain import Chain
 from rath.llm.responses_wire import text_of
 from rath.llm.think import ThinkSplitter
-from rath.llm.usage import UNKNOWN_USAGE, Usage
+from rath.llm.wire import read_arguments, read_logprobs, read_usage, well_formed
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _THOUGHTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
@@ -52,7 +51,7 @@ class ResponseAssembler:
         """
         try:
             return self._event(event)
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
             pass
         raise self._failures.unreadable(str(event))
 
@@ -108,15 +107,9 @@ class ResponseAssembler:
         events: list[Event] = [] if call_id in self._searches else [FileSearchStarted(call_id)]
         if self._searches.setdefault(call_id, None) is None and ended:
             self._searches[call_id] = item.get("status") or "completed"
-            results = [
-                SearchResult(
-                    hit.get("text") or "",
-                    float(hit.get("score") or 0),
-                    hit.get("filename") or hit.get("file_id") or "",
-                )
-                for hit in item.get("results") or ()
-            ]
-            events.append(FileSearchDone(call_id, tuple(item.get("queries") or ()), tuple(results)))
+            queries = tuple(map(str, item.get("queries") or ()))
+            results = tuple(map(_result, item.get("results") or ()))
+            events.append(FileSearchDone(call_id, queries, results))
         return events
 
     def _end(self, response: Any, status: str) -> list[Event]:
@@ -148,7 +141,7 @@ class ResponseAssembler:
         choice = RathLLMChoice(
             self._chain.signed(message, output, self._model, stored=stored), reason, scores
         )
-        usage = _usage(response["usage"]) if response.get("usage") else UNKNOWN_USAGE
+        usage = read_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
         model = str(response["model"]) if response.get("model") else None
         self._response = RathLLMChatResponse(choice, usage, message.response_id, model)
         self.finish_reason = reason
@@ -164,8 +157,7 @@ class ResponseAssembler:
                 thoughts += [p["text"] for p in item.get("summary") or item.get("content") or ()]
             elif item["type"] == "function_call":
                 given = item.get("arguments", "")
-                arguments = well_formed(given if isinstance(given, str) else json.dumps(given))
-                arguments = "{}" if arguments.strip() in ("", "null") else arguments
+                arguments = read_arguments(given if isinstance(given, str) else json.dumps(given))
                 calls.append(ToolCall(item.get("call_id", ""), item.get("name", ""), arguments))
         splitter = ThinkSplitter()
         pieces = splitter.feed("\n\n".join(filter(None, texts)) or "".join(self._shown))
@@ -181,11 +173,8 @@ class ResponseAssembler:
         )
 
 
-def _usage(usage: Any) -> Usage:
-    counts = (
-        usage.get("input_tokens"),
-        usage.get("output_tokens"),
-        (usage.get("input_tokens_details") or {}).get("cached_tokens"),
-        (usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
+def _result(hit: Any) -> SearchResult:
+    score, name = float(hit.get("score") or 0), hit.get("filename") or hit.get("file_id")
+    return SearchResult(
+        str(hit.get("text") or ""), score if math.isfinite(score) else 0.0, str(name or "")
     )
-    return Usage(*(count if type(count) is int and count >= 0 else None for count in counts))

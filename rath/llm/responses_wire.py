@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from rath.errors import ConfigError
+from rath.llm import wire
 from rath.llm.call_ids import wire_id
-from rath.llm.chat_wire import _encode, _part, _replay, _tool_choice
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, ToolSpec
 from rath.llm.parts import File, Image, Text, ToolCall
 from rath.llm.responses_chain import Chain, receipt_of
@@ -20,25 +20,21 @@ def request_body(request: RathLLMChatRequest, model: str, chain: Chain) -> bytes
     fields = _settings(request, chain.encrypted)
     fields |= {"model": model, "stream": True, "instructions": chain.instructions}
     fields["previous_response_id"] = chain.previous_id
-    head = _encode({name: value for name, value in fields.items() if value is not None})
     turns = chain.turns[chain.start :]
     # The results of the server's calls answer its ids, also where the session has its own.
-    items = [_encode(_result(m, id)) for m, id in zip(turns, chain.open_calls, strict=False)]
+    items = [wire.encode(_result(m, id)) for m, id in zip(turns, chain.open_calls, strict=False)]
     key = ("responses", chain.server, model, chain.verbatim)
     for message in turns[len(items) :]:
         if (encoded := message._encoded.get(key)) is None:
-            encoded = message._encoded[key] = _encode(_items(message, model, chain))[1:-1]
+            encoded = message._encoded[key] = wire.encode(_items(message, model, chain))[1:-1]
         items.append(encoded)
-    tools = b",".join([t._encoded.get("responses") or _tool(t) for t in request.tools or ()])
-    items[0] = b'%b,"input":[%b' % (head[:-1], items[0])
-    items[-1] += b'],"tools":[%b]}' % tools if tools else b"]}"
-    return b",".join(items)
+    tools = [tool._encoded.get("responses") or _tool(tool) for tool in request.tools or ()]
+    return wire.spliced(fields, b"input", items, tools)
 
 
 def _settings(request: RathLLMChatRequest, encrypted: bool) -> dict[str, Any]:
     provider, schema = request.provider, request.output_schema
-    if taken := provider.extra.keys() & _OURS:
-        raise ConfigError(f"Provider's extra cannot set {min(taken)!r}: rath sets it. Remove it.")
+    wire.check_extra(provider, _OURS)
     for name in _CHAT_ONLY:
         if getattr(provider, name) is not None:
             raise ConfigError(f"The Responses API has no {name!r}. Remove it, or use api='chat'.")
@@ -68,7 +64,7 @@ def _settings(request: RathLLMChatRequest, encrypted: bool) -> dict[str, Any]:
 
 
 def _choice(request: RathLLMChatRequest, hosted: Sequence[ToolSpec]) -> object:
-    choice = _tool_choice(request)
+    choice = wire.tool_choice(request)
     if not isinstance(choice, dict) or not isinstance(choice.get("function"), dict):
         return choice
     name = choice["function"].get("name")
@@ -80,7 +76,7 @@ def _tool(tool: ToolSpec) -> bytes:
     function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
     # With `strict` left out, the server makes every optional argument required.
     fields = tool.hosted or {"type": "function", **function, "strict": False}
-    encoded = tool._encoded["responses"] = _encode(fields)
+    encoded = tool._encoded["responses"] = wire.encode(fields)
     return encoded
 
 
@@ -88,7 +84,7 @@ def _items(message: RathLLMMessage, model: str, chain: Chain) -> list[Any]:
     if message.role == "tool":
         return [_result(message, wire_id(message.tool_call_id or "", _ID_LENGTH))]
     if message.role == "user":
-        parts = [_input(p) for p in message.parts if not isinstance(p, Text) or p.text.strip()]
+        parts = [_input(p) for p in wire.sendable(message.parts)]
         return [{"type": "message", "role": "user", "content": parts or message.content}]
     calls = [_call(call) for call in message.tool_calls]
     receipt = receipt_of(message, chain.server)
@@ -119,12 +115,8 @@ def _said(text: str) -> dict[str, Any]:
 
 
 def _call(call: ToolCall) -> dict[str, Any]:
-    return {
-        "type": "function_call",
-        "call_id": wire_id(call.id, _ID_LENGTH),
-        "name": call.name or "unnamed",
-        "arguments": _replay(call.arguments),
-    }
+    call_id = wire_id(call.id, _ID_LENGTH)
+    return {"type": "function_call", "call_id": call_id, **wire.function_of(call)}
 
 
 def _result(message: RathLLMMessage, call_id: str) -> dict[str, Any]:
@@ -132,13 +124,10 @@ def _result(message: RathLLMMessage, call_id: str) -> dict[str, Any]:
 
 
 def _input(part: Text | Image | File) -> dict[str, Any]:
-    if isinstance(part, Image) or (
-        isinstance(part, File) and (part.media_type or "").startswith("image/")
-    ):
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    if isinstance(part, Image):
         return {"type": "input_image", "image_url": part.as_url(), "detail": "auto"}
-    if isinstance(part, File) and part.url:
+    if part.url:
         return {"type": "input_file", "file_url": part.url}
-    chat = _part(part)
-    if chat["type"] == "text":
-        return {"type": "input_text", "text": chat["text"]}
-    return {"type": "input_file", **chat["file"]}
+    return {"type": "input_file", "filename": wire.name_of(part), "file_data": part.as_url()}

@@ -32,6 +32,8 @@ REQUIRED: Any = inspect.Parameter.empty
 _UNSTATED = object()  # The default of a member that may be left out, but has no value to show.
 _MAX_PROBLEMS = 5
 _MAX_PROBLEM_CHARS = 300
+_SUBSCHEMAS = {"items", "prefixItems", "contains", "additionalProperties", "propertyNames"}
+_SUBSCHEMAS |= {"anyOf", "oneOf", "allOf", "not", "if", "then", "else", "contentSchema"}
 _WRAPPER = re.compile(r"function-after\[(\w+)\(\), [^\]]*\]")  # pydantic's name for a stand-in
 
 
@@ -71,27 +73,32 @@ class Shape:
     """The schema and the parser of a type, or of an object with the given `members`."""
 
     def __init__(self, kind: Any = None, *, members: Iterable[Member] | None = None) -> None:
-        from pydantic import PydanticUndefinedAnnotation, TypeAdapter
         from pydantic.json_schema import GenerateJsonSchema
 
         class Quiet(GenerateJsonSchema):
             ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
+        if isinstance(kind, Mapping):  # pydantic would take it for one of its own core schemas.
+            raise ConfigError(
+                "A type is needed here, not a JSON schema or any other dict. Write it as a "
+                "dataclass, a TypedDict or a pydantic model."
+            )
         try:
             if members is None:
-                stand_in = _stand_in(kind, {})
+                adapter = _adapter(_stand_in(kind, {}))
             else:
-                stand_in = _fill(_blank("Arguments"), members, {})
-            adapter: TypeAdapter[Any] = TypeAdapter(stand_in)
+                adapter = _adapter(_fill(_blank("Arguments"), members, {}))
             schema = _untitled(adapter.json_schema(schema_generator=Quiet))
-        except (TypeError, RuntimeError, PydanticUndefinedAnnotation) as error:
-            reason = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+            if "$ref" in schema:  # A recursive type. Providers want to see the object at the root.
+                schema = {**schema["$defs"][schema.pop("$ref").rpartition("/")[2]], **schema}
+        except ConfigError:
+            raise
+        except Exception as error:  # pydantic has no one class for what it cannot build.
             raise ConfigError(
-                f"The type {inspect.formatannotation(kind)} has no JSON form ({reason}). Use JSON "
-                "types, enums, attrs classes, dataclasses, TypedDicts or pydantic models."
+                f"The type {inspect.formatannotation(kind):.200} has no JSON form "
+                f"({_reason(error)}). Use JSON types, enums, attrs classes, dataclasses, "
+                "TypedDicts or pydantic models."
             ) from error
-        if "$ref" in schema:  # A recursive type. Providers want to see the object at the root.
-            schema = {**schema["$defs"][schema.pop("$ref").rpartition("/")[2]], **schema}
         self.schema: dict[str, Any] = schema
         self._validate = adapter.validator.validate_json
 
@@ -108,6 +115,24 @@ class Shape:
                 raise
             found = error.errors(include_url=False, include_input=False, include_context=False)
             raise invalid((problem["loc"], problem["msg"]) for problem in found) from None
+
+
+def _adapter(kind: Any) -> Any:
+    from pydantic import PydanticUserError, TypeAdapter
+
+    try:
+        return TypeAdapter(kind, config={"allow_inf_nan": False})
+    except PydanticUserError as error:
+        if error.code != "type-adapter-config-unused":
+            raise
+    return TypeAdapter(kind)  # A class has a config of its own.
+
+
+def _reason(error: Exception) -> str:
+    """The one sentence of pydantic's message that names the cause."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    nested = lines[0].endswith(":")  # Such as a bad pattern, whose fault comes last.
+    return lines[-1 if nested else 0].strip().partition(". ")[0].rstrip(".")
 
 
 _cached_shape = functools.lru_cache(maxsize=512)(Shape)
@@ -138,6 +163,7 @@ def invalid(problems: Iterable[tuple[Iterable[str | int], str]]) -> DataError:
 
 
 def _untitled(schema: Any) -> Any:
+    """A schema without the titles that pydantic makes up. In a value, `title` is just a key."""
     if isinstance(schema, list):
         return [_untitled(item) for item in schema]
     if not isinstance(schema, dict):
@@ -146,10 +172,8 @@ def _untitled(schema: Any) -> Any:
     for key, value in schema.items():
         if key in ("properties", "patternProperties", "$defs"):
             result[key] = {name: _untitled(inner) for name, inner in value.items()}
-        elif key in ("default", "const", "enum", "examples", "discriminator"):
-            result[key] = value
         elif key != "title":
-            result[key] = _untitled(value)
+            result[key] = _untitled(value) if key in _SUBSCHEMAS else value
     return result
 
 

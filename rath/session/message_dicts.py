@@ -7,10 +7,12 @@ from rath._base.jsonvalue import dumps
 from rath.errors import DataError
 from rath.llm.messages import RathLLMMessage
 from rath.llm.parts import File, Image, Reasoning, Text, ToolCall, ToolOutput
+from rath.llm.wire import part_dict
 from rath.session.chunk import Chunk
 
 
 def read_messages(messages: Iterable[Any]) -> list[Chunk]:
+    """The chunks for a list of messages, or a `DataError` that names the bad one."""
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
         raise DataError(f"from_messages takes a list of dicts, not a {type(messages).__name__}.")
     chunks = []
@@ -18,8 +20,11 @@ def read_messages(messages: Iterable[Any]) -> list[Chunk]:
         try:
             chunks.append(_chunk(message))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else error.args[0]
+            cause = error.args[0] if error.args else type(error).__name__
+            cause = f"{error} is missing" if isinstance(error, KeyError) else cause
             raise DataError(f"Message {at} cannot be read: {cause!s:.200}") from None
+        except RecursionError:
+            raise DataError(f"Message {at} cannot be read: it is nested too deeply") from None
     return chunks
 
 
@@ -75,15 +80,16 @@ def _part(part: Mapping[str, Any]) -> Text | Image | File:
 
 def _url(url: str) -> str:
     """Messages often come from outside, so a string in one must never be opened as a path."""
-    if not url.startswith(("data:", "http://", "https://")):
+    if not (url.startswith("data:") or url[:8].lower().startswith(("http://", "https://"))):
         raise ValueError("an attachment must be a data: or http(s): URL")
     return url
 
 
 def write_message(message: RathLLMMessage) -> dict[str, Any]:
+    """A message as it stands, without the repairs that a request gets."""
     if message.held_by_server:
         raise DataError("Only the server holds this session's history, so it has no messages.")
-    content = [_part_dict(part) for part in message.parts] or message.content
+    content = [part_dict(part) for part in message.parts] or message.content
     data: dict[str, Any] = {"role": message.role, "content": content}
     if message.role == "tool":
         data["tool_call_id"] = message.tool_call_id
@@ -95,11 +101,3 @@ def write_message(message: RathLLMMessage) -> dict[str, Any]:
     elif content is None:
         data["content"] = ""
     return data
-
-
-def _part_dict(part: Text | Image | File) -> dict[str, Any]:
-    if isinstance(part, Text):
-        return {"type": "text", "text": part.text}
-    if isinstance(part, Image):
-        return {"type": "image_url", "image_url": {"url": part.as_url()}}
-    return {"type": "file", "file": {"filename": part.filename, "file_data": part.as_url()}}

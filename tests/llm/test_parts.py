@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 from rath import Artifact, DataError, File, Image
@@ -18,6 +20,9 @@ def test_an_attachment_is_read_at_once_and_typed_by_its_content(tmp_path):
     ("make", "message"),
     [
         (lambda: Image("missing.png"), "Cannot read missing.png"),
+        (lambda: Image("a\0.png"), "Cannot read"),
+        (lambda: Image(io.BytesIO(PNG)), "file.read"),
+        (lambda: File(b"%PDF-1", filename=7), "must be strings"),
         (lambda: Image(b"%PDF-1"), "rath.File"),
         (lambda: File("data:text/plain;base64,???"), "base64"),
         (lambda: File(bytes(64 * 2**20 + 1)), "64 MiB"),

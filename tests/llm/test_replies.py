@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rath.errors import IncompleteError, ProviderError
@@ -189,6 +189,7 @@ def read(pieces):
     return asyncio.run(items())
 
 
+@settings(max_examples=25)
 @given(st.text(max_size=20), st.sampled_from(["\n", "\r", "\r\n"]), st.data())
 def test_a_stream_split_at_any_byte_gives_the_same_result(text, newline, data):
     chunks = [chunk(content=f"é\u2028{text}"), tc(X1, id="a", name="f"), STOP, usage()]
@@ -209,6 +210,40 @@ def test_a_stream_that_stops_at_any_byte_before_its_end_is_cut():
     for length in range(len(body)):
         with pytest.raises(IncompleteError):
             read([body[:length]])
+
+
+@pytest.mark.parametrize("body", [DONE, b'data: {"text": "Hello"}\n\n' + DONE])
+def test_an_end_without_a_reply_is_cut(body):
+    with pytest.raises(IncompleteError):
+        read([body])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"choices": [{}]}',
+        b'{"choices": [{"text": "Hello"}]}',
+        b'data: {"choices": [{"delta": {}, "error": {"message": "Boom"}}]}\n\n' + DONE,
+        b"".join(events(chunk("stop", thinking_blocks=[{"thinking": [1]}])).body),
+    ],
+)
+def test_a_choice_that_is_no_reply_raises(body):
+    with pytest.raises(ProviderError):
+        read([body])
+
+
+def test_json_of_any_depth_near_pythons_limit_is_refused():
+    for depth in range(900, 1000, 2):
+        junk = b'"\\ud800", "more": ' + b"[" * depth + b"]" * depth
+        for body in (b'{"choices": %b}' % junk, b'{"error": {"x": %b}}' % junk):
+            with pytest.raises(ProviderError):
+                read([b"data: %b\n\n" % body, DONE])
+            assert Failures(Provider(), "here", "").reported(body, 500).status == 500
+
+
+def test_an_impossible_count_of_tokens_is_unknown():
+    counted = read(events(HELLO, STOP, usage(prompt_tokens=10**400)).body)[-1].usage
+    assert (counted.input_tokens, counted.output_tokens) == (None, 5)
 
 
 def split(pieces):

@@ -8,7 +8,7 @@ import pytest
 
 import rath
 from rath.errors import ConfigError, ContextOverflowError, IncompleteError, ProviderError
-from rath.events import Done, ReasoningDelta, Retrying, TextDelta
+from rath.events import Done, ReasoningDelta, Retrying, SearchResult, TextDelta
 from rath.llm import Provider, ToolCall, Usage
 from rath.llm.connect import _RESPONSES, _bare
 from tests.support.asking import stream
@@ -198,3 +198,27 @@ def test_llama_cpp_captures_of_a_call_and_a_refusal_to_chain():
     assert cities == ["Paris"]
     assert ["previous_response_id" in r for r in server.requests] == [False, True, False, False]
     assert [len(request["input"]) for request in server.requests] == [1, 1, 3, 5]
+
+
+def whole(*output):
+    return Raw(json.dumps({"status": "completed", "output": output}).encode())
+
+
+def test_search_results_of_any_shape_are_text_and_numbers():
+    hit = {"text": ["t"], "score": float("nan"), "filename": 7}
+    search = {"type": "file_search_call", "queries": [1], "results": [hit]}
+    with ResponsesServer(whole(search)) as server:
+        _, done, _ = stream(server.provider())
+    assert (done.queries, done.results) == (("1",), (SearchResult("['t']", 0.0, "7"),))
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "file_search_call", "results": [{"score": 10**400}]},
+        {"type": "reasoning", "more": json.loads("[" * 150 + "]" * 150)},
+    ],
+)
+def test_output_that_could_not_be_kept_is_refused(item):
+    with ResponsesServer(whole(item)) as server, pytest.raises(ProviderError, match="200"):
+        stream(server.provider())

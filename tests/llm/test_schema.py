@@ -191,6 +191,33 @@ def test_type_without_a_json_form_is_a_config_error(kind):
         json_schema(kind)
 
 
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        ({"type": "object"}, "not a JSON schema"),
+        (Annotated[str, Field(pattern="(?=a)")], "look-around"),
+        (Annotated[int, Field(json_schema_extra={"$ref": "#/nowhere"})], "no JSON form"),
+        (Annotated[int, Field(json_schema_extra={"properties": 5})], "no JSON form"),
+        (enum.Enum("Odd", {"A": object()}), "no JSON form"),
+        (Literal[b"\xff"], "no JSON form"),
+    ],
+)
+def test_what_pydantic_cannot_build_is_a_config_error(kind, words):
+    with pytest.raises(ConfigError, match=words):
+        json_schema(kind)
+
+
+def test_a_key_named_title_stays_where_it_is_data():
+    extra = {"dependentRequired": {"title": ["a"]}, "x-form": {"title": "T", "properties": []}}
+    assert json_schema(Annotated[int, Field(json_schema_extra=extra)]).items() >= extra.items()
+
+
+@pytest.mark.parametrize(("kind", "text"), [(float, "1e999"), (list[float], '["nan"]')])
+def test_a_number_must_be_finite_outside_a_record_too(kind, text):
+    with pytest.raises(DataError, match="finite"):
+        parse_json(kind, text)
+
+
 def test_unresolved_field_is_named():
     @attrs.frozen
     class Broken:

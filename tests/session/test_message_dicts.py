@@ -1,0 +1,31 @@
+import functools
+
+import pytest
+
+from rath import DataError, File, Image, Session
+
+DEEP = functools.reduce(lambda inner, _: [inner], range(100_000), [])
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": DEEP, "content": "Hi"},
+        {"role": "user", "content": [{"type": DEEP}]},
+        {"role": "assistant", "tool_calls": [{"id": "a", "function": {"arguments": DEEP}}]},
+    ],
+)
+def test_a_message_of_any_depth_is_a_data_error(message):
+    with pytest.raises(DataError, match="Message 0"):
+        Session.from_messages([message])
+
+
+def test_one_dict_is_not_a_list_of_messages():
+    with pytest.raises(DataError, match="list of dicts"):
+        Session.from_messages({"role": "user", "content": "Hi"})
+
+
+def test_attachments_that_were_written_can_be_read():
+    parts = Image("HTTPS://files.invalid/a.png"), File(b"a,b", filename="t.csv")
+    session = Session().user("See", *parts)
+    assert Session.from_messages(session.to_messages()) == session
