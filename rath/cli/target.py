@@ -7,6 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
@@ -109,19 +110,23 @@ def load_target(target: str, *kinds: type) -> Any:
         ConfigError: It is not there, is of none of these kinds, or its module fails to run.
     """
     source, name = _split(target)
-    wanted = " or a ".join(kind.__name__ for kind in kinds)
-    value: Any = _run(source)
-    names = [key for key, member in vars(value).items() if isinstance(member, kinds)]
-    hint = f"It has: {', '.join(names[:10])}." if names else "Assign one at its top level."
+    module = _run(source)
     try:
-        for part in name.split("."):
-            value = getattr(value, part)
+        value = attrgetter(name)(module)
     except AttributeError:
-        raise ConfigError(f"{source} has no {name!r}. Name a {wanted} there. {hint}") from None
-    if not isinstance(value, kinds):
-        kind = "class" if isinstance(value, type) else type(value).__name__
-        raise ConfigError(f"{target} is of type {kind}. Name a {wanted} in {source}. {hint}")
-    return value
+        problem = f"{source} has no {name!r}"
+    except Exception as error:
+        raise ConfigError(f"Reading {target} failed: {type(error).__name__}: {error}") from error
+    else:
+        # Not `isinstance`, which would wake a lazy proxy.
+        if issubclass(type(value), kinds):
+            return value
+        kind = "class" if issubclass(type(value), type) else type(value).__name__
+        problem = f"{target} is of type {kind}"
+    wanted = " or a ".join(kind.__name__ for kind in kinds)
+    names = [key for key, member in vars(module).items() if issubclass(type(member), kinds)]
+    hint = f"It has: {', '.join(names[:10])}." if names else "Assign one at its top level."
+    raise ConfigError(f"{problem}. Name a {wanted} in {source}. {hint}")
 
 
 def _split(target: str) -> tuple[str, str]:
@@ -131,12 +136,13 @@ def _split(target: str) -> tuple[str, str]:
 
 
 def _run(source: str) -> ModuleType:
-    path = Path(source).expanduser().resolve() if source.endswith(".py") else None
-    if path and not path.is_file():
-        raise ConfigError(f"There is no file {source}.")
-    for folder in (os.getcwd(), *([str(path.parent)] if path else [])):
-        if folder not in sys.path:
-            sys.path.insert(0, folder)
+    path = None
+    if source.endswith(".py"):
+        # Unlike a Path's methods, these two raise for no name.
+        if not os.path.isfile(file := os.path.expanduser(source)):
+            raise ConfigError(f"There is no file {source}.")
+        path = Path(file).resolve()
+    _make_importable(Path.cwd())
     try:
         return _run_file(path) if path else importlib.import_module(source)
     except (Exception, SystemExit) as error:
@@ -150,16 +156,22 @@ def _run(source: str) -> ModuleType:
         ) from error
 
 
+def _make_importable(folder: Path) -> None:
+    sys.path[:] = dict.fromkeys([str(folder), *sys.path])
+
+
 def _run_file(path: Path) -> ModuleType:
     # Under the name that `import` would give it, its neighbours share it and do not run it again.
-    folder, parts = path.parent, [path.stem]
-    while (folder / "__init__.py").is_file() and folder != folder.parent:
-        folder, parts = folder.parent, [folder.name, *parts]
+    _make_importable(path.parent)
+    root, parts = path.parent, [path.stem]
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root, parts = root.parent, [root.name, *parts]
     if len(parts) > 1 and all(part.isidentifier() for part in parts):
-        sys.path.insert(0, str(folder))
-        name = ".".join(parts)
-    else:
-        name = path.stem.replace(".", "_")
+        _make_importable(root)
+        package = importlib.util.find_spec(parts[0])
+        if package and Path(package.origin or "").resolve().parent == root / parts[0]:
+            return importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    name = path.stem.replace(".", "_")
     while found := sys.modules.get(name):
         if getattr(found, "__file__", None) == str(path):
             return found

@@ -11,6 +11,7 @@ from rath.serve.errors import ApiError, invalid
 from rath.session.session import Session
 
 MAX_MESSAGES = 10_000
+MAX_PARTS = 20_000  # A body has room for a million, which would take seconds.
 
 _HONOURED: dict[str, tuple[type, str]] = {
     "model": (str, "a workflow's name"),
@@ -92,6 +93,10 @@ def read_session(messages: list[Any], name: str) -> Session:
     """OpenAI's messages from the field `name`, as a session that a workflow can answer."""
     if not 0 < len(messages) <= MAX_MESSAGES:
         raise invalid(name, f"must hold from 1 to {MAX_MESSAGES} messages")
+    if not all(isinstance(message, dict) for message in messages):
+        raise invalid(name, "must hold objects, each with a role and its content")
+    if sum(map(_count_parts, messages)) > MAX_PARTS:
+        raise invalid(name, f"must hold at most {MAX_PARTS} content parts and tool calls in all")
     try:
         session = Session.from_messages(messages)
     except DataError as error:
@@ -102,3 +107,7 @@ def read_session(messages: list[Any], name: str) -> Session:
     if any(file.url for chunk in turns for file in chunk.parts_of(File)):
         raise invalid(name, "must hold each file's content as a data: URL")
     return session
+
+
+def _count_parts(message: dict[str, Any]) -> int:
+    return sum(len(parts) for parts in message.values() if isinstance(parts, list))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 from starlette.requests import Request
 
-from rath._base.jsonvalue import freeze, loads
+from rath._base.jsonvalue import MAX_DEPTH, loads
 from rath._base.threads import in_thread
 from rath.errors import ConfigError, DataError
 from rath.flow.workflow import Workflow
@@ -150,14 +150,20 @@ class Service:
 def _parsed(body: bytearray) -> dict[str, Any]:
     try:
         value = loads(body.decode("utf-8-sig") or "{}")
-        freeze(value)  # For its limit on nesting.
     except UnicodeDecodeError:
         raise ApiError(400, "The body must be JSON in UTF-8.", code="invalid_json") from None
     except DataError as error:
         raise ApiError(400, f"The body cannot be read. {error}", code="invalid_json") from None
     if not isinstance(value, dict):
         raise ApiError(400, "The body must be a JSON object.", code="invalid_json")
-    return value
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        groups = (each.values() if type(each) is dict else each for each in level)
+        if not (level := [v for group in groups for v in group if type(v) in (dict, list)]):
+            return value
+    raise ApiError(
+        400, f"The body is nested more than {MAX_DEPTH} levels deep.", code="invalid_json"
+    )
 
 
 async def _called(fn: Callable[[Any], Any], argument: object) -> Any:

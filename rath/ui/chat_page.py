@@ -54,7 +54,7 @@ def chat(
         context: JSON that is stored with each new turn.
         key: Tells chats on one page apart, and names the URL parameter with the place in the chat.
         owner: The signed-in user, who alone can list and open these conversations. Without one,
-            each browser lists its own, and anyone who has a conversation's URL can open it.
+            each browser lists its own, and anyone who has a conversation's URL can use it.
         sidebar: Put the list of conversations in the sidebar, and not above the chat.
 
     Raises:
@@ -104,7 +104,7 @@ class _Ended:
 class _Memory:
     """What a tab keeps between script runs."""
 
-    turns: int = _TURNS
+    pages: int = 1
     problem: str | None = None
     titles: dict[str, str] = attrs.Factory(dict)
     done: dict[str, _Ended] = attrs.Factory(dict)
@@ -201,12 +201,12 @@ class _Page:
 
     def _turns(self, tree: Tree, tip: Turn) -> bool:
         """Draw the branch that ends at `tip`, and tell whether it is too busy for a question."""
-        path = tree.path(tip)
-        if len(path) > self.memory.turns:
-            more = partial(setattr, self.memory, "turns", self.memory.turns + _TURNS)
+        path, count = tree.path(tip), self.memory.pages * _TURNS
+        if len(path) > count:
+            more = partial(setattr, self.memory, "pages", self.memory.pages + 1)
             self._button("Show earlier turns", "", more)
         busy = False
-        for turn in path[-self.memory.turns :]:
+        for turn in path[-count:]:
             ended = None if live(turn) else self._ended(turn)
             with st.chat_message("user"):
                 question = ended.question if ended else self.chats.question(turn)

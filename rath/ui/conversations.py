@@ -23,6 +23,7 @@ import attrs
 
 from rath import events
 from rath.errors import NotFoundError, RathError
+from rath.flow.stream import EventStream
 from rath.runs import Run, Runner
 from rath.session import Session
 from rath.ui.transcript import Transcript, stored
@@ -154,7 +155,7 @@ class Conversations:
                 work = (turn, stream, shown)
                 threading.Thread(target=self._work, args=work, name="rath-ui", daemon=True).start()
 
-    def _work(self, turn: Turn, stream: Any, shown: Transcript) -> None:
+    def _work(self, turn: Turn, stream: EventStream, shown: Transcript) -> None:
         try:
             with stream:
                 for event in stream:

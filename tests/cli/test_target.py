@@ -27,9 +27,18 @@ def test_modules_and_files_load_with_their_neighbours(project, target):
     assert load_workflow(target) is load_workflow(target)
 
 
+@pytest.mark.parametrize("target", ["pkg/pkg.py:desk", "pkg/__init__.py:desk"])
+def test_a_file_that_its_package_imports_runs_once(project, target):
+    files = {"pkg/__init__.py": "from .pkg import desk", "pkg/base.py": ""}
+    write(project, {**files, "pkg/pkg.py": f"from . import base\n{APP}"})
+    assert load_workflow(target) is sys.modules["pkg"].desk
+    assert "pkg.__init__" not in sys.modules
+
+
 def test_file_does_not_replace_a_loaded_module_of_its_name(project):
-    write(project, {"email.py": APP})
+    write(project, {"email.py": APP, "email/__init__.py": "", "email/utils.py": APP})
     assert load_workflow("email.py:desk").name == "desk"
+    assert load_workflow("email/utils.py:desk").name == "desk"
     assert sys.modules["email"] is email
 
 

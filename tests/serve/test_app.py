@@ -25,7 +25,7 @@ BODY = {"model": "agent", "messages": [{"role": "user", "content": "Hi"}]}
 @contextmanager
 def http_to(agent=None, **settings):
     app = create_app(agent or rath.Agent(), **{"provider": scripted(*["Hello."] * 9)} | settings)
-    with serving(app) as url, httpx2.Client(base_url=url, timeout=20) as http:
+    with serving(app) as url, httpx2.Client(base_url=url, timeout=20, verify=False) as http:
         http.service = app.state._service
         yield http
 

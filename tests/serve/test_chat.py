@@ -24,7 +24,11 @@ KEY = "sk-upstream-secret-123456"
 @contextmanager
 def client_of(workflow, **settings):
     app = create_app(workflow, **settings)
-    with serving(app) as url, openai.OpenAI(base_url=f"{url}/v1", api_key="none") as client:
+    http = httpx2.Client(verify=False)  # Loading certificates takes longer than most tests.
+    with (
+        serving(app) as url,
+        openai.OpenAI(base_url=f"{url}/v1", api_key="none", http_client=http) as client,
+    ):
         client.service = app.state._service
         client.ask = lambda messages=HI, **fields: client.chat.completions.create(
             model=workflow.name, messages=messages, **fields

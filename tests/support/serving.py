@@ -1,11 +1,25 @@
 """Runs an ASGI app on real uvicorn, on a free loopback port."""
 
+import asyncio
 import socket
 import threading
 import time
 from contextlib import contextmanager
 
 import uvicorn
+
+
+class _Hurried:
+    """`asyncio` as uvicorn's server sees it. Its own naps would add 0.2 s to every test."""
+
+    def __getattr__(self, name):
+        return getattr(asyncio, name)
+
+    def sleep(self, seconds):
+        return asyncio.sleep(seconds / 10)
+
+
+uvicorn.server.asyncio = _Hurried()
 
 
 def until(condition, seconds=20):

@@ -1,11 +1,14 @@
 """`rath.ui.chat` in a user's own page."""
 
+import re
 import time
 
 import pytest
 
 import rath
 from rath.testing import call, scripted
+from rath.ui import chat_page
+from tests.support.documents import search_over
 
 
 def own_page(workflow, options):
@@ -33,6 +36,11 @@ def shown(page):
 
 def ask(page, question):
     page.chat_input[0].set_value(question).run()
+    return finished(page)
+
+
+def press(page, label):
+    next(button for button in page.button if button.label == label).click().run()
     return finished(page)
 
 
@@ -95,18 +103,73 @@ def test_a_tool_that_ends_the_run_is_shown_and_can_be_retried(store):
 
     page = open_page(rath.Agent(tools=[save]), store=store, provider=scripted(call("save"), "Ok."))
     assert "OSError: No disk." in ask(page, "Save")
-    next(button for button in page.button if button.label == "Retry").click().run()
+    press(page, "Retry")
     assert "Kept." in finished(page) and "No disk." not in shown(page)
 
 
-def test_a_long_conversation_shows_its_end_first(store):
-    model = scripted(*[f"Answer {n}." for n in range(21)])
+def test_a_long_conversation_shows_its_end_first(store, monkeypatch):
+    monkeypatch.setattr(chat_page, "_TURNS", 2)
+    model = scripted(*[f"Answer {n}." for n in range(3)])
     page = open_page(rath.Agent(), store=store, provider=model)
-    for _ in range(21):
+    for _ in range(3):
         ask(page, "More")
     assert "Answer 0." not in shown(page) and "Answer 1." in shown(page)
-    next(button for button in page.button if button.label == "Show earlier turns").click().run()
+    press(page, "Show earlier turns")
     assert "Answer 0." in shown(page)
+
+
+def test_a_turn_shows_its_steps_as_text_also_after_a_reload(store, tmp_path):
+    def sheet() -> rath.ToolResult:
+        """A sheet."""
+        return rath.ToolResult("<b>made</b>", [rath.Artifact("a sheet", {"days": 17})])
+
+    search = search_over(tmp_path / "files", {"leave.md": "Five days carry over."})
+    calls = [call("sheet"), call("file_search", query="carry over")]
+    desk = rath.Router([rath.Agent(name="leave", tools=[sheet, search])])
+    answer = "![a](https://a.example/a) [b](https://a.example/b) [c](javascript:c) <i>"
+    page = open_page(desk, store=store, provider=scripted("0", calls, answer))
+    first = ask(page, "How many?")
+    assert shown(open_page(desk, page.query_params, store=store)).count("rath-step") == first.count(
+        "rath-step"
+    )
+    for words in ("leave · chosen by the model", "&lt;b&gt;made", "leave.md · score", "a sheet ("):
+        assert words in first
+    assert re.findall(r'<(?:img|i>|a href="(.*?)")', first) == ["https://a.example/b"]
+
+
+@pytest.mark.parametrize(("button", "said"), [("Approve", "Paid."), ("Deny", "Too much.")])
+def test_an_approval_shows_all_of_its_arguments_and_takes_a_verdict(store, button, said):
+    @rath.tool(approval=True)
+    def pay(to: str) -> str:
+        """Pay."""
+        return "Paid."
+
+    model = scripted(call("pay", to="a\u200bb"), "Done.")
+    page = open_page(rath.Agent(tools=[pay]), store=store, provider=model)
+    assert "a\\u200bb" in ask(page, "Pay") and page.chat_input[0].disabled
+    page.text_input[0].set_value("Too much.")
+    assert "Done." in press(page, button)
+    assert said in model.client.requests[1].messages[-1].content
+
+
+def test_branches_are_kept_under_the_released_names(store):
+    page = open_page(
+        rath.Agent(), store=store, provider=scripted("One.", "Two.", "Other."), owner="ann"
+    )
+    ask(page, "A")
+    ask(page, "B")
+    assert "Two." not in press(page, "Branch from here")
+    assert "Branch 2 of 2" in ask(page, "C")
+    assert "Two." in press(page, "Previous") and "Other." not in shown(page)
+    # A later version has to find these conversations.
+    names = {saved.name for saved in store.list_sessions()} | {run.id for run in store.list_runs()}
+    space, visitor = "ba6815f73e3500b66dfebd47515ce3a9", "9709202e090a03088c3ba9a1655fbbf4"
+    assert {re.sub(r"\b[0-9a-f]{24}\b", "ID", name) for name in names} == {
+        f"ui/{space}/list/{visitor}/ID",
+        f"ui/{space}/turn/ID/ID/",
+        f"ui/{space}/turn/ID/ID/ID",
+        "chat-ID",
+    }
 
 
 def test_a_huge_answer_is_cut_and_says_so(store):
