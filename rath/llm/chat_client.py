@@ -1,4 +1,4 @@
-"""Chat Completions through the openai package."""
+"""The client for Chat Completions, through the openai package."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -13,22 +13,19 @@ from rath.llm.retry import Item
 _PATH = "/chat/completions"
 
 
-class ChatCompletionsClient:
-    """Serves `NAME`, `openai/NAME` and `azure/DEPLOYMENT`."""
+def stream(request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
+    """Make one attempt, as `ChatClient.stream` describes."""
+    endpoint = endpoint_of(request.provider)
+    failures = endpoint.failures(request.provider, _PATH)
 
-    def stream(self, request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
-        """Make one attempt, as `ChatClient.stream` describes."""
-        endpoint = endpoint_of(request.provider)
-        failures = endpoint.failures(request.provider, _PATH)
+    async def send(request: RathLLMChatRequest, limit_name: str) -> AsyncGenerator[Item, None]:
+        body = request_body(request, endpoint.model, limit_name)
+        async with (
+            post(endpoint, _PATH, body, failures) as pieces,
+            aclosing(read_body(pieces, failures)) as items,
+        ):
+            async for item in items:
+                yield item
 
-        async def send(request: RathLLMChatRequest, limit_name: str) -> AsyncGenerator[Item, None]:
-            body = request_body(request, endpoint.model, limit_name)
-            async with (
-                post(endpoint, _PATH, body, failures) as pieces,
-                aclosing(read_body(pieces, failures)) as items,
-            ):
-                async for item in items:
-                    yield item
-
-        name = "max_completion_tokens" if endpoint.official else "max_tokens"
-        return adapting(send, request, (failures.where, endpoint.model), name)
+    name = "max_completion_tokens" if endpoint.official else "max_tokens"
+    return adapting(send, request, (failures.where, endpoint.model), name)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from rath.errors import ConfigError
 from rath.llm import wire
 from rath.llm.dialects import Dialect, dialect_of, give_back
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, ToolSpec
-from rath.llm.parts import File, Image, Text
+from rath.llm.parts import File, Image, Text, UnreadableAttachment
 from rath.llm.turns import strict_turns
 from rath.llm.wire import well_formed as well_formed
 
@@ -84,6 +83,6 @@ def _part(part: Text | Image | File, vendor: str) -> dict[str, Any]:
         return {"type": "file", "file": {"filename": name, "file_data": part.as_url()}}
     if vendor == "anthropic":
         return {"type": "file", "file": {"file_id": part.url}}
-    raise ConfigError(
+    raise UnreadableAttachment(
         "This model's API takes no file by URL. Download it, and pass rath.File(path)."
     )

@@ -47,27 +47,21 @@ def import_slow(module: str) -> Any:
 
 @attrs.define
 class _Lazy:
-    """A client whose module takes seconds to import: on first use, and off the event loop."""
+    """The client that is a module's `stream`. It is imported on first use, off the event loop."""
 
     module: str
-    name: str
     client: ChatClient | None = None
 
-    def _load(self) -> ChatClient:
-        client: ChatClient = getattr(import_slow(self.module), self.name)()
-        self.client = client
-        return client
-
     async def stream(self, request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
-        client = self.client or await in_thread(self._load)
+        client = self.client = self.client or await in_thread(lambda: import_slow(self.module))
         async with closing(client.stream(request)) as items:
             async for item in items:
                 yield item
 
 
-_OPENAI = _Lazy("rath.llm.chat_client", "ChatCompletionsClient")
-_RESPONSES = _Lazy("rath.llm.responses_client", "ResponsesClient")
-_LITELLM = _Lazy("rath.llm.litellm_client", "LiteLLMClient")
+_CHAT = _Lazy("rath.llm.chat_client")
+_RESPONSES = _Lazy("rath.llm.responses_client")
+_LITELLM = _Lazy("rath.llm.litellm_client")
 
 
 @attrs.frozen
@@ -96,7 +90,7 @@ def client_for(provider: Provider) -> ChatClient:
     """
     client = bare = _bare(provider)
     if isinstance(bare, _Lazy):
-        api = "chat" if bare is _OPENAI else "responses" if bare is _RESPONSES else None
+        api = "chat" if bare is _CHAT else "responses" if bare is _RESPONSES else None
         client = AidedClient(bare, api)
     if provider.max_retries:
         client = RetryClient(client, provider.max_retries)
@@ -142,7 +136,7 @@ def _bare(provider: Provider) -> ChatClient:
     if provider.model is None:
         raise ConfigError("The provider has no model. Write it like Provider('openai/gpt-5.2').")
     if sdk:
-        return _RESPONSES if (provider.api or _default_api(provider)) == "responses" else _OPENAI
+        return _RESPONSES if (provider.api or _default_api(provider)) == "responses" else _CHAT
     if provider.api == "responses":
         raise ConfigError(
             f"api='responses' is for openai/ and azure/ models, not {provider.model!r}. "

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -15,7 +15,7 @@ import attrs
 
 from rath._base.jsonvalue import freeze
 from rath.errors import ContextOverflowError, ProviderError
-from rath.llm.provider import Provider, public_url
+from rath.llm.provider import Provider, public_url, url_of
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
@@ -25,6 +25,10 @@ _OVERFLOW = re.compile(
 # An error inside a 200 has no status to say that another try is pointless.
 _LASTING = re.compile(
     r"invalid|auth|permission|not_?found|quota|filter|policy|bad_?request|image|residency", re.I
+)
+_PLAIN_HEADER = re.compile("accept$|content-type|user-agent|x-stainless-", re.I)
+_KEY_LIKE = re.compile(
+    r"\bsk-[\w*-]{6,}|(?<=Basic )[\w+/=]{12,}|(?<=Bearer )[\w+/=.~-]{20,}|(?<=://)[^/\s]*@"
 )
 _SHOWN_CHARACTERS = 500
 
@@ -107,22 +111,29 @@ class Failures:
 
     def _clean(self, text: str) -> str:
         """A server's text without keys, on one short line that cannot steer a terminal."""
-        provider, url = self.provider, urlsplit(self.provider.base_url or "")
-        secrets = [provider.api_key or "", unquote(url.password or "")]
-        secrets += [value for _, value in parse_qsl(url.query)]
-        secrets += [str(value).rpartition(" ")[2] for value in provider.headers.values()]
-        own = getattr(provider.client, "__dict__", {})  # The user's OpenAI instance, if any.
-        secrets += [str(v).rpartition(" ")[2] for v in own.get("_custom_headers", {}).values()]
-        for name, value in (*own.items(), *os.environ.items(), *provider.extra.items()):
-            if isinstance(value, str) and re.search("(?i)key|token|secret|password", name):
-                secrets.append(value)
-        for secret in sorted(map(str.strip, secrets), key=len, reverse=True):
+        for secret in sorted(map(str.strip, _secrets(self.provider)), key=len, reverse=True):
             if len(secret) >= 6:  # Shorter ones are placeholders, and parts of ordinary words.
                 text = text.replace(secret, "***")
-        text = text[: 20 * _SHOWN_CHARACTERS]
-        text = re.sub(r"\bsk-[\w*-]{6,}|(?<=Basic )[\w+/=]{12,}|(?<=://)[^/\s]*@", "***", text)
+        text = _KEY_LIKE.sub("***", text[: 20 * _SHOWN_CHARACTERS])
         text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
         return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
+
+
+def _secrets(provider: Provider) -> Iterator[str]:
+    """All that a request may have carried, and a server must not echo into an error."""
+    yield provider.api_key or ""
+    with suppress(ValueError):  # Then it is no URL, and was never asked.
+        url = urlsplit(url_of(provider))
+        yield unquote(url.password or "")
+        yield from (value for _, value in parse_qsl(url.query))
+    own = provider.client  # The user's OpenAI instance, if any.
+    for name, value in (*provider.headers.items(), *getattr(own, "default_headers", {}).items()):
+        if isinstance(value, str) and not _PLAIN_HEADER.match(name):
+            yield value.rpartition(" ")[2]
+    named = (*getattr(own, "__dict__", {}).items(), *os.environ.items(), *provider.extra.items())
+    for name, value in named:
+        if isinstance(value, str) and re.search("(?i)key|token|secret|password", name):
+            yield value
 
 
 def _read(body: Any) -> tuple[str, str | None, int | None]:

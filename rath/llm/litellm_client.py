@@ -1,8 +1,4 @@
-"""Every other vendor, through litellm.
-
-litellm translates the request and the vendor's chunks. Its last layer, the stream wrapper, is
-left out where possible: it makes up finish reasons and usage, and leaves tasks on the loop.
-"""
+"""The client for every other `VENDOR/NAME`: litellm translates the request and the chunks."""
 
 import asyncio
 import importlib
@@ -11,7 +7,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import AsyncGenerator, AsyncIterable, Iterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -22,12 +18,12 @@ from rath._base.loops import loop_local
 from rath._base.threads import in_thread
 from rath.errors import ConfigError, RathError
 from rath.llm.adapt import adapting
-from rath.llm.assemble import Assembler
-from rath.llm.chat_body import check_size, read_body
 from rath.llm.chat_wire import request_body, response_format
 from rath.llm.dialects import dialect_of
 from rath.llm.failures import Failures
+from rath.llm.litellm_reply import causes_of, is_a, is_broken, read_stream, require
 from rath.llm.messages import RathLLMChatRequest
+from rath.llm.parts import UnreadableAttachment
 from rath.llm.provider import Provider
 from rath.llm.retry import Item
 
@@ -48,15 +44,12 @@ _SELF_HOSTED = ("hosted_vllm", "lm_studio")  # With no URL, litellm would ask Op
 _NO_TIMEOUT = 10**7  # To litellm, `None` means its own default.
 
 
-class LiteLLMClient:
-    """Serves `VENDOR/NAME`."""
-
-    def stream(self, request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
-        """Make one attempt, as `ChatClient.stream` describes."""
-        provider = request.provider
-        if (form := response_format(request)) and not _takes_schema(provider.model or "", form):
-            request = attrs.evolve(request, output_schema=None)
-        return adapting(_send, request, (provider.base_url, provider.model), "max_tokens")
+def stream(request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
+    """Make one attempt, as `ChatClient.stream` describes."""
+    provider = request.provider
+    if (form := response_format(request)) and not _takes_schema(provider.model or "", form):
+        request = attrs.evolve(request, output_schema=None)
+    return adapting(_send, request, (provider.base_url, provider.model), "max_tokens")
 
 
 async def _send(request: RathLLMChatRequest, limit_name: str) -> AsyncGenerator[Item, None]:
@@ -65,14 +58,15 @@ async def _send(request: RathLLMChatRequest, limit_name: str) -> AsyncGenerator[
     # Parsed from the bytes, because litellm changes the messages that it is given.
     options = _options(provider, request_body(request, model, limit_name), timeout=None)
     _fit(options, model)
-    await loop_local(LiteLLMClient, _loop_suffix, _close_clients)
-    stream = None
+    await loop_local(__name__, _loop_suffix, _close_clients)
+    reply: Any = None
     try:
         async with asyncio.timeout(provider.timeout):
-            stream = await litellm.acompletion(**options)
-            if stream.completion_stream is None:
-                await stream.fetch_stream()
-        async with aclosing(_read(stream, failures)) as items:
+            reply = await litellm.acompletion(**options)
+            require(reply)
+            if reply.completion_stream is None:
+                await reply.fetch_stream()
+        async with aclosing(read_stream(reply, failures)) as items:
             async for item in items:
                 yield item
         return
@@ -81,8 +75,8 @@ async def _send(request: RathLLMChatRequest, limit_name: str) -> AsyncGenerator[
     except Exception as error:
         failure = _failure(error, failures)
     finally:
-        if stream is not None:
-            await stream.aclose()
+        if hasattr(reply, "aclose"):
+            await reply.aclose()
     raise failure
 
 
@@ -177,7 +171,7 @@ def _drop_unseen(messages: list[Any], model: str) -> None:
             if part["type"] not in readable:
                 kind = "a file" if part["type"] == "file" else "an image"
                 if message is messages[-1]:
-                    raise ConfigError(
+                    raise UnreadableAttachment(
                         f"{model!r} cannot read {kind}. Pass its text, or use another model."
                     )
                 message["content"][at] = {"type": "text", "text": f"\n[{kind}, not shown here]\n"}
@@ -207,100 +201,6 @@ def _key(provider: Provider) -> str | None:
     return os.environ.get(f"{vendor.upper()}_API_KEY", "none") if borrows else None
 
 
-def _read(stream: Any, failures: Failures) -> AsyncGenerator[Item, None]:
-    source = stream.completion_stream
-    plain = type(source).__name__ == "OpenAIChatCompletionStreamingHandler"
-    if plain and source.http_response is not None:  # There is nothing to translate.
-        return _read_bytes(source.http_response, failures)
-    return _read_chunks(stream, failures)
-
-
-async def _read_bytes(response: Any, failures: Failures) -> AsyncGenerator[Item, None]:
-    async with (
-        aclosing(response.aiter_bytes()) as pieces,
-        aclosing(read_body(pieces, failures)) as items,
-    ):
-        async for item in items:
-            yield item
-
-
-async def _read_chunks(stream: Any, failures: Failures) -> AsyncGenerator[Item, None]:
-    assembler, size = Assembler(failures), 0
-    direct = isinstance(stream.completion_stream, AsyncIterable)
-    chunks = aiter(stream.completion_stream if direct else stream)
-    if hasattr(stream.completion_stream, "chunk_parser"):
-        _watch_finish(stream.completion_stream, assembler)
-    while True:
-        try:
-            async with asyncio.timeout(failures.provider.timeout):
-                chunk = _as_json(await anext(chunks), stream)
-        except StopAsyncIteration:
-            break
-        except Exception as error:
-            whole = assembler.finish_reason is not None
-            if _is_broken(error) or (whole and isinstance(error, TimeoutError)):
-                break
-            raise
-        if not direct:  # The wrapper's own guesses.
-            chunk.pop("usage", None)
-            if not (stream.received_finish_reason or stream.intermittent_finish_reason):
-                chunk["choices"] = [c | {"finish_reason": None} for c in chunk.get("choices", ())]
-        check_size(size := size + len(str(chunk)), failures)
-        for delta in assembler.feed(chunk):
-            yield delta
-    for delta in assembler.flush():
-        yield delta
-    yield assembler.response(done=False)
-
-
-def _as_json(chunk: Any, stream: Any) -> dict[str, Any]:
-    """Any of litellm's kinds of chunk, as one of Chat Completions."""
-    if isinstance(chunk, dict) and "is_finished" in chunk:
-        call, usage = chunk.get("tool_use"), chunk.get("usage")
-        delta = {"content": chunk.get("text"), "tool_calls": call and [call]}
-        reason = chunk.get("finish_reason") or ("stop" if chunk["is_finished"] else None)
-        usage = usage if not usage or isinstance(usage, dict) else usage.model_dump()
-        return {"choices": [{"delta": delta, "finish_reason": reason}], "usage": usage}
-    if chunk is not None and not hasattr(chunk, "choices"):
-        chunk = stream.chunk_creator(chunk)
-    return dict(chunk.model_dump(warnings=False)) if hasattr(chunk, "model_dump") else {}
-
-
-def _watch_finish(source: Any, assembler: Assembler) -> None:
-    """Note the server's own finish reason: litellm turns "error", and any new one, into "stop"."""
-    parse = source.chunk_parser
-
-    def noting(chunk: Any) -> Any:
-        match chunk:
-            case (
-                {"choices": [{"finish_reason": str(reason)}, *_]}
-                | {"candidates": [{"finishReason": str(reason)}, *_]}
-                | {"delta": {"stop_reason": str(reason)}}
-            ):
-                assembler.finish_reason = assembler.finish_reason or reason or None
-        return parse(chunk)
-
-    source.chunk_parser = noting
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(20):
-        if error is not None:
-            yield error
-            error = error.__cause__ or error.__context__
-
-
-def _is_a(error: BaseException, *names: str) -> bool:
-    # By name, because litellm's vendors use httpx, httpx2 and aiohttp.
-    return any(kind.__name__ in names for kind in type(error).__mro__)
-
-
-def _is_broken(error: BaseException) -> bool:
-    return any(
-        _is_a(cause, "TransportError", "ClientError", "ConnectionError") for cause in _causes(error)
-    )
-
-
 def _failure(error: Exception, failures: Failures) -> RathError:
     """What really happened, which litellm's own exception often hides behind a made-up 500."""
     if isinstance(error, TimeoutError):
@@ -310,31 +210,37 @@ def _failure(error: Exception, failures: Failures) -> RathError:
             f"{failures.reported(error.message)} Remove the setting from the provider, or pass "
             "extra={'drop_params': True}."
         )
-    causes: list[Any] = list(_causes(error))
+    causes: list[Any] = list(causes_of(error))
     for cause in reversed(causes):
         made_up = type(cause).__module__ == "litellm.exceptions"
-        if not made_up and _is_a(cause, "HTTPStatusError", "APIStatusError"):
+        if not made_up and is_a(cause, "HTTPStatusError", "APIStatusError"):
             response = cause.response
             with suppress(RuntimeError):  # The body was not read.
                 body = response.text or getattr(cause, "message", "")
                 return failures.reported(body, response.status_code, response.headers)
-    if _is_broken(error):
+    if is_broken(error):
         return failures.unreachable(causes[-1])
     body = getattr(error, "body", None) or str(error)
     return failures.reported(body, getattr(error, "status_code", None))
 
 
 def _loop_suffix() -> str:
-    """How the keys of the running loop end in litellm's cache of clients."""
-    return str(litellm.in_memory_llm_clients_cache.update_cache_key_with_event_loop(""))
+    """How the keys of the running loop end in litellm's cache of clients, if that is known."""
+    with suppress(AttributeError, TypeError):
+        return str(litellm.in_memory_llm_clients_cache.update_cache_key_with_event_loop(""))
+    return ""
 
 
 async def _close_clients(suffix: str) -> None:
-    """Close the HTTP clients that litellm keeps for a loop, and would leave open after it."""
-    cache = litellm.in_memory_llm_clients_cache
-    for key, client in list(cache.cache_dict.items()):
-        if str(key).endswith(suffix):
-            cache.cache_dict.pop(key, None)
-            cache.ttl_dict.pop(key, None)
-            if hasattr(client, "close") and asyncio.iscoroutine(closing := client.close()):
-                await closing
+    """Close the HTTP clients that litellm keeps for a loop, and would leave open after it.
+
+    If a version keeps them elsewhere, they stay open until it evicts them.
+    """
+    with suppress(AttributeError):
+        cache = litellm.in_memory_llm_clients_cache
+        for key, client in list(cache.cache_dict.items()):
+            if suffix and str(key).endswith(suffix):
+                cache.cache_dict.pop(key, None)
+                cache.ttl_dict.pop(key, None)
+                if hasattr(client, "close") and asyncio.iscoroutine(closing := client.close()):
+                    await closing

@@ -28,11 +28,20 @@ _AZURE_VERSION = "2024-10-21"
 _PROXY_NAMES = [f"{kind}_proxy" for kind in ("http", "https", "all", "no")]
 _PROXY_NAMES += [name.upper() for name in _PROXY_NAMES]
 _CONNECT_SECONDS = 30
-# On Linux, the default of httpx2 reads the system's certificates again for every connection.
-_SYSTEM = sys.platform == "linux" and ssl.get_default_verify_paths().cafile
-# aiohttp has read them already, which takes 30 ms.
-_LOADED = getattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", None)
-_TLS = (_LOADED or ssl.create_default_context()) if _SYSTEM else httpx2.create_ssl_context()
+
+
+def _tls() -> ssl.SSLContext:
+    # On Linux, the default of httpx2 reads the system's certificates again for every connection.
+    if sys.platform != "linux" or not ssl.get_default_verify_paths().cafile:
+        return httpx2.create_ssl_context()
+    # aiohttp has read them already, which takes 30 ms. The name is private, and programs patch it.
+    loaded = getattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", None)
+    if isinstance(loaded, ssl.SSLContext) and loaded.check_hostname:
+        return loaded
+    return ssl.create_default_context()
+
+
+_TLS = _tls()
 
 
 @attrs.frozen
@@ -42,6 +51,7 @@ class Endpoint:
     Attributes:
         official: Whether it is OpenAI's or Azure's own service.
         deployment: Whether it is one of Azure's URLs that take an `api-version`.
+        foreign: Whether it is another's server, which gets nothing from OpenAI's variables.
         prefix: What goes in front of a path on the user's own instance.
     """
 
@@ -51,6 +61,7 @@ class Endpoint:
     key_advice: str
     official: bool
     deployment: bool = False
+    foreign: bool = False
     prefix: str = ""
 
     def failures(self, provider: Provider, path: str) -> Failures:
@@ -104,10 +115,10 @@ def endpoint_of(provider: Provider, *, chat: bool = True) -> Endpoint:
         raise ConfigError(f"{public_url(url)!r} is not a base URL. Write it like http://HOST/v1.")
     own = parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")
     advice = f"Check api_key=, or {variable}."
-    if azure or own or not provider.base_url:
-        key = key or _env(variable)
-    else:
+    if foreign := bool(provider.base_url) and not (azure or own):
         advice = "Pass this server's key as api_key=. OPENAI_API_KEY is not sent to a base_url."
+    else:
+        key = key or _env(variable)
     if not key and not provider.headers and (own or (azure and not provider.base_url)):
         raise ConfigError(f"{provider.model!r} needs a key. Set {variable}, or pass api_key=.")
     if deployment := azure and not parts.path.rstrip("/").endswith("/openai/v1"):
@@ -116,7 +127,7 @@ def endpoint_of(provider: Provider, *, chat: bool = True) -> Endpoint:
         deployment = chat or "api-version=" in parts.query
         tail = f"/deployments/{quote(model, safe='')}" if chat else "" if deployment else "/v1"
         url = parts._replace(path=f"{root}/openai{tail}").geturl()
-    return Endpoint(url, model, key, advice, own or azure, deployment)
+    return Endpoint(url, model, key, advice, own or azure, deployment, foreign)
 
 
 class _Pool:
@@ -138,10 +149,21 @@ class _Pool:
             "max_retries": 0,
             "timeout": httpx2.Timeout(None, connect=_CONNECT_SECONDS),
         }
+        if endpoint.foreign:
+            options["default_headers"] = _without_ambient(options["api_key"])
         if not endpoint.deployment:
             return PreparedOpenAI(**options)
         version = query.get("api-version") or _env("OPENAI_API_VERSION") or _AZURE_VERSION
         return PreparedAzureOpenAI(api_version=version, **options)
+
+
+def _without_ambient(key: str) -> dict[str, Any]:
+    """Default headers that cancel those which the SDK takes from the environment."""
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+    names = ["OpenAI-Organization", "OpenAI-Project"]
+    names += [line.partition(":")[0].strip() for line in lines if ":" in line]
+    omitted = {name: openai.omit for name in names if name.lower() != "authorization"}
+    return {**omitted, "Authorization": f"Bearer {key}"}
 
 
 def _headers(endpoint: Endpoint, provider: Provider) -> dict[str, Any]:

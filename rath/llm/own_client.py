@@ -10,19 +10,29 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import aiohttp
-from openai._base_client import AsyncHttpxClientWrapper
+
+from rath.errors import ConfigError
 
 
 def for_this_loop(client: Any, shared: Any, stack: AsyncExitStack) -> Any:
     """A copy of an async instance whose connections belong to the running loop.
 
     A connection works only on the loop that opened it. `shared` is this loop's HTTP client.
+
+    Raises:
+        ConfigError: This version of openai or httpx keeps its connections elsewhere.
     """
-    if type(client._client) is AsyncHttpxClientWrapper:  # The SDK's own, with nothing to keep.
-        return client.copy(http_client=shared)
-    http = copy.copy(client._client)
-    http._transport = _unconnected(http._transport, stack)
-    http._mounts = {url: _unconnected(route, stack) for url, route in http._mounts.items()}
+    try:
+        if type(client._client).__name__ == "AsyncHttpxClientWrapper":  # The SDK's default.
+            return client.copy(http_client=shared)
+        http = copy.copy(client._client)
+        http._transport = _unconnected(http._transport, stack)
+        http._mounts = {url: _unconnected(route, stack) for url, route in http._mounts.items()}
+    except AttributeError as error:
+        raise ConfigError(
+            f"rath cannot share this async client between event loops ({error}). Pass a blocking "
+            "OpenAI or AzureOpenAI instance, or base_url= and api_key=."
+        ) from None
     return client.copy(http_client=http)
 
 

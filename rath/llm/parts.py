@@ -11,7 +11,7 @@ import attrs
 from attrs.validators import instance_of, optional
 
 from rath._base.jsonvalue import freeze
-from rath.errors import DataError
+from rath.errors import ConfigError, DataError
 
 MAX_ATTACHMENT_BYTES = 64 * 2**20
 _STR = instance_of(str)
@@ -97,6 +97,10 @@ class Image(_Attachment):
 @attrs.frozen(init=False)
 class File(_Attachment):
     """A document for the model to read: bytes, a path, or an `http(s):` or `data:` URL."""
+
+
+class UnreadableAttachment(ConfigError):
+    """The model cannot take an image or a file that the conversation holds."""
 
 
 def _read_file(path: Path) -> bytes:

@@ -3,53 +3,73 @@
 For every request the package parses the URL three times and merges its headers four times, which
 is half of its CPU time. Here it does that once for each path and set of headers. Sending, redirects
 and status errors stay its own. This is sound only for instances whose key never changes.
+
+`_build_request` is private to the package. So the first request of each kind is built both ways,
+and if a version builds it differently, or does not call that method, it builds them all itself.
 """
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import httpx2
 import openai
-from openai._models import FinalRequestOptions
 
 _MAX_KINDS = 64
+
+
+class _Blank(NamedTuple):
+    """The package's options and its request for one kind, without a body."""
+
+    options: Any
+    request: httpx2.Request
+
+    def filled(self, body: bytes) -> httpx2.Request:
+        headers = httpx2.Headers(self.request.headers, encoding="ascii")
+        headers["Content-Length"] = str(len(body))
+        url, stream = self.request.url, httpx2.ByteStream(body)
+        made = httpx2.Request("POST", url, stream=stream, extensions=self.request.extensions)
+        made.headers = headers
+        made.read()
+        return made
 
 
 class _Prepared:
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._options: dict[object, FinalRequestOptions] = {}
-        self._requests: dict[object, httpx2.Request] = {}
+        self._blanks: dict[object, _Blank | None] = {}
 
     async def post(self: Any, path: str, *, options: Any, **request: Any) -> Any:
-        if "content" not in request:
+        blank = self._blanks.get((path, *options["headers"].items()))
+        if blank is None or "content" not in request:
             return await super().post(path, options=options, **request)  # type: ignore[misc]
-        kind = (path, *options["headers"].items())
-        if kind not in self._options:
-            if len(self._options) >= _MAX_KINDS:
-                self._options.clear()
-                self._requests.clear()
-            self._options[kind] = FinalRequestOptions.construct(method="post", url=path, **options)
-        final = self._options[kind].model_copy(update={"content": request["content"]})
+        final = blank.options.model_copy(update={"content": request["content"]})
         return await self.request(request["cast_to"], final, stream=request["stream"])
 
-    def _build_request(self, options: Any, **more: Any) -> httpx2.Request:
+    def _build_request(self, options: Any, *args: Any, **more: Any) -> Any:
         build: Any = super()._build_request  # type: ignore[misc]
-        if not isinstance(body := options.content, bytes):
-            return build(options, **more)  # type: ignore[no-any-return]
+        if not isinstance(body := getattr(options, "content", None), bytes):
+            return build(options, *args, **more)
         kind = (options.url, *options.headers.items())
-        if (blank := self._requests.get(kind)) is None:
-            blank = self._requests[kind] = build(
-                options.model_copy(update={"content": b""}), **more
-            )
-            for name in [name for name in blank.headers if name.startswith("x-stainless-")]:
-                del blank.headers[name]  # They describe this machine, and no server needs them.
-        headers = httpx2.Headers(blank.headers, encoding="ascii")
-        headers["Content-Length"] = str(len(body))
-        stream = httpx2.ByteStream(body)
-        made = httpx2.Request("POST", blank.url, stream=stream, extensions=blank.extensions)
-        made.headers = headers
-        made.read()
-        return made
+        if kind not in self._blanks:
+            if len(self._blanks) >= _MAX_KINDS:
+                self._blanks.clear()
+            self._blanks[kind] = _blank(lambda given: build(given, *args, **more), options)
+        blank = self._blanks[kind]
+        return blank.filled(body) if blank else build(options, *args, **more)
+
+
+def _blank(build: Any, options: Any) -> _Blank | None:
+    """The blank for these options, if filling it gives just what the package would send."""
+    with suppress(AttributeError, TypeError, httpx2.RequestNotRead):
+        bare = options.model_copy(update={"content": b"", "idempotency_key": None})
+        blank, theirs = _Blank(bare, build(bare)), build(options)
+        ours = blank.filled(options.content)
+        parts = ("method", "url", "headers", "content")
+        if all(getattr(ours, part) == getattr(theirs, part) for part in parts):
+            for name in [name for name in ours.headers if name.startswith("x-stainless-")]:
+                del blank.request.headers[name]  # They describe this machine. No server needs them.
+            return blank
+    return None
 
 
 class PreparedOpenAI(_Prepared, openai.AsyncOpenAI):  # type: ignore[misc]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, Literal
 
 from rath._base.jsonvalue import FrozenDict, freeze
@@ -27,12 +28,20 @@ class Provider:
         base_url: The server, if it is not the vendor's own.
         api_key: By default, the vendor's usual environment variable.
         api: The wire format for `openai/` and `azure/` models.
+        temperature: Like `top_p`, `stop`, `seed` and the penalties, it means what it does to
+            OpenAI. rath sets no default for any of them.
+        max_tokens: The most that one reply may have, reasoning included.
         tool_choice: `"auto"`, `"none"`, `"required"`, or a tool's name. The last two hold for an
             agent's first request only.
+        parallel_tool_calls: Whether one reply may make several calls.
+        reasoning_effort: The vendor's word for how long to think, such as `"low"`.
+        store: Whether the server may keep responses. `False` turns chaining off.
         timeout: The seconds that the server may stay silent, before or within a reply.
         max_retries: How many times a request is repeated after a transient failure.
+        fallback: The provider to ask once this one has failed for good.
         price: What the model costs, in place of its list price.
-        client: A `ChatClient` to use in place of the one that `model` picks.
+        client: A `ChatClient` to use in place of the one that `model` picks, or your own `OpenAI`
+            or `AzureOpenAI` instance, blocking or async.
         headers: More HTTP headers.
         extra: More fields for the body of each request.
     """
@@ -64,10 +73,14 @@ class Provider:
     def __post_init__(self) -> None:
         for name, (kinds, wanted) in _KINDS.items():
             value = getattr(self, name)
-            if value is not None and not isinstance(value, kinds):
+            if value is None:
+                continue
+            if not isinstance(value, kinds) or (type(value) is bool and kinds is not bool):
                 raise ConfigError(
                     f"Provider's {name} must be {wanted}, not {type(value).__name__}."
                 )
+            if isinstance(value, float) and name != "timeout" and not math.isfinite(value):
+                raise ConfigError(f"Provider's {name} must be {wanted}, not {value}.")
         if self.model is not None and not re.fullmatch(r"[^/\s].*[^/\s]|[^/\s]", self.model):
             raise ConfigError(f"{self.model!r} is not a model. Write it like 'openai/gpt-5.2'.")
         if self.base_url is not None and not re.match(r"(?i)https?://[^/\s]", self.base_url):
@@ -101,6 +114,8 @@ _KINDS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("temperature", "top_p", "frequency_penalty", "presence_penalty"), _NUMBER),
     **dict.fromkeys(("max_tokens", "seed"), (int, "a whole number")),
     **dict.fromkeys(("headers", "extra"), (Mapping, "a dict")),
+    **dict.fromkeys(("parallel_tool_calls", "store"), (bool, "True or False")),
+    "stop": ((str, Sequence, Set), "a string or a list of strings"),
     "timeout": _NUMBER,
     "price": (Price, "a rath.Price(input=, output=)"),
     "tool_choice": ((str, Mapping), "a string"),

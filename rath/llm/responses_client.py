@@ -1,4 +1,4 @@
-"""The Responses API through the openai package."""
+"""The client for the Responses API, through the openai package."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -15,26 +15,23 @@ from rath.llm.retry import Item
 _PATH = "/responses"
 
 
-class ResponsesClient:
-    """Serves `NAME`, `openai/NAME` and `azure/DEPLOYMENT` when `api` is `"responses"`."""
-
-    async def stream(self, request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
-        """Make one attempt. If the server has lost what it held, send that again."""
-        endpoint = endpoint_of(request.provider, chat=False)
-        failures = endpoint.failures(request.provider, _PATH)
-        chain, started = Chain(request, failures.where), False
-        while True:  # Each way to recover works only once.
-            body = request_body(request, endpoint.model, chain)
-            assembler = ResponseAssembler(failures, chain, endpoint.model)
-            try:
-                async with (
-                    post(endpoint, _PATH, body, failures) as pieces,
-                    aclosing(read_body(pieces, failures, assembler)) as items,
-                ):
-                    async for item in items:
-                        started = True
-                        yield item
-                return
-            except ProviderError as error:
-                if started or not chain.recover(error):
-                    raise
+async def stream(request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
+    """Make one attempt. If the server has lost what it held, send that again."""
+    endpoint = endpoint_of(request.provider, chat=False)
+    failures = endpoint.failures(request.provider, _PATH)
+    chain, started = Chain(request, failures.where), False
+    while True:  # Each way to recover works only once.
+        body = request_body(request, endpoint.model, chain)
+        assembler = ResponseAssembler(failures, chain, endpoint.model)
+        try:
+            async with (
+                post(endpoint, _PATH, body, failures) as pieces,
+                aclosing(read_body(pieces, failures, assembler)) as items,
+            ):
+                async for item in items:
+                    started = True
+                    yield item
+            return
+        except ProviderError as error:
+            if started or not chain.recover(error):
+                raise

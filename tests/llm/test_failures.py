@@ -134,6 +134,21 @@ def test_an_echoed_key_is_in_no_error_or_cause(model, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_key_in_the_environments_url_is_in_no_error(monkeypatch):
+    with ChatServer(error(401, f"Wrong key {KEY}")) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}?code={KEY}")
+        with pytest.raises(ProviderError, match=r"Wrong key \*\*\*"):
+            stream(Provider(OPENAI))
+
+
+def test_a_fallback_that_fails_too_names_both_failures():
+    with ChatServer(error(500, "First."), error(400, "Second.")) as server:
+        provider = Provider(OPENAI, base_url=server.url, max_retries=0, fallback=Provider(seed=1))
+        with pytest.raises(ProviderError, match="Second") as caught:
+            stream(provider)
+    assert "First" in caught.value.__notes__[0]
+
+
 def test_the_fallback_answers_with_its_own_settings_after_the_retries():
     with ChatServer(error(500), drop()) as first, ChatServer(error(503), "Hello") as second:
         fallback = Provider("other", base_url=second.url)

@@ -112,6 +112,39 @@ def test_their_retries_do_not_stack_and_their_key_stays_out_of_errors(kind):
     assert KEY not in "".join(traceback.format_exception(caught.value))
 
 
+def test_their_token_and_headers_stay_out_of_errors():
+    token = "made.up-0123456789-0123456789"
+    with ChatServer(error(401, f"No Bearer {token}, {KEY} for application/json")) as server:
+        client = openai.AzureOpenAI(
+            azure_endpoint=server.url,
+            api_version="v",
+            azure_ad_token_provider=lambda: token,
+            default_headers={"X-Gate": KEY},
+        )
+        with pytest.raises(ProviderError, match=r"No Bearer \*+, \*+ for application/json"):
+            AGENT.run("Hi", provider=Provider("d", client=client))
+        close(client)
+
+
+def test_an_instance_with_the_default_http_client_reuses_its_connection():
+    with ChatServer("a", "b") as server:
+        client = openai.AsyncOpenAI(base_url=server.url, api_key=KEY)
+        for _ in range(2):
+            AGENT.run("Hi", provider=Provider("m", client=client))
+        close(client)
+    assert server.connections == 1
+
+
+def test_an_http_client_that_is_built_differently_is_a_config_error(monkeypatch):
+    with ChatServer() as server:
+        http = httpx2.AsyncClient()
+        client = openai.AsyncOpenAI(base_url=server.url, api_key=KEY, http_client=http)
+        with monkeypatch.context() as patch, pytest.raises(ConfigError, match="Pass a blocking"):
+            patch.delattr(http, "_mounts")
+            AGENT.run("Hi", provider=Provider("m", client=client))
+        close(client)
+
+
 @both_kinds
 def test_a_timeout_hangs_up(kind):
     with ChatServer(stall()) as server:

@@ -1,7 +1,9 @@
 import gc
 import ssl
+import uuid
 
 import pytest
+from openai._base_client import BaseClient
 
 import rath
 from rath.llm import openai_sdk
@@ -32,5 +34,46 @@ def test_a_redirect_keeps_the_body_and_takes_no_key_to_another_server(model):
     assert "SECRET" in str(server.headers[1]) and "SECRET" not in str(other.headers)
 
 
-def test_certificates_are_checked():
-    assert openai_sdk._TLS.verify_mode == ssl.CERT_REQUIRED and openai_sdk._TLS.check_hostname
+@pytest.fixture
+def builds(monkeypatch):
+    """Each request that the package builds itself goes through the functions in this list."""
+    hooks, build = [], BaseClient._build_request
+
+    def hooked(*args, **more):
+        request = build(*args, **more)
+        for hook in hooks:
+            hook(request)
+        return request
+
+    monkeypatch.setattr(BaseClient, "_build_request", hooked)
+    return hooks
+
+
+def ask_four_times(model):
+    with ChatServer(lambda body: "Hello") as server:
+        provider = rath.Provider(model, base_url=server.url, api_key=str(uuid.uuid4()))
+        for text in "abcd":
+            rath.Agent().run(text, provider=provider)
+    return server
+
+
+@pytest.mark.parametrize("model", ["m", "azure/m"])
+def test_the_package_builds_only_the_first_request_of_a_kind(model, builds):
+    built = []
+    builds.append(built.append)
+    server = ask_four_times(model)
+    assert len(built) == 2  # Once blank, and once to compare.
+    assert "x-stainless" not in str(server.headers)
+
+
+@pytest.mark.parametrize("make", [lambda body: str(uuid.uuid4()), bytes.hex])
+def test_a_version_that_gives_each_request_its_own_header_builds_them_all(make, builds):
+    builds.append(lambda request: request.headers.update({"x-own": make(request.content)}))
+    assert len({headers["x-own"] for headers in ask_four_times("m").headers}) == 4
+
+
+@pytest.mark.parametrize("loaded", [None, ssl._create_unverified_context()])
+def test_certificates_are_checked_whatever_aiohttp_holds(loaded, monkeypatch):
+    monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", loaded)  # It fails if that goes.
+    for context in (openai_sdk._TLS, openai_sdk._tls()):
+        assert context.verify_mode == ssl.CERT_REQUIRED and context.check_hostname

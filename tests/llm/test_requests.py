@@ -139,6 +139,21 @@ def test_the_openai_key_never_goes_to_another_server(model, monkeypatch):
     assert (server.headers[1]["authorization"], server.headers[1]["x-team"]) == ("Bearer own", "t")
 
 
+@pytest.mark.parametrize("key", [None, "own"])
+def test_openais_other_variables_go_only_where_its_key_goes(key, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "ambient-org")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "ambient-project")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "x-gate: ambient\nauthorization: Bearer ambient")
+    with ChatServer("a", "b") as server:
+        stream(Provider(OPENAI, base_url=server.url, api_key=key, headers={"X-Gate": "g"}))
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        stream(Provider(OPENAI, api_key=key))
+    other, named = server.headers
+    assert "ambient" not in str(other)
+    assert (other.get("authorization"), other["x-gate"]) == (key and "Bearer own", "g")
+    assert (named["openai-organization"], named["x-gate"]) == ("ambient-org", "ambient")
+
+
 def test_the_openai_key_goes_to_openai_and_to_the_url_in_the_environment(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "k")
     assert endpoint_of(Provider("m", base_url="https://eu.api.openai.com/v1")).key == "k"
