@@ -1,10 +1,11 @@
 """What a tool knows of the run that calls it."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import attrs
 
+from rath.errors import ConfigError
 from rath.events import Event
 from rath.llm.parts import Artifact
 
@@ -35,3 +36,19 @@ class Context(Generic[Deps]):
     _emit: Callable[[Event], None] = attrs.field(
         default=_drop, alias="_emit", kw_only=True, repr=False, eq=False
     )
+
+
+class WithoutDeps(Context[Any]):
+    """The context of a tool that is typed to have `deps`, in a run that was given none."""
+
+    def __init__(self, ctx: Context[Any], tool: str) -> None:
+        for field in attrs.fields(Context)[1:]:
+            object.__setattr__(self, field.name, getattr(ctx, field.name))
+        vars(self)["_tool"] = tool
+
+    @property
+    def deps(self) -> NoReturn:
+        raise ConfigError(
+            f"Tool '{vars(self)['_tool']}' reads ctx.deps, and this run was given none. Pass deps= "
+            "on every turn, or type the parameter as rath.Context[Deps | None]."
+        )

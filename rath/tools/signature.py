@@ -8,7 +8,7 @@ import types
 import typing
 from collections.abc import Callable
 from inspect import Parameter
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from rath.errors import ConfigError
 from rath.llm.schema import resolve
@@ -112,15 +112,21 @@ class _Absent(type):
         return cls
 
 
-def _is_context(kind: Any) -> bool:
+def _alternatives(kind: Any) -> list[Any]:
+    """The types that an annotation allows, seen through unions, aliases and `Annotated`."""
     origin = get_origin(kind)
     if origin is Annotated:
-        return _is_context(get_args(kind)[0])
+        return _alternatives(get_args(kind)[0])
     if origin in (typing.Union, types.UnionType):
-        return any(map(_is_context, get_args(kind)))
+        return [one for member in get_args(kind) for one in _alternatives(member)]
     if type(origin or kind).__name__ == "TypeAliasType":
-        return _is_context((origin or kind).__value__)
-    return (origin or kind) is Context
+        return _alternatives((origin or kind).__value__)
+    return [kind]
+
+
+def _may_be_none(deps: Any = Any) -> bool:
+    vague = (Any, object, None, types.NoneType)
+    return any(kind in vague or isinstance(kind, TypeVar) for kind in _alternatives(deps))
 
 
 class Parameters:
@@ -129,6 +135,7 @@ class Parameters:
     Attributes:
         visible: Those that the model fills, by name.
         contexts: The names of those that take the `Context`.
+        needs_deps: Whether the type of one of those says that its `deps` is never `None`.
         fixed: The keywords that a `functools.partial` has bound.
         variadic: Its `*args` and `**kwargs`.
     """
@@ -148,21 +155,24 @@ class Parameters:
             ) from None
         self.variadic = [p for p in every if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         free = [p for p in every if p not in self.variadic and p.name not in self.fixed]
-        self.contexts = tuple(p.name for p in free if self._takes_context(p))
+        contexts = {p.name: kind for p in free if (kind := self._context_type(p))}
+        self.contexts = tuple(contexts)
+        self.needs_deps = not all(_may_be_none(*get_args(kind)) for kind in contexts.values())
         self.visible = {p.name: p for p in free if p.name not in self.contexts}
         self._positional = [p for p in free if p.kind is p.POSITIONAL_ONLY]
 
-    def _takes_context(self, parameter: Parameter) -> bool:
+    def _context_type(self, parameter: Parameter) -> Any:
         absent: dict[str, Any] = {}
         while True:
             try:
-                return _is_context(resolve(parameter.annotation, self._owner, absent))
+                kinds = _alternatives(resolve(parameter.annotation, self._owner, absent))
+                return next((k for k in kinds if (get_origin(k) or k) is Context), None)
             except NameError as error:
                 if not (name := error.name) or name in absent:
-                    return False
+                    return None
                 absent[name] = Context if name == "Context" else _Absent(name, (), {})
             except Exception:  # An annotation is any expression. `type_of` reports it.
-                return False
+                return None
 
     def type_of(self, parameter: Parameter) -> Any:
         """The type of a visible parameter, or a `ConfigError` if it cannot be resolved."""

@@ -26,7 +26,7 @@ from rath._base.threads import in_thread
 from rath.errors import ConfigError
 from rath.llm.messages import ToolSpec
 from rath.tools.arguments import Arguments, SchemaArguments, TypedArguments
-from rath.tools.context import Context
+from rath.tools.context import Context, WithoutDeps
 from rath.tools.result import ToolResult
 from rath.tools.signature import (
     check_callable,
@@ -162,7 +162,12 @@ class Tool:
         Raises:
             DataError: The arguments are not valid. The message is meant for the model.
         """
-        return self._arguments.parameters.apply(self.fn, self._parse(arguments), ctx)
+        return self._arguments.parameters.apply(self.fn, self._parse(arguments), self._guarded(ctx))
+
+    def _guarded(self, ctx: Context[Any]) -> Context[Any]:
+        """A forgotten `deps=` must stop the run, and not reach the model as the tool's failure."""
+        forgotten = ctx.deps is None and self._arguments.parameters.needs_deps
+        return WithoutDeps(ctx, self.name) if forgotten else ctx
 
     def _parse(self, arguments: str) -> dict[str, Any]:
         # Some servers send no text at all for a call without arguments.
@@ -173,7 +178,8 @@ class Tool:
             return self.approval
         omitted = dict.fromkeys(self.schema.get("properties", ()))
         values = omitted | self._arguments.parameters.defaults | self._parse(arguments)
-        return bool(self.approval(**predicate_arguments(self.name, self.approval, values, ctx)))
+        asked = predicate_arguments(self.name, self.approval, values, self._guarded(ctx))
+        return bool(self.approval(**asked))
 
     async def _invoke(self, bound: Callable[[], Any]) -> ToolResult:
         """Run a call that `_bind` gave. The function's own exceptions pass through.

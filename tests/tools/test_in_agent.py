@@ -6,7 +6,7 @@ import decimal
 import json
 import subprocess
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -31,6 +31,30 @@ def test_deps_type_may_exist_only_for_the_type_checker():
         return ctx.deps
 
     assert results([whose], call("whose"), deps="mine") == ["mine"]
+
+
+def typed_deps(ctx: rath.Context[Connection]):
+    return f"{ctx.deps}"
+
+
+def asks_first(ctx: rath.Context[Connection]): ...
+
+
+@pytest.mark.parametrize("it", [typed_deps, rath.tool(asks_first, approval=lambda ctx: ctx.deps.x)])
+def test_forgotten_deps_stop_the_run_of_a_tool_that_reads_them(it):
+    with pytest.raises(rath.ConfigError, match=f"'{it.__name__}' reads ctx.deps.*Pass deps="):
+        results([it], call(it.__name__))
+
+
+def test_no_deps_are_fine_if_the_type_allows_it_or_the_tool_does_not_read_them():
+    def allows(a: rath.Context, b: rath.Context[Any], c: rath.Context[Connection | None]):
+        return [a.deps, b.deps, c.deps]
+
+    def ignores(ctx: rath.Context[Connection]):
+        return [bool(ctx.call_id), ctx.artifacts]
+
+    replies = call("allows"), call("ignores")
+    assert results([allows, ignores], *replies) == ["[null,null,null]", "[true,[]]"]
 
 
 def test_methods_keep_the_state_of_their_instance():
