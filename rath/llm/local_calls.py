@@ -74,7 +74,7 @@ def _calls(block: str) -> list[ToolCall]:
         return [_call(item) for item in (value if isinstance(value, list) else [value])] or [
             ToolCall("", _UNNAMED, block)
         ]
-    except DataError:
+    except (DataError, RecursionError):  # What is just shallow enough to read cannot be written.
         pass
     name, key = _NAME.search(block), _ARGUMENTS.search(block)
     arguments = block[key.end() :] if key else block

@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+import attrs
+
 from rath.errors import ConfigError
 from rath.llm.history import paired
 from rath.llm.local_calls import CLOSE, OPEN
@@ -50,9 +52,7 @@ def offered(request: RathLLMChatRequest) -> tuple[tuple[ToolSpec, ...], bool]:
 def text_turns(messages: Sequence[RathLLMMessage], has_tools: bool) -> list[RathLLMMessage]:
     """The history in strict turns, with each text attachment written into its message."""
     return [
-        RathLLMMessage(m.role, "\n\n".join(map(_text, m.parts)), m.tool_calls, m.tool_call_id)
-        if m.parts
-        else m
+        attrs.evolve(m, content="\n\n".join(map(_text, m.parts)), parts=()) if m.parts else m
         for m in strict_turns(paired(messages), has_tools)
     ]
 
@@ -102,7 +102,8 @@ class Template:
         self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
         user = RathLLMMessage("user", "?")
         called = RathLLMMessage("assistant", None, (ToolCall("1", "probe_call"),))
-        probe = self._probe([user, called, RathLLMMessage("tool", "!", (), "1")], "probe_tool")
+        result = RathLLMMessage("tool", "!", tool_call_id="1")
+        probe = self._probe([user, called, result], "probe_tool")
         self.has_tools = "probe_tool" in probe and f'{OPEN}{{"name":"probe_call"' in probe
         self._has_system = "probe" in self._probe([RathLLMMessage("system", "probe"), user])
 

@@ -1,5 +1,7 @@
 """Checking the arguments that a model wrote, against a signature or against a JSON schema."""
 
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +12,9 @@ from rath.llm.schema import Member, Shape, invalid
 from rath.tools.signature import Parameters
 
 _COMPOSITES = {"$ref", "allOf", "anyOf", "oneOf", "patternProperties", "if"}
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
+_STRICT = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
+_TOO_LARGE = "A number is too large."
 
 
 @contextmanager
@@ -21,6 +26,20 @@ def _blaming(tool: str, parameter: str) -> Iterator[None]:
             f"Tool '{tool}', parameter '{parameter}': {error} "
             "If the model should not fill it, pass it through rath.Context or functools.partial."
         ) from error.__cause__
+
+
+def _strict_loads(text: str) -> Any:
+    """JSON that can be passed on. MCP's SDK would send `1e999` as null, and die of a surrogate."""
+    values = loads(text)
+    try:
+        _STRICT.encode(values).encode()
+    except UnicodeEncodeError:
+        raise DataError("A string holds half a surrogate pair. Write whole characters.") from None
+    except ValueError:
+        raise DataError(_TOO_LARGE) from None
+    except RecursionError:
+        raise DataError("The JSON is nested too deeply.") from None
+    return values
 
 
 class TypedArguments:
@@ -49,7 +68,16 @@ class TypedArguments:
                     Shape(member.type, members=[member])
             raise
         self.schema = shape.schema
-        self.parse: Callable[[str], dict[str, Any]] = shape.parse
+        self._parse: Callable[[str], dict[str, Any]] = shape.parse
+
+    def parse(self, text: str) -> dict[str, Any]:
+        """The arguments in `text`, or a `DataError`."""
+        try:
+            return self._parse(text)
+        except DataError:
+            if _SURROGATE.search(text):  # No model could act on pydantic's words for this.
+                _strict_loads(text)
+            raise
 
 
 class SchemaArguments:
@@ -70,13 +98,15 @@ class SchemaArguments:
                 self.schema, jsonschema.Draft202012Validator
             )
             draft.check_schema(self.schema)
+            # Without a registry of its own, jsonschema downloads what a `$ref` names.
+            self._validator = draft(self.schema, registry=referencing.Registry())
         except DataError as error:
             raise ConfigError(f"Tool '{tool}': the schema is not JSON. {error}") from None
         except jsonschema.SchemaError as error:
             problem = invalid([(error.absolute_path, error.message)])
             raise ConfigError(f"Tool '{tool}': correct the schema at {problem}") from None
-        # Without a registry of its own, jsonschema downloads what a `$ref` names.
-        self._validator = draft(self.schema, registry=referencing.Registry())
+        except Exception as error:
+            raise _unusable(tool, error) from error
         self._tool = tool
         self.parameters = parameters = Parameters(fn)
         self._open = any(p.kind is p.VAR_KEYWORD for p in parameters.variadic)
@@ -104,20 +134,26 @@ class SchemaArguments:
         """The arguments in `text`, or a `DataError`."""
         from referencing.exceptions import Unresolvable
 
-        values = loads(text)
+        values = _strict_loads(text)
         if not isinstance(values, dict):
             raise DataError("Input should be an object.")
         try:
             if not self._validator.is_valid(values):
                 found = self._validator.iter_errors(values)
                 raise invalid((error.absolute_path, error.message) for error in found)
+        except DataError:
+            raise
         except RecursionError:
             raise DataError("The JSON is nested too deeply.") from None
+        except OverflowError:
+            raise DataError(_TOO_LARGE) from None
         except Unresolvable as error:
             raise ConfigError(
                 f"Tool '{self._tool}': the schema refers to '{error.ref}', which is not in it. "
                 "rath fetches no schemas, so put it under $defs."
             ) from None
+        except Exception as error:
+            raise _unusable(self._tool, error) from error
         problems = [
             ([key], "Extra inputs are not permitted") for key in values if not self._takes(key)
         ]
@@ -125,6 +161,14 @@ class SchemaArguments:
         if problems:
             raise invalid(problems)
         return values
+
+
+def _unusable(tool: str, error: Exception) -> ConfigError:
+    # jsonschema's own check lets some faults through, and they then raise anything.
+    return ConfigError(
+        f"Tool '{tool}': the schema cannot be used ({type(error).__name__}: {error!s:.200}). "
+        "Check each $schema, $id, $ref and pattern in it."
+    )
 
 
 Arguments = TypedArguments | SchemaArguments

@@ -18,7 +18,7 @@ from rath.llm.parts import Artifact
 from rath.tools.context import Context
 from rath.tools.mcp_connection import Connection, SessionExpired, stop_all
 from rath.tools.mcp_target import Target
-from rath.tools.result import ToolResult, render
+from rath.tools.result import ToolFailure, ToolResult, render
 from rath.tools.tool import Tool, check_options
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class MCP:
             result = await server.call(found.name, arguments)
             text, artifacts = _read(result, name)
             if result.is_error:
-                raise RunError(server.target.without_keys(text) or "The tool failed.")
+                raise ToolFailure(server.target.without_keys(text) or "The tool failed.")
             return ToolResult(text, artifacts)
 
         about = found.description or found.title or ""

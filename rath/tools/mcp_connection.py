@@ -189,10 +189,12 @@ class Connection:
         # The SDK tells nobody of a server that exits while idle, and the next call would be lost.
         async def watch(messages: Any) -> None:
             with forward, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                async for message in messages:
-                    await forward.send(message)
-                if self._ready.done():
-                    self.stop()
+                try:
+                    async for message in messages:
+                        await forward.send(message)
+                finally:  # Also if the transport fails, which cancels this task.
+                    if self._ready.done():
+                        self.stop()
 
         read_end, write_end = os.pipe()
         reader = threading.Thread(target=self._read_stderr, args=[read_end], daemon=True)

@@ -7,11 +7,15 @@ from typing import Any
 import attrs
 
 from rath._base.jsonvalue import freeze
-from rath.errors import ConfigError
+from rath.errors import ConfigError, DataError, RunError
 from rath.llm.parts import Artifact
 
 MAX_RESULT_CHARS = 100_000
 _READABLE = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+
+
+class ToolFailure(RunError):
+    """A failure that an MCP server reported. Its text is all there is to say: no traceback."""
 
 
 @attrs.frozen(init=False)
@@ -42,8 +46,13 @@ def render(value: object) -> tuple[str, int]:
     Raises:
         DataError: The value has no JSON form.
     """
-    # `str.__str__` makes a plain string of a subclass, such as a member of an enum.
-    text = str.__str__(value) if isinstance(value, str) else _READABLE.encode(freeze(value))
+    try:
+        # `str.__str__` makes a plain string of a subclass, such as a member of an enum.
+        text = str.__str__(value) if isinstance(value, str) else _READABLE.encode(freeze(value))
+    except DataError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise DataError(f"The result has no JSON form ({error}). Return a string.") from error
     size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
     if len(text) > MAX_RESULT_CHARS:
         note = f"[Cut: these are the first {MAX_RESULT_CHARS:,} of {len(text):,} characters.]"

@@ -120,19 +120,27 @@ def read_passages(path: Path, name: str) -> list[Passage]:
     except Exception as error:  # On a damaged file, the readers' libraries raise anything.
         reason = f"{type(error).__name__}: {error}"[:200]
         raise DataError(f"{name} cannot be read ({reason}).") from error
-    return [Passage(trail, piece) for trail, body in _sections(blocks) for piece in _pieces(body)]
+    return [
+        Passage(trail, _composed(piece))
+        for trail, body in _sections(blocks)
+        for piece in _pieces(body)
+    ]
+
+
+def _composed(text: str) -> str:
+    """For short text only: a long run of accents takes quadratic time."""
+    return unicodedata.normalize("NFC", text.encode(errors="replace").decode())
 
 
 def _sections(blocks: Iterable[Block]) -> Iterator[tuple[tuple[str, ...], str]]:
     trail: dict[int, str] = {}
     lines: list[str] = []
-    for level, raw in (*blocks, (-1, "")):
-        text = unicodedata.normalize("NFC", raw.encode(errors="replace").decode())
+    for level, text in (*blocks, (-1, "")):
         title = " ".join(text.split()) if level else ""
         if len(title) > _TITLE_CHARS or (level >= 0 and not title):
             lines.append(text)
             continue
-        body = "\n".join(lines)
+        title, body = _composed(title), "\n".join(lines)
         if body.strip():
             yield tuple(trail.values()), body
         elif trail and level <= max(trail) and title != trail[max(trail)]:
@@ -147,7 +155,8 @@ def _pieces(text: str, breaks: tuple[str, ...] = ("\n\n", "\n", ". ", " ")) -> I
     if len(text) <= PASSAGE_CHARS:
         yield from filter(None, [text.strip()])
     elif not breaks:
-        yield from (text[at : at + PASSAGE_CHARS] for at in range(0, len(text), PASSAGE_CHARS))
+        for at in range(0, len(text), PASSAGE_CHARS):
+            yield from _pieces(text[at : at + PASSAGE_CHARS])
     else:
         piece = ""
         for part in re.split(f"(?<={re.escape(breaks[0])})", text):

@@ -70,8 +70,9 @@ class _Page(HTMLParser):
         super().__init__()
         self.blocks: list[tuple[int, list[str]]] = [(0, [])]
         self._open: Counter[str] = Counter()
-        self.feed(html)
-        self.close()
+        # The line end flushes the last text. `close()` would add only a tag or comment that never
+        # ends, which no browser shows, and older Pythons take quadratic time over it.
+        self.feed(html + "\n")
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
         self._open[tag] += 1

@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rath.tools.search_files import Passage, readable
 
@@ -57,16 +58,26 @@ class Store:
             path.touch(0o600)  # It holds the documents' text.
         self.db = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)
 
+    def rows(self, query: str, kinds: tuple[type, ...], *values: object) -> list[Any]:
+        """A query's rows, whose columns have these types unless the file is damaged."""
+        try:
+            rows = self.db.execute(query, values).fetchall()
+        except UnicodeDecodeError:  # SQLite's message quotes the damaged bytes.
+            raise sqlite3.DatabaseError("its tables cannot be read") from None
+        if any(tuple(map(type, row)) != kinds for row in rows):
+            raise sqlite3.DatabaseError("a value has the wrong type")
+        return rows
+
     def prepare(self, *, check: bool) -> None:
         """Make the tables of a new index. With `check`, look for damage in an old one."""
-        if not self.db.execute("PRAGMA user_version").fetchone()[0]:
+        if not self.rows("PRAGMA user_version", (int,))[0][0]:
             self.db.executescript(_SCHEMA)
-        elif check and (found := self.db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        elif check and (found := self.rows("PRAGMA quick_check(1)", (str,))[0][0]) != "ok":
             raise sqlite3.DatabaseError(found)
 
     def version(self) -> int:
         """A number that every write changes, whichever process makes it."""
-        return int(self.db.execute("SELECT total(version) FROM state").fetchone()[0])
+        return int(self.rows("SELECT total(version) FROM state", (float,))[0][0])
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -78,7 +89,7 @@ class Store:
 
     def stamps(self) -> dict[str, str]:
         """The stamp that each file had when it was read."""
-        rows = self.db.execute("SELECT name, stamp FROM files")
+        rows = self.rows("SELECT name, stamp FROM files", (bytes, str))
         return {os.fsdecode(name): stamp for name, stamp in rows}
 
     def is_empty(self) -> bool:
@@ -113,17 +124,19 @@ class Store:
 
     def passage(self, number: int) -> tuple[str, str] | None:
         """A passage's file name and text, unless another process has just removed it."""
-        row = self.db.execute("SELECT file, text FROM passages WHERE id = ?", (number,)).fetchone()
-        return (row[0].decode(errors="replace"), row[1]) if row else None
+        rows = self.rows("SELECT file, text FROM passages WHERE id = ?", (bytes, str), number)
+        return next(((file.decode(errors="replace"), text) for file, text in rows), None)
 
     def match(self, query: str, limit: int) -> dict[int, float]:
         """The best passages that share a word with the query, and their scores."""
         if not (terms := _terms(query)):
             return {}
-        rows = self.db.execute(
+        rows = self.rows(
             "SELECT rowid, -bm25(words, 2.0, 1.0) AS score FROM words "
             "WHERE words MATCH ? ORDER BY score DESC, rowid LIMIT ?",
-            (" OR ".join(terms), min(limit, 2**62)),
+            (int, float),
+            " OR ".join(terms),
+            min(limit, 2**62),
         )
         return dict(rows)
 

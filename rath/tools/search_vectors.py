@@ -35,16 +35,17 @@ class Vectors:
                 add = "INSERT INTO encoders (probe) VALUES (?)"
                 key = self._find(store) or store.db.execute(add, (self._probe.tobytes(),)).lastrowid
         self._key = key or 0
-        rows = store.db.execute(
+        rows = store.rows(
             "SELECT id FROM passages WHERE NOT EXISTS "
             "(SELECT 1 FROM vectors WHERE passage = id AND encoder = ?)",
-            (self._key,),
+            (int,),
+            self._key,
         )
         return [number for (number,) in rows]
 
     def _find(self, store: Store) -> int | None:
         # An encoder is known by what it makes of one sentence: a name can come to mean another.
-        for key, blob in store.db.execute("SELECT id, probe FROM encoders").fetchall():
+        for key, blob in store.rows("SELECT id, probe FROM encoders", (int, bytes)):
             if len(blob) == self._probe.nbytes and np.allclose(
                 np.frombuffer(blob, np.float32), self._probe, atol=2e-3
             ):
@@ -66,12 +67,14 @@ class Vectors:
     def load(self, store: Store) -> None:
         """Bring the stored vectors into memory."""
         query = "SELECT passage, vector FROM vectors WHERE encoder = ? ORDER BY passage"
-        rows = store.db.execute(query, (self._key,)).fetchall()
+        rows = store.rows(query, (int, bytes), self._key)
         if any(len(blob) != self._probe.nbytes for _, blob in rows):
             raise sqlite3.DatabaseError("a vector has the wrong length")
         self._ids = np.array([number for number, _ in rows], np.int64)
         flat = np.frombuffer(b"".join(blob for _, blob in rows), np.float32)
         self._matrix = flat.reshape(len(rows), len(self._probe))
+        if not (np.einsum("ij,ij->i", self._matrix, self._matrix) < 1.01).all():  # NaN fails too.
+            raise sqlite3.DatabaseError("a vector is longer than 1")
 
     def blend(self, query: str, keywords: dict[int, float], limit: int) -> dict[int, float]:
         """The best passages by meaning and by keyword score, which is from 0 to 1."""

@@ -1,10 +1,9 @@
-"""An MCP server on the official SDK: `python mcp_server.py [stubborn | http PORT [legacy]]`."""
+"""An MCP server on the official SDK: `python mcp_server.py [http PORT [legacy]]`."""
 
 import base64
 import os
 import socket
 import sys
-import time
 from pathlib import Path
 
 import anyio
@@ -46,16 +45,6 @@ def add(a: int, b: int) -> int:
 @server.tool()
 def pid() -> int:
     return os.getpid()
-
-
-@server.tool()
-def surroundings() -> list[str]:
-    return [
-        os.getcwd(),
-        os.environ.get("GIVEN", "-"),
-        os.environ.get("AMBIENT", "-"),
-        *sys.argv[1:],
-    ]
 
 
 @server.tool()
@@ -115,5 +104,3 @@ if __name__ == "__main__":
     else:
         print("chatter\n" * 20_000, file=sys.stderr)  # More than a pipe holds.
         server.run()
-        if "stubborn" in sys.argv:
-            time.sleep(60)

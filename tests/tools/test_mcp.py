@@ -20,6 +20,7 @@ from rath.testing import call, scripted
 
 # Not imported: building an SDK server sets up the logging of the whole process.
 COMMAND = [sys.executable, str(Path(__file__).parents[1] / "support" / "mcp_server.py")]
+RAW = [sys.executable, "-IS", str(Path(COMMAND[1]).with_name("mcp_raw_server.py"))]
 KEY = "made-up-key-123"
 HEADERS = {"Authorization": f"Bearer {KEY}"}
 
@@ -60,6 +61,10 @@ def result(server, name, **arguments):
 
 def pid_of(server):
     return int(result(server, "pid").result)
+
+
+def facts_of(raw_server):
+    return json.loads(result(raw_server, "say").result)
 
 
 def exists(pid):
@@ -185,12 +190,14 @@ def test_dead_process_is_an_error_with_no_repeat_and_the_next_call_reconnects(tm
         assert (died.is_error, second.is_error, log.read_text()) == (True, False, "called\n")
         assert "outcome is unknown" in died.result
         assert first.result != second.result
+    assert not exists(int(second.result))
 
-        os.kill(int(second.result), signal.SIGKILL)  # This time, while it is idle.
-        wait_until(lambda: not exists(int(second.result)))
-        time.sleep(0.2)
-        third = pid_of(server)
-    assert not exists(third)
+
+def test_process_that_dies_while_idle_costs_no_call():
+    with rath.MCP(RAW) as server:
+        os.kill(first := facts_of(server)["pid"], signal.SIGKILL)
+        wait_until(lambda: not server._server.connections[-1].usable)
+        assert facts_of(server)["pid"] != first
 
 
 @pytest.mark.parametrize("flags", [[], ["legacy"]])
@@ -205,7 +212,7 @@ def test_dead_http_server_is_an_error_until_it_is_back(tmp_path, flags):
 
 
 def test_two_servers_opened_in_one_task_close_quietly_in_another(port, caplog, capfd):
-    servers = [rath.MCP(COMMAND), over_http(port)]
+    servers = [rath.MCP(RAW), over_http(port)]
 
     async def open_both():
         for server in servers:
@@ -217,9 +224,9 @@ def test_two_servers_opened_in_one_task_close_quietly_in_another(port, caplog, c
 
     async def main():
         await asyncio.create_task(open_both())
-        pid = await asyncio.to_thread(pid_of, servers[0])
+        facts = await asyncio.to_thread(facts_of, servers[0])
         await asyncio.create_task(close_both())
-        return pid
+        return facts["pid"]
 
     assert not exists(asyncio.run(main()))
     assert (caplog.text, capfd.readouterr().err) == ("", "")
@@ -227,26 +234,28 @@ def test_two_servers_opened_in_one_task_close_quietly_in_another(port, caplog, c
 
 def test_command_gets_its_env_and_cwd_and_no_shell_and_ends_when_collected(tmp_path, monkeypatch):
     monkeypatch.setenv("AMBIENT", "private")
-    server = rath.MCP(f"{shlex.join(COMMAND)} '$HOME x' ; *", env={"GIVEN": "yes"}, cwd=tmp_path)
-    seen = result(server, "surroundings").result.splitlines()
-    assert seen == [str(tmp_path.resolve()), "yes", "-", "$HOME x", ";", "*"]
-    pid = pid_of(server)
+    server = rath.MCP(f"{shlex.join(RAW)} '$HOME x' ; *", env={"GIVEN": "yes"}, cwd=tmp_path)
+    seen = facts_of(server)
+    assert (seen["cwd"], seen["argv"]) == (str(tmp_path.resolve()), ["$HOME x", ";", "*"])
+    assert {"GIVEN", "AMBIENT"} & set(seen["env"]) == {"GIVEN"}
     del server
     gc.collect()
-    wait_until(lambda: not exists(pid))
+    wait_until(lambda: not exists(seen["pid"]))
 
 
 def test_building_imports_no_sdk_and_exit_ends_a_stubborn_server():
     script = f"""
 import asyncio, sys, rath
-server = rath.MCP({[*COMMAND, "stubborn"]}, include=["pid"])
+server = rath.MCP({RAW}, env={{"STUBBORN": "yes"}})
 rath.Agent(tools=[server])
-assert "mcp" not in sys.modules
+assert not {{"mcp", "pydantic"}} & sys.modules.keys()
+import mcp.client.stdio
+mcp.client.stdio.PROCESS_TERMINATION_TIMEOUT = 0.1
 print(asyncio.run(server.tools()[0].fn()).value)
 """
     done = subprocess.run([sys.executable, "-Werror", "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert not exists(json.loads(done.stdout))
+    assert not exists(json.loads(done.stdout)["pid"])
 
 
 def test_clash_is_reported_and_prefix_and_include_mend_it(port):
