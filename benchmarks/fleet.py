@@ -56,7 +56,7 @@ def measure(address: str, url: str, count: int) -> None:
         while sql(url, "SELECT 1 FROM rath_runs WHERE status = 'running' LIMIT 1"):
             time.sleep(0.5)
         cpu = sum(map(cpu_seconds, started)) - before
-        runs = [store.get_run(info.id) for info in store.list_runs(RUNS)]
+        runs = [store.get_run(info.id) for info in store.list_runs(limit=RUNS)]
         assert all(run.session.text == "Order 7 has shipped." for run in runs)
         took = max(run.updated for run in runs) - min(run.trace[0].started for run in runs)
         print(f"{count} workers: {RUNS / took:.1f} runs/s, {cpu / RUNS * 1000:.0f} ms of CPU a run")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -88,6 +89,8 @@ def show(run_id: RunId, store: Where = None, debug: Debug = False) -> None:
         run = opened.get_run(run_id)
     print(f"{exact(run.id)}: {run.status}  ({one_line(run.workflow)}, {_when(run.created)})")
     print(f"Total: {figures(run.seconds, run.trace.usage)}")
+    if run.context is not None:
+        print(f"Context: {exact(json.dumps(run.context, ensure_ascii=False))}")
     for asked in reversed(run.input.chunk_table):
         if asked.kind == "user":
             print(f"Input: {one_line(asked.text, 200)}")
@@ -102,8 +105,8 @@ def show(run_id: RunId, store: Where = None, debug: Debug = False) -> None:
         print(f"\nApproval {exact(approval.id)}: {asker} wants to call {exact(approval.name)}")
         for line in json.dumps(approval.arguments, indent=2, ensure_ascii=False).split("\n"):
             print(f"  {exact(line)}")
-    if run.pending:
-        print("\nDecide with: rath runs approve RUN APPROVAL, or rath runs deny RUN APPROVAL")
+        ids = exact(shlex.join([run.id, approval.id]))
+        print(f"To grant it: rath runs approve {ids}\nTo deny it: rath runs deny {ids}")
 
 
 @app.command()
@@ -155,6 +158,8 @@ def _decide(
         print(f"The run is already {run.status}.")
     elif handed:
         print("A worker goes on with the run.")
+    elif run.owner is not None and run.status != "failed":
+        print("The server that started the run goes on with it.")
     else:
         print(
             f"The run goes on when a program that has its workflow calls runner.resume({run.id!r})."

@@ -38,16 +38,20 @@ def locate(target: object) -> Path | sa.URL | None:
         return _file(url.database or ":memory:")
     if scheme not in ("postgres", "postgresql"):
         raise StoreError(f"A store is SQLite or PostgreSQL, not {scheme}. {_FORMS}")
-    # The rest of such a password would be taken for the host, and be shown in errors.
-    if url.password is not None and "@" in target.split(":", 2)[2].partition("@")[2]:
-        raise StoreError("The store's URL has an @ too many. In a password, write it as %40.")
+    # After an @ in a password or an option, the rest would be taken for the host, and be shown.
+    if url.password is not None and (
+        "@" in target.split(":", 2)[2].partition("@")[2] or re.match(r"\d+/.*\?.*=", url.password)
+    ):
+        raise StoreError("The store's URL has an @ too many. In a password or option, write %40.")
     return url.set(drivername="postgresql+psycopg")
 
 
 def _file(path: str) -> Path | None:
     if not path.strip() or "\0" in path:
         raise StoreError(f"The store's path is empty or holds a NUL. {_FORMS}")
-    return None if path == ":memory:" else Path(os.path.abspath(os.path.expanduser(path)))
+    with suppress(ValueError, OSError):
+        return None if path == ":memory:" else Path(os.path.abspath(os.path.expanduser(path)))
+    raise StoreError("The store's path cannot be resolved. Give an absolute one.")
 
 
 def connect_sqlite(uri: str) -> sqlite3.Connection:

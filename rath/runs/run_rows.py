@@ -24,6 +24,7 @@ from rath.session.session import Session
 
 Info = TypeVar("Info", bound=RunInfo)
 
+_MEANT_AS_YES = {"y", "yes", "true", "ok", "approve", "approved", "grant", "granted", "allow"}
 _HELD = sa.and_(
     runs.c.seq == sa.bindparam("run"),
     runs.c.fence == sa.bindparam("held"),
@@ -253,6 +254,12 @@ class RunRows:
                 "Verdicts are a dict from an approval's id to True, False, or a string with the "
                 f"reason for denying, not {verdicts!r:.100}."
             )
+        for verdict in verdicts.values():
+            if isinstance(verdict, str) and verdict.strip(" .!").lower() in _MEANT_AS_YES:
+                raise ConfigError(
+                    f"A string is a reason for denying, so {verdict!r:.60} would deny for good. "
+                    "Pass True to grant."
+                )
         with self.database.transaction("write") as connection:
             run = self._row(connection, id, lock=True)
             news = [_decide(connection, run, key, verdict) for key, verdict in verdicts.items()]

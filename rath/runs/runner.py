@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import attrs
 
-from rath._base.jsonvalue import freeze
+from rath._base.jsonvalue import dumps, freeze
 from rath._base.threads import block, in_thread
 from rath.errors import ConfigError, RunError, StoreError
 from rath.events import Done, Event, Failed, Waiting
@@ -44,6 +44,17 @@ _ON_WORKERS = {
     "provider": "Give the workflow its provider, or start `rath worker` with --model",
     "approve": "Let the run wait, and pass the verdicts to resume()",
 }
+
+
+def _as_json(context: object) -> Any:
+    """An object is refused: `make_deps` would get a dict, and the store would get its secrets."""
+    try:
+        dumps(context)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(
+            f"context= is stored, so it takes plain JSON ({error}). Pass objects as deps=."
+        ) from None
+    return freeze(context)
 
 
 class Runner:
@@ -201,7 +212,7 @@ class Runner:
     ) -> RunRow:
         if not isinstance(budget, Budget | None):
             raise ConfigError(f"budget= takes a rath.Budget(...), not {type(budget).__name__}.")
-        name, context = self.workflow.name, freeze(context)
+        name, context = self.workflow.name, _as_json(context)
         new = (uuid.uuid4().hex if id is None else id, name, await session, context, budget, owner)
         info = await in_thread(lambda: self.store._runs.create(*new))
         for what, same in (

@@ -6,9 +6,9 @@ import os
 from collections.abc import Mapping
 from typing import Self
 
+from rath.runs.exported import write_journal
 from rath.runs.records import Page, Run, RunInfo, SavedSession, Status
 from rath.session.approval import Verdict
-from rath.session.entry import write_journal
 from rath.session.session import Session
 
 
@@ -50,7 +50,7 @@ class Store:
         return self._sessions.load(name_or_id)
 
     def list_sessions(
-        self, limit: int = 50, after: str | None = None, prefix: str = ""
+        self, *, limit: int = 50, after: str | None = None, prefix: str = ""
     ) -> Page[SavedSession]:
         """The saved sessions whose names start with `prefix`, the last saved first."""
         return self._sessions.page(limit, after, prefix)
@@ -65,6 +65,7 @@ class Store:
 
     def list_runs(
         self,
+        *,
         limit: int = 50,
         after: str | None = None,
         status: Status | None = None,
@@ -92,7 +93,8 @@ class Store:
             verdicts: For each approval's id, `True`, `False`, or the reason for denying it.
 
         Raises:
-            ConfigError: An id is unknown, or a verdict contradicts an earlier one.
+            ConfigError: An id is unknown, a verdict contradicts an earlier one, or a reason is
+                only a word for yes.
         """
         self._runs.decide(id, verdicts)
 

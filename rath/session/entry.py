@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -14,11 +13,7 @@ from rath.errors import DataError
 from rath.llm.parts import Artifact
 from rath.llm.usage import Usage
 from rath.session.chunk import Chunk
-from rath.session.session_json import chunk_from_json, chunk_to_json, read_document
 from rath.session.trace import Step, Trace
-
-FORMAT = "rath.run"
-VERSION = 1
 
 
 @attrs.frozen
@@ -64,31 +59,6 @@ def artifact_steps(call: Step, result: Chunk) -> list[Step]:
 
 def trace_of(entries: Iterable[Entry]) -> Trace:
     return Trace(tuple(step for entry in entries for step in steps_of(entry)))
-
-
-def write_journal(entries: Iterable[Entry]) -> str:
-    """The exported form of a run. It is indented, since it is meant for version control."""
-    steps = [
-        {"key": entry.key, "data": entry.data, "chunks": list(map(chunk_to_json, entry.chunks))}
-        for entry in entries
-    ]
-    return json.dumps({"format": FORMAT, "version": VERSION, "steps": steps}, indent=1) + "\n"
-
-
-def read_journal(text: str | bytes) -> list[Entry]:
-    data = read_document(text, FORMAT, VERSION, "an exported run. Use `rath runs export`")
-    entries: list[Entry] = []
-    try:
-        for step in data["steps"]:
-            chunks = tuple(map(chunk_from_json, step["chunks"]))
-            entry = Entry(step["key"] + "", step["data"], chunks)
-            trace_of([entry]), entry.data["name"], entry.data["input"]
-            entries.append(entry)
-    except (LookupError, TypeError, ValueError) as error:
-        raise DataError(
-            f"The exported run is damaged at step {len(entries)}: {error!r:.200}"
-        ) from None
-    return entries
 
 
 def error_to_json(error: Exception) -> dict[str, Any]:

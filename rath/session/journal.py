@@ -13,7 +13,6 @@ from rath.session.branch import Branch, Identity
 from rath.session.chunk import Chunk
 from rath.session.entry import Entry as Entry
 from rath.session.entry import trace_of as trace_of
-from rath.session.entry import write_journal as write_journal
 
 if TYPE_CHECKING:
     from rath.session.approval import Approval

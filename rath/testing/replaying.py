@@ -8,8 +8,8 @@ from pathlib import Path
 from rath.errors import ConfigError, DataError, DivergedError
 from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse
 from rath.llm.provider import Provider
+from rath.runs.exported import read_journal
 from rath.runs.records import Run
-from rath.session.entry import read_journal
 from rath.session.journal import Journal
 from rath.session.running import replayed
 from rath.testing.overriding import override

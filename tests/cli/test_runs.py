@@ -25,7 +25,7 @@ def runs(*arguments):
 def store(project):
     with open_store() as store:
         for id in (f"old{ESCAPES}", "t7"):
-            store._runs.create(id, ESCAPES, Session.from_user_message(ESCAPES), None, None, None)
+            store._runs.create(id, ESCAPES, Session().user(ESCAPES), [ESCAPES], None, None)
         lease = store._runs.claim("t7", 60)
         for id in ("a1", "a2"):
             lease.ask(
@@ -46,9 +46,8 @@ def test_list_filters_and_pages(store):
 def test_show_gives_the_exact_arguments_and_no_escapes(store):
     shown = runs("show", "t7").stdout
     assert not set("\x1b\x9b\u202e\r") & set(shown)
-    arguments = shown.partition("Approval a1: desk wants to call refund")[2].partition("Approval")[
-        0
-    ]
+    assert 'Context: ["\\u001b' in shown and "rath runs approve t7 a2\n" in shown
+    arguments = shown.partition("a1: desk wants to call refund")[2].partition("To grant")[0]
     assert json.loads(arguments) == ARGUMENTS
     assert "\u200b" not in arguments
 

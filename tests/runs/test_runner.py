@@ -350,3 +350,10 @@ def test_a_waiting_caller_does_not_take_up_a_later_run_with_the_same_id(store, m
 def test_a_lease_that_would_never_hold_or_never_lapse_is_refused(store, seconds):
     with pytest.raises(rath.ConfigError, match="lease_seconds"):
         Runner(agent, store=store, lease_seconds=seconds)
+
+
+@pytest.mark.parametrize("context", [Budget(), {"key": b"x"}, float("nan")])
+def test_a_context_that_is_not_plain_json_is_refused_and_not_stored(store, context):
+    with pytest.raises(rath.ConfigError, match="Pass objects as deps="):
+        Runner(agent, store=store).run("hi", context=context)
+    assert not store.list_runs()

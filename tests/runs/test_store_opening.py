@@ -1,4 +1,5 @@
 import gc
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -125,9 +126,13 @@ def refusal(target):
 
 def test_a_bad_target_is_explained_without_its_password(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    os.mkfifo("pipe")
     for target, message in [
         ("mysql://u:s3cret@/db", "not mysql"),
         (f"postgresql://u:a@s3cret@/db?host={tmp_path}", "%40"),
+        (f"postgresql://:5432/db?password=a@s3cret?host={tmp_path}", "%40"),
+        ("~\ud800", "cannot be resolved"),
+        ("pipe", "name a file"),
         ("postgresql:/u:s3cret@/db", "cannot be read"),
         ("dbname=db password=s3cret", "cannot be read"),
         ("sqlite://rath.db", "three slashes"),
@@ -136,7 +141,7 @@ def test_a_bad_target_is_explained_without_its_password(tmp_path, monkeypatch):
         (None, "NoneType"),
     ]:
         assert message in refusal(target)
-    assert list(tmp_path.iterdir()) == []
+    assert os.listdir() == ["pipe"]
 
 
 @pytest.mark.service
@@ -207,3 +212,22 @@ def test_a_schema_of_its_own_lets_the_store_share_a_database(postgres):
     with open_store(f"{url}&options=-csearch_path%3Dagents") as store:
         store.save(HELLO, "s")
     assert sql(url, "SELECT name FROM agents.rath_sessions") == [("s",)]
+
+
+@pytest.mark.service
+def test_a_database_without_an_encoding_holds_any_text(postgres):
+    sql(postgres.url("postgres"), "CREATE DATABASE plain ENCODING SQL_ASCII TEMPLATE template0")
+    with open_store(postgres.url("plain")) as store:
+        store.save(HELLO.user("é"), "é")
+        assert store.load("é") == HELLO.user("é")
+
+
+@pytest.mark.service
+def test_a_replicated_database_can_be_migrated_and_swept(postgres, monkeypatch):
+    open_store(url := postgres.new_database()).close()
+    sql(url, "CREATE PUBLICATION everything FOR ALL TABLES")
+    sql(url, "INSERT INTO rath_released (head) VALUES ('gone')")
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, lambda connection: None])
+    with open_store(url) as store:
+        store.delete_session(store.save(HELLO))
+    assert sql(url, "SELECT * FROM rath_released") == []

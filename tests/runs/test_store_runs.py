@@ -105,7 +105,7 @@ def test_verdicts_are_atomic_and_final(store):
     for asked in (b, a, b):
         lease.ask(asked)
     lease.finish("waiting", ASKED, None, 0, ())
-    for bad in ({"a": True, "nope": True}, {"a": 1}, {"a": None}, ["a"]):
+    for bad in ({"a": True, "nope": True}, {"a": 1}, {"a": "Yes"}, {"a": None}, ["a"]):
         with pytest.raises(ConfigError):
             store.decide("r", bad)
     assert (store.get_run("r").pending, store._runs.unfinished()) == ((a, b), [])
