@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from rath.cli.exits import Debug, exit_on_error
-from rath.cli.target import DESK, DefaultModel, TargetOrDesk, load_hook, load_workflows
+from rath.cli.target import DESK, Context, DefaultModel, TargetOrDesk, load_hook, load_workflows
 
 
 def chat(
@@ -26,6 +26,7 @@ def chat(
         str | None,
         typer.Option(help="The conversation's name in --store. By default, the workflow's."),
     ] = None,
+    context: Context = None,
     debug: Debug = False,
 ) -> None:
     """Talk to a workflow. Ctrl-C stops a turn, and Ctrl-D ends the chat.
@@ -45,7 +46,8 @@ def chat(
         if answers:  # What the user's code prints is no answer.
             stack.enter_context(redirect_stdout(sys.stderr))
         [workflow], provider = load_workflows([target], model)
-        talk = Conversation(workflow, provider, load_hook(target, "make_deps"), answers, debug)
+        make_deps = load_hook(target, "make_deps")
+        talk = Conversation(workflow, provider, make_deps, context, answers, debug)
         if store is not None:
             talk.keep_in(stack.enter_context(open_store(store)), f"chat/{name or workflow.name}")
         if attended:

@@ -1,6 +1,7 @@
 """The turns of `rath chat`. Each runs on a thread, and only the main one uses the terminal."""
 
 import asyncio
+import copy
 import inspect
 import json
 import sys
@@ -18,13 +19,13 @@ from rath._base.terminal import exact, one_line, printable
 from rath._base.threads import Job, in_thread
 from rath.cli.exits import print_error
 from rath.cli.printer import EventPrinter
-from rath.errors import DataError, NotFoundError, RunError
+from rath.errors import ConfigError, DataError, NotFoundError, RunError
 from rath.events import Done, Event, ToolCallFinished
 from rath.flow.workflow import RunOptions, Workflow
 from rath.llm.provider import Provider
 from rath.runs.store import Store
 from rath.session.approval import Approval, Verdict
-from rath.session.scope import held_session
+from rath.session.scope import describe, held_session
 from rath.session.session import Session
 
 _NOBODY = "Nobody is there to approve it."
@@ -45,6 +46,7 @@ class Conversation:
     workflow: Workflow
     provider: Provider | None
     make_deps: Callable[[Any], Any] | None
+    context: Any
     answers: TextIO | None
     debug: bool
     _session: Session = attrs.field(init=False, factory=Session)
@@ -122,14 +124,23 @@ class Conversation:
             hear(question := _Question(approval, Future()))
             return await asyncio.wrap_future(question.verdict)
 
-        deps = await in_thread(partial(self.make_deps, None)) if self.make_deps else None
-        deps = await deps if inspect.iscoroutine(deps) else deps
-        options = RunOptions(provider=self.provider, deps=deps, approve=approve)
+        options = RunOptions(provider=self.provider, deps=await self._deps(), approve=approve)
         try:
             # Not `stream`, which cannot tell what a cancelled run had done.
             return await self.workflow._run(asked, options, hear)
         except SystemExit as error:
             raise RunError(f"The workflow called sys.exit({error.code!r}).") from error
+
+    async def _deps(self) -> Any:
+        if self.make_deps is None:
+            return None
+        try:
+            deps = await in_thread(partial(self.make_deps, copy.deepcopy(self.context)))
+            return await deps if inspect.iscoroutine(deps) else deps
+        except Exception as error:
+            hint = " (--context sets its argument)" if self.context is None else ""
+            call = f"make_deps({self.context!r:.80})"
+            raise ConfigError(f"{call} failed: {describe(error)}{hint}") from error
 
     def _remember(self, asked: Session, outcome: Future[Session]) -> None:
         """Forget a turn that got nowhere, or a message that the model refuses would fail every

@@ -79,7 +79,9 @@ def serve(
             drain_seconds=drain_seconds,
         )
         names = ", ".join(workflow.name for workflow in workflows)
-        default = f"default model: {provider.model}" if provider else "no default model"
+        default = (
+            f"default model: {provider.model}" if provider else "no default model: see --model"
+        )
 
         def announce(url: str) -> None:
             print(one_line(f"Serving {names} at {url}/v1 ({default})"), flush=True)

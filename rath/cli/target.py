@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rath._base.jsonvalue import loads
 from rath.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -33,6 +34,9 @@ DefaultModel = Annotated[
         help="Such as openai/gpt-5.2, for workflows with no model of their own. "
         "By default RATH_MODEL, or for the HR desk the embedded model.",
     ),
+]
+Context = Annotated[
+    Any, typer.Option(metavar="JSON", parser=loads, help="What make_deps is given.")
 ]
 TargetOrDesk = Annotated[
     str,
@@ -121,8 +125,8 @@ def load_target(target: str, *kinds: type) -> Any:
         # Not `isinstance`, which would wake a lazy proxy.
         if issubclass(type(value), kinds):
             return value
-        kind = "class" if issubclass(type(value), type) else type(value).__name__
-        problem = f"{target} is of type {kind}"
+        kind = f"of type {type(value).__name__}"
+        problem = f"{target} is {'a class, not an instance' if type(value) is type else kind}"
     wanted = " or a ".join(kind.__name__ for kind in kinds)
     names = [key for key, member in vars(module).items() if issubclass(type(member), kinds)]
     hint = f"It has: {', '.join(names[:10])}." if names else "Assign one at its top level."

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from rath.cli.exits import Debug, exit_on_error
-from rath.cli.target import DESK, DefaultModel, TargetOrDesk, load_hook, load_workflows
+from rath.cli.target import DESK, Context, DefaultModel, TargetOrDesk, load_hook, load_workflows
 
 
 def ui(
@@ -18,6 +18,7 @@ def ui(
             metavar="URL", envvar="RATH_STORE", help="A SQLite file or a postgresql:// URL."
         ),
     ] = "rath.db",
+    context: Context = None,
     debug: Debug = False,
 ) -> None:
     """Chat with a workflow in the browser, and look at its runs."""
@@ -29,4 +30,4 @@ def ui(
         [workflow], provider = load_workflows([target], model)
         make_deps = load_hook(target, "make_deps")
         with open_store(store) as opened:
-            serve(workflow, opened, provider, make_deps, port)
+            serve(workflow, opened, port, provider=provider, make_deps=make_deps, context=context)

@@ -26,15 +26,18 @@ class Caller:
     Attributes:
         owner: Durable runs belong to their owner, and no other sees them.
         context: JSON for `make_deps`. A durable run stores it, so keep secrets out.
+        can_approve: This caller may grant and deny the tool calls that the owner's runs wait for.
     """
 
-    owner: str = attrs.field()
+    owner: str
     context: Any = attrs.field(default=None, converter=_frozen)
+    can_approve: bool = attrs.field(default=False, kw_only=True)
 
-    @owner.validator
-    def _check(self, _: object, owner: object) -> None:
-        if not isinstance(owner, str) or not owner:
-            raise ConfigError(f"A caller's owner must be some text, not {owner!r}.")
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.owner, str) or not self.owner:
+            raise ConfigError(f"A caller's owner must be some text, not {self.owner!r}.")
+        if not isinstance(self.can_approve, bool):
+            raise ConfigError(f"can_approve must be True or False, not {self.can_approve!r}.")
 
 
 def require_key(request: Request, key: str) -> None:
@@ -60,7 +63,10 @@ def require_host(request: Request, allowed: Collection[str]) -> None:
     except ValueError:
         host = ""
     if not (is_loopback(host) or host in allowed or "*" in allowed):
-        message = f"This server does not answer as {host!r:.80}. Add it to the allowed hosts."
+        message = (
+            f"This server does not answer as {host!r:.80}. Use localhost, or add that name "
+            "with --allow-host or allowed_hosts=."
+        )
         raise ApiError(403, message, code="host_not_allowed")
     # Any program can write `Host: localhost`, so the address that it came in on counts too.
     address, port = request.scope.get("server") or ("", None)
@@ -74,5 +80,8 @@ def require_origin(request: Request, allowed: Collection[str]) -> None:
     origin = request.headers.get("origin", "").lower()
     own = origin.partition("://")[2] == request.headers.get("host", "").lower()
     if origin and not (own or origin in allowed or "*" in allowed):
-        message = f"Pages of {origin!r:.80} may not use this server. Add it to the allowed origins."
+        message = (
+            f"Pages of {origin!r:.80} may not use this server. Add that origin with "
+            "--allow-origin or allowed_origins=."
+        )
         raise ApiError(403, message, code="origin_not_allowed")

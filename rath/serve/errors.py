@@ -20,6 +20,7 @@ from rath.errors import (
     RoutingError,
     StoreError,
 )
+from rath.llm.parts import UnreadableAttachment
 
 log = logging.getLogger("rath.serve")
 
@@ -90,6 +91,8 @@ def _told(error: BaseException) -> tuple[int, str, str]:
                 f"A call of {names} needs approval, and a chat completion cannot wait for one. "
                 "Start the run with POST /runs, on a server that has a store.",
             )
+        case UnreadableAttachment():
+            return 400, "unsupported_content", "The model cannot read an image or file like this."
         case ContextOverflowError():
             return 400, "context_length_exceeded", "The conversation is too long for the model."
         case IncompleteError(reason="content_filter" | "refusal"):

@@ -95,7 +95,11 @@ class RunsApi:
         return await self._show(info)
 
     async def _decide(self, request: Request) -> Response:
-        info = await self._named(request)
+        caller = await self._service.caller(request)
+        info = await self._own(caller, request.path_params["id"])
+        if not caller.can_approve:
+            message = "This caller may not decide approvals: `identify` gave it no can_approve."
+            raise ApiError(403, message, code="approval_not_allowed")
         self._service.workflow(info.workflow, "workflow")
         given = await self._service.read_json(request, read_verdicts)
         try:

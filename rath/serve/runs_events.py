@@ -33,6 +33,7 @@ _FAILURES = {
     "ProviderError": "provider_error",
     "RoutingError": "no_route",
     "StoreError": "store_unavailable",
+    "UnreadableAttachment": "unsupported_content",
 }
 
 

@@ -20,7 +20,7 @@ from rath.runs.runner import Runner
 from rath.runs.store import Store
 from rath.serve.errors import ApiError, log
 from rath.serve.service import Service
-from rath.session.scope import current_scope, describe
+from rath.session.scope import current_scope, describe, override_provider
 
 SWEEP_SECONDS = 1.0
 _DISPATCHES = 32  # How many calls to Temporal may be under way.
@@ -141,8 +141,13 @@ def _note(drafts: dict[str, Draft], event: Event) -> None:
 
 
 def _detached(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-    """A task that inherits nothing from the request that happened to begin it."""
-    return asyncio.create_task(work, context=contextvars.Context())
+    """A task that inherits nothing from the request that happened to begin it.
+
+    A test's `override` is the exception, or the test would reach a real model.
+    """
+    context = contextvars.Context()
+    context.run(override_provider.set, override_provider.get())
+    return asyncio.create_task(work, context=context)
 
 
 def _report(what: str, error: BaseException) -> None:

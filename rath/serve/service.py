@@ -92,7 +92,7 @@ class Service:
         if self.api_key is not None:
             require_key(request, self.api_key)
         if self.identify is None:
-            return Caller("default")
+            return Caller("default", can_approve=True)
         caller = await _called(self.identify, request)
         if caller is None:
             message = "This request's credentials are missing or wrong."

@@ -41,6 +41,7 @@ def chat(
     context: Any = None,
     key: str = "chat",
     owner: str | None = None,
+    can_approve: bool = False,
     sidebar: bool = False,
 ) -> None:
     """Draw a chat with a workflow in the current Streamlit page or container.
@@ -55,6 +56,8 @@ def chat(
         key: Tells chats on one page apart, and names the URL parameter with the place in the chat.
         owner: The signed-in user, who alone can list and open these conversations. Without one,
             each browser lists its own, and anyone who has a conversation's URL can use it.
+        can_approve: Whoever uses the page may grant and deny tool calls. Without it, a turn waits
+            for a verdict from elsewhere, such as `rath runs approve`.
         sidebar: Put the list of conversations in the sidebar, and not above the chat.
 
     Raises:
@@ -65,6 +68,8 @@ def chat(
         raise ConfigError(f"key= names a URL parameter, such as 'chat'. {key!r} cannot be one.")
     if owner is not None and not (isinstance(owner, str) and owner.strip()):
         raise ConfigError(f"owner= takes a user's id as text, or None, not {owner!r}.")
+    if not isinstance(can_approve, bool):
+        raise ConfigError(f"can_approve= takes True or False, not {can_approve!r}.")
     if isinstance(store, str | os.PathLike):
         store = _shared_store(os.fspath(store))
     runner = Runner(workflow, store=store, provider=provider, make_deps=make_deps)
@@ -72,7 +77,7 @@ def chat(
     visitor = owner or _visitor()
     chats = Conversations(runner, key=key, owner=owner, visitor=visitor, deps=deps, context=context)
     try:
-        _Page(chats, key).draw(sidebar)
+        _Page(chats, key, can_approve).draw(sidebar)
     except StoreError as error:
         draw_error(str(error))
 
@@ -111,8 +116,8 @@ class _Memory:
 
 
 class _Page:
-    def __init__(self, chats: Conversations, key: str) -> None:
-        self.chats, self.key = chats, key
+    def __init__(self, chats: Conversations, key: str, can_approve: bool) -> None:
+        self.chats, self.key, self.can_approve = chats, key, can_approve
         self.memory: _Memory = st.session_state.setdefault(f"rath-{key}", _Memory())
 
     def draw(self, sidebar: bool) -> None:
@@ -261,6 +266,8 @@ class _Page:
             draw_artifact(artifact, self._key("artifact", turn.id, at))
         for approval in ended.pending:
             self._approval(turn, approval)
+        if ended.pending and not self.can_approve:
+            self._button("Stop", turn.id, self.chats.stop, turn, icon=":material/stop:")
         if ended.status == "cancelled":
             draw_note("Stopped.")
         elif ended.status == "done":
@@ -281,8 +288,11 @@ class _Page:
                 self._button("Branch from here", turn.id, self._go, turn, **looks)
 
     def _approval(self, turn: Turn, approval: Approval) -> None:
-        asked = f"<b>{text(approval.name)}</b> needs your approval."
+        whose = "your" if self.can_approve else "someone else's"
+        asked = f"<b>{text(approval.name)}</b> needs {whose} approval."
         st.html(tag("div", "approval", asked, exact(approval.arguments)))
+        if not self.can_approve:
+            return
         id, decide = f"{turn.id}-{approval.id}", partial(self.chats.decide, turn, approval.id)
         key = self._key("reason", id)
         with st.container(horizontal=True):

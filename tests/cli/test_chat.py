@@ -26,7 +26,7 @@ import rath
 from rath.testing import call, scripted
 
 def make_deps(context):
-    return "the-deps"
+    return "the-deps" if context is None else context["name"]
 
 @rath.tool(approval=True)
 def pay(to: str) -> str:
@@ -192,6 +192,12 @@ def test_a_tools_exception_is_one_line(pipe, turn, status, start):
     result = pipe(turn)
     [line] = result.stderr.splitlines()
     assert result.exit_code == status and line.startswith(start)
+
+
+def test_make_deps_is_given_the_context_and_is_named_if_it_fails(pipe):
+    assert pipe("note", "--context", '{"name": "Ann"}').stdout == "Tool said: Ann\n"
+    assert "make_deps({}) failed: KeyError: 'name'" in pipe("note", "--context", "{}").stderr
+    assert pipe("note", "--context", "{").exit_code == 2
 
 
 def test_debug_shows_where_a_tool_failed(pipe):

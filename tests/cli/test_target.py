@@ -50,6 +50,7 @@ def test_file_does_not_replace_a_loaded_module_of_its_name(project):
         ("absent.py:desk", "no file absent.py"),
         ("app:dsk", "no 'dsk'.*It has: desk"),
         ("app:build", "type function.*It has: desk"),
+        ("app:rath.Agent", "a class, not an instance"),
         ("broken:desk", "broken.py, line 2: ModuleNotFoundError.*'absent'"),
         ("typo.py:desk", r"SyntaxError.*typo.py, line 1"),
         ("quits.py:desk", "quits.py, line 1: SystemExit"),

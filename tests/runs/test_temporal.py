@@ -159,7 +159,7 @@ def test_the_server_hands_runs_and_verdicts_to_the_workers(staffed, tmp_path, co
         app.payer,
         store=staffed.store,
         temporal=staffed.address,
-        identify=lambda request: Caller("made-up-owner", context),
+        identify=lambda request: Caller("made-up-owner", context, can_approve=True),
     )
 
     async def main():

@@ -23,7 +23,7 @@ def test_workers_execute_what_the_server_starts_approves_resumes_and_cancels(pos
             provider="unused-here",
             store=store,
             temporal=address,
-            identify=lambda request: Caller("ann", {"folder": str(tmp_path)}),
+            identify=lambda request: Caller("ann", {"folder": str(tmp_path)}, can_approve=True),
             max_runs=1,
         )
         with serving(server) as base, Runs(base) as runs:

@@ -101,7 +101,7 @@ async def ask(app, method, path, data=b"", headers=(), query=b""):
 
 
 def identify(request):
-    return Caller(user) if (user := request.headers["x-user"]) else None
+    return Caller(user, can_approve=True) if (user := request.headers["x-user"]) else None
 
 
 async def fuzz_chat(dice, count, provider):

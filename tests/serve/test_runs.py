@@ -1,11 +1,14 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 import rath
-from rath.testing import scripted
-from tests.support.served_runs import Runs, refund_desk, served
+from rath.serve import Caller, create_app
+from rath.testing import call, override, scripted
+from tests.support.served_runs import Runs, refund, refund_desk, served
 
 
 def desk(*replies):
@@ -59,6 +62,41 @@ def test_a_verdict_takes_a_waiting_run_on_with_its_stored_context(verdict, said)
         assert said in runs.when("a", "done")["text"]
         assert runs.decide("a", {asked["id"]: verdict}).status_code == 200
         assert runs.decide("a", {asked["id"]: verdict is not True}).status_code == 409
+
+
+def test_an_owner_decides_no_approval_unless_identify_allows_it():
+    assert not Caller("ann").can_approve
+    with pytest.raises(rath.ConfigError, match="True or False"):
+        Caller("ann", can_approve="false")
+    with served(refund_desk()) as staff, Runs(staff.base_url) as ann:
+        ann.headers["x-customer"] = "yes"
+        ann.start("a")
+        waiting = ann.when("a", "waiting")
+        verdicts = {waiting["pending"][0]["id"]: True}
+        refused = ann.decide("a", verdicts)
+        assert (refused.status_code, refused.json()["error"]["code"]) == (
+            403,
+            "approval_not_allowed",
+        )
+        assert ann.post("/runs/a/resume").json() == waiting
+        staff.decide("a", verdicts)
+        assert "Paid" in ann.when("a", "done")["text"]
+
+
+def test_with_no_identify_the_caller_approves_and_an_override_reaches_the_run():
+    app = create_app(rath.Agent(name="desk", tools=[refund]), provider=scripted(), store=":memory:")
+
+    async def drive():
+        http = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
+        async with app.router.lifespan_context(app), http:
+            await http.post("/runs", json={"workflow": "desk", "input": "Go.", "id": "a"})
+            while (run := (await http.get("/runs/a")).json())["status"] == "running":
+                await asyncio.sleep(0.01)
+            await http.post("/runs/a/approvals", json={"verdicts": {run["pending"][0]["id"]: True}})
+            return (await http.get("/runs/a/events")).text
+
+    with override(scripted(call("refund", amount=1), "Overridden.")):
+        assert "Overridden." in asyncio.run(drive())
 
 
 def test_a_cancelled_run_cannot_be_approved_or_resumed():

@@ -11,6 +11,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
 import rath
+from rath.llm.parts import UnreadableAttachment
 from rath.serve import create_app
 from rath.serve.chat_request import read_request
 from rath.serve.errors import public_error
@@ -80,6 +81,7 @@ def test_the_manual_has_every_error_code():
     ("error", "status", "code"),
     [
         (rath.IncompleteError("refusal", "private"), 400, "content_filter"),
+        (UnreadableAttachment("private"), 400, "unsupported_content"),
         (rath.OutputError("private"), 502, "invalid_output"),
         (rath.RoutingError("private"), 422, "no_route"),
         (rath.StoreError("private"), 503, "store_unavailable"),

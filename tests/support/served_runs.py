@@ -60,7 +60,8 @@ def up_to(events, name):
 
 def identify(request):
     user = request.headers.get("x-user")
-    return Caller(user, {"user": user, "note": "private-context"}) if user else None
+    context, staff = {"user": user, "note": "private-context"}, "x-customer" not in request.headers
+    return Caller(user, context, can_approve=staff) if user else None
 
 
 @contextmanager

@@ -137,15 +137,28 @@ def test_a_turn_shows_its_steps_as_text_also_after_a_reload(store, tmp_path):
     assert re.findall(r'<(?:img|i>|a href="(.*?)")', first) == ["https://a.example/b"]
 
 
+@rath.tool(approval=True)
+def pay(to: str) -> str:
+    """Pay."""
+    return "Paid."
+
+
+def test_by_default_a_visitor_cannot_approve_but_can_stop_or_go_on_after_a_verdict(store):
+    model = scripted(call("pay", to="a"), call("pay", to="b"), "Done.")
+    page = open_page(rath.Agent(tools=[pay]), store=store, provider=model)
+    assert "someone else" in ask(page, "Pay a")
+    assert [button.label for button in page.button] == ["New chat", "Stop"]
+    assert "Stopped." in press(page, "Stop")
+    ask(page, "Pay b")
+    [run] = store.list_runs(status="waiting")
+    store.decide(run.id, {store.get_run(run.id).pending[0].id: True})
+    assert "Done." in press(page.run(), "Resume")
+
+
 @pytest.mark.parametrize(("button", "said"), [("Approve", "Paid."), ("Deny", "Too much.")])
 def test_an_approval_shows_all_of_its_arguments_and_takes_a_verdict(store, button, said):
-    @rath.tool(approval=True)
-    def pay(to: str) -> str:
-        """Pay."""
-        return "Paid."
-
     model = scripted(call("pay", to="a\u200bb"), "Done.")
-    page = open_page(rath.Agent(tools=[pay]), store=store, provider=model)
+    page = open_page(rath.Agent(tools=[pay]), store=store, provider=model, can_approve=True)
     assert "a\\u200bb" in ask(page, "Pay") and page.chat_input[0].disabled
     page.text_input[0].set_value("Too much.")
     assert "Done." in press(page, button)
@@ -177,7 +190,10 @@ def test_a_huge_answer_is_cut_and_says_so(store):
     assert "[10 more characters]" in ask(open_page(rath.Agent(), store=store, provider=model), "Go")
 
 
-@pytest.mark.parametrize("options", [{"key": "a b"}, {"key": "embed"}, {"owner": ""}, {"owner": 7}])
+@pytest.mark.parametrize(
+    "options",
+    [{"key": "a b"}, {"key": "embed"}, {"owner": ""}, {"owner": 7}, {"can_approve": "no"}],
+)
 def test_a_bad_argument_is_named(store, options):
     [error] = open_page(rath.Agent(), store=store, **options).exception
     assert f"{next(iter(options))}=" in error.message

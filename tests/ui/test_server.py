@@ -26,7 +26,7 @@ def start(monkeypatch):
 
     def start(store=None):
         monkeypatch.setattr(cli.main_run, "callback", run)
-        server.serve(rath.Agent(), store, None, None, 8501)
+        server.serve(rath.Agent(), store, 8501)
         return seen[0]
 
     return start
