@@ -1,16 +1,19 @@
 """What each release wrote must still open. If one of these fails, mend the code, not the files."""
 
+import asyncio
 import json
 import shutil
 from typing import get_args
 
 import attrs
 import pytest
+import sqlalchemy as sa
 
 import rath
+from rath.runs import schema
 from rath.session.part_json import Part
 from rath.testing import replay
-from tests.support.released import FOLDER, QUESTION, desk, every_part
+from tests.support.released import FOLDER, QUESTION, desk, every_part, temporal_names
 
 
 @pytest.fixture(params=sorted(path.name for path in FOLDER.iterdir()))
@@ -65,3 +68,34 @@ def test_an_exported_run_and_a_stored_one_replay(folder, store, facts):
     for record in (folder / "run.json", store.get_run("done")):
         with replay(record):
             assert (desk(ran := []).run(QUESTION).id, ran) == (facts["done"], [])
+
+
+def test_an_opened_store_has_the_tables_of_a_new_one(store):
+    """If not, the schema has changed without a step in MIGRATIONS."""
+
+    def shape(store):
+        with store._database.transaction("read") as connection:
+            seen = sa.inspect(connection)
+            return {
+                table: (
+                    {(c["name"], str(c["type"]), c["nullable"]) for c in seen.get_columns(table)},
+                    {index["name"] for index in seen.get_indexes(table)},
+                    {unique["name"] for unique in seen.get_unique_constraints(table)},
+                )
+                for table in schema.metadata.tables
+            }
+
+    with rath.open_store(":memory:") as new:
+        assert shape(store) == shape(new)
+
+
+@pytest.mark.service
+def test_a_run_that_temporal_holds_is_found_and_its_history_replays(folder, store, facts):
+    from temporalio.client import WorkflowHistory
+    from temporalio.worker import Replayer
+
+    from rath.runs.temporal_workflow import RunWorkflow
+
+    history = WorkflowHistory.from_json("run", (folder / "temporal.json").read_text())
+    asyncio.run(Replayer(workflows=[RunWorkflow]).replay_workflow(history))
+    assert temporal_names(store) == facts["temporal"]

@@ -14,7 +14,7 @@ from rath.events import Done, Failed, Waiting
 from rath.testing import scripted
 from tests.support import temporal_app as app
 from tests.support.stores import sql
-from tests.support.temporal import ROOT, Workers, histories, temporal_server, until
+from tests.support.temporal import ROOT, Workers, behind_tls, histories, temporal_server, until
 
 pytestmark = [pytest.mark.service, pytest.mark.timeout(300)]
 APP = "tests.support.temporal_app"
@@ -284,6 +284,64 @@ def test_what_cannot_cross_is_refused_before_a_run_is_stored(site, option):
         with pytest.raises(rath.ConfigError, match=f"{option}= cannot be sent"):
             start("a", **{option: scripted()})
     assert not site.store.list_runs()
+
+
+def test_settings_that_workers_would_ignore_or_break_on_are_refused(site):
+    for name, value in [("make_deps", dict), ("provider", scripted()), ("lease_seconds", 0.5)]:
+        with pytest.raises(rath.ConfigError, match=name):
+            rath.Runner(app.payer, store=site.store, temporal=site.address, **{name: value})
+
+
+def test_a_caller_is_told_once_that_no_worker_takes_its_run(site, monkeypatch, caplog):
+    monkeypatch.setattr("rath.runs.temporal._UNTAKEN_SECONDS", 0.1)
+    runner = site.runner(app.payer)
+
+    async def main():
+        task = asyncio.create_task(runner.arun("a", id="a"))
+        await asyncio.to_thread(until, lambda: caplog.messages)
+        await asyncio.sleep(0.5)
+        await runner.acancel("a")
+        return await task
+
+    assert asyncio.run(main()).status == "cancelled"
+    [told] = caplog.messages
+    assert "No worker" in told and "`rath worker` for 'payer'" in told
+
+
+def test_any_id_and_workflow_name_fit_temporals_limits(site):
+    odd = "😀\0\ud800" * 85
+    submit(site.runner(rath.Agent(name=odd * 10)), None, odd, "😀" * 256)
+    assert len(histories(site.address, site.store)) == 2
+
+
+def test_a_run_that_is_woken_often_goes_on_in_a_new_history(staffed, context):
+    runner = staffed.runner(app.payer)
+    run = runner.run("often", id="often", context=context)
+
+    def continued():
+        runner.resume("often")
+        first = histories(staffed.address, staffed.store)["often"].events[0]
+        return first.workflow_execution_started_event_attributes.continued_execution_run_id
+
+    until(continued)
+    assert runner.resume("often", {run.pending[0].id: True}).status == "done"
+
+
+def test_tls_and_a_client_certificate_come_from_temporals_own_settings(
+    staffed, tmp_path, context, monkeypatch
+):
+    async def main():
+        async with behind_tls(staffed.address, tmp_path) as address:
+            runner = rath.Runner(app.packer, store=staffed.store, temporal=address)
+            monkeypatch.setenv("TEMPORAL_API_KEY", "made-up-key")
+            with pytest.raises(rath.StoreError, match="Certificate"):
+                await runner.arun("tls", id="tls", context=context)
+            for name, file in [("SERVER_CA_CERT", "cert"), ("CLIENT_CERT", "cert")]:
+                monkeypatch.setenv(f"TEMPORAL_TLS_{name}_PATH", f"{tmp_path}/{file}.pem")
+            monkeypatch.setenv("TEMPORAL_TLS_CLIENT_KEY_PATH", f"{tmp_path}/key.pem")
+            return await runner.aresume("tls")
+
+    assert asyncio.run(main()).status == "done"
 
 
 def test_a_bad_address_a_private_store_and_a_silent_server_are_named(site, monkeypatch):

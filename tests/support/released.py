@@ -1,7 +1,7 @@
 """The workflow and the session behind tests/fixtures/released. Their content is made up.
 
-`python -m tests.support.released VERSION` adds a folder. Those folders never change, so neither
-may what this workflow does, and the session may only grow at its end.
+`python -m tests.support.released VERSION` adds a folder, and needs `temporal` on PATH. A folder
+never changes, so neither may what this workflow does, and the session may only grow at its end.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from rath import Agent, Artifact, Chunk, File, Image, Session, Usage
 from rath.llm import Opaque, Reasoning, Text, ToolCall, ToolOutput
 from rath.session import Route, ServerHistory, Summary
 from rath.testing import call, scripted
+from tests.support.temporal import record_history, temporal_server
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "released"
 QUESTION = "Refund order 7."
@@ -83,8 +84,19 @@ def desk(ran):
     return rath.Router([agent("other"), team], provider=model("router", "1"))
 
 
+def temporal_names(store):
+    """Where Temporal has the waiting run: its queue and its workflow's id."""
+    from rath.runs.temporal import Fleet, workflow_id
+
+    run = store._runs.info("waiting")
+    return [Fleet("unused:1", store._runs).queue(run.workflow), workflow_id(run)]
+
+
 def write(folder):
+    with temporal_server() as address:
+        history = json.loads(record_history(address))
     folder.mkdir(parents=True)
+    (folder / "temporal.json").write_text(json.dumps(history, separators=(",", ":")) + "\n")
     (folder / "session.json").write_text(every_part().to_json())
     ran = []
     with rath.open_store(folder / "rath.db") as store:
@@ -94,6 +106,7 @@ def write(folder):
         (folder / "run.json").write_text(store.export_run("done"))
         options = {"context": {"user": 7}, "budget": rath.Budget(requests=20)}
         [approval] = runner.run(QUESTION, id="waiting", **options).pending
+        names = temporal_names(store)
     with rath.open_store(shutil.copy(folder / "rath.db", folder / "copy.db")) as store:
         rath.Runner(desk(ran := []), store=store).resume("waiting", {approval.id: True})
     (folder / "copy.db").unlink()
@@ -103,6 +116,7 @@ def write(folder):
         "tokens": [done.trace.usage.input_tokens, done.trace.usage.output_tokens],
         "approval": approval.id,
         "resume runs": ran,
+        "temporal": names,
     }
     (folder / "facts.json").write_text(json.dumps(facts, indent=1) + "\n")
 

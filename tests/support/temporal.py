@@ -4,11 +4,12 @@ import asyncio
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -48,6 +49,8 @@ def temporal_server():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [program, "server", "start-dev", "--headless", "--ip=127.0.0.1", f"--port={port}"]
+    # Low enough for a test to reach, and above what a run with a few verdicts takes.
+    command.append("--dynamic-config-value=limit.historyCount.suggestContinueAsNew=60")
     with own_settings(), tempfile.NamedTemporaryFile() as log:
         server = subprocess.Popen(command, stdout=log, stderr=log)
         try:
@@ -73,6 +76,65 @@ def histories(address, store):
         }
 
     return asyncio.run(read())
+
+
+def record_history(address):
+    """As JSON, the history of a run that waits, is woken, fails, is resumed at once, and ends."""
+    from temporalio import activity
+    from temporalio.client import Client
+    from temporalio.worker import Worker
+
+    from rath.runs.temporal_workflow import ATTEMPT, RunWorkflow, Ticket
+
+    async def record():
+        client = await Client.connect(address, identity="made-up")
+        statuses, ticket = iter(["waiting", "failed", "done"]), Ticket("run", "nonce", 10.0)
+        handle = await client.start_workflow(RunWorkflow.run, ticket, id="run", task_queue="queue")
+
+        @activity.defn(name=ATTEMPT)
+        async def attempt(ticket: Ticket) -> str:
+            if (status := next(statuses)) == "failed":
+                await handle.signal("wake")
+            return status
+
+        parts = {"workflows": [RunWorkflow], "activities": [attempt], "max_cached_workflows": 0}
+        async with Worker(client, task_queue="queue", **parts):
+            while "TIMER_STARTED" not in (await handle.fetch_history()).to_json():
+                await asyncio.sleep(0.05)
+            await handle.signal("wake")
+            await handle.result()
+        return (await handle.fetch_history()).to_json()
+
+    return asyncio.run(asyncio.wait_for(record(), 60))
+
+
+@asynccontextmanager
+async def behind_tls(address, folder):
+    """Another address for the server, which takes only TLS from a client with the certificate.
+
+    Both sides use `cert.pem` and `key.pem`, which are made in the folder.
+    """
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
+    for extension in ("subjectAltName=IP:127.0.0.1", "basicConstraints=CA:FALSE"):
+        make += f" -addext {extension}"
+    subprocess.run(make.split(), cwd=folder, check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=folder / "cert.pem")
+    tls.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    tls.set_alpn_protocols(["h2"])
+    tls.verify_mode = ssl.CERT_REQUIRED
+
+    async def pipe(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+
+    async def forward(reader, writer):
+        inner_reader, inner_writer = await asyncio.open_connection(*address.split(":"))
+        with suppress(asyncio.CancelledError):  # The loop ends with connections open.
+            await asyncio.gather(pipe(reader, inner_writer), pipe(inner_reader, writer))
+
+    with closing(await asyncio.start_server(forward, "127.0.0.1", 0, ssl=tls)) as server:
+        yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
 class Workers:
