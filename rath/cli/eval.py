@@ -222,7 +222,8 @@ def _check_outputs(outputs: list[Path], inputs: list[Path | None]) -> None:
 
 def _write(path: Path, text: str) -> None:
     if path == Path("-"):
-        print(text)
+        # The page says that it is UTF-8, which stdout may not be. The JSON is ASCII already.
+        print(text.encode("ascii", errors="xmlcharrefreplace").decode())
         return
     try:
         path.write_text(f"{text}\n", encoding="utf-8")

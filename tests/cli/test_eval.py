@@ -47,6 +47,13 @@ def test_table_json_and_page_are_written(server, project, arguments):
     assert '<q dir="auto">refund now</q>' in (project / "out.html").read_text(encoding="utf-8")
 
 
+def test_page_on_stdout_suits_any_encoding(server, project):
+    server.replies += ["1"]
+    (project / "test.csv").write_text("text,label\ncafé,billing\n", encoding="utf-8")
+    page = run("test.csv app:desk --html -").stdout
+    assert page.isascii() and ">caf&#233;<" in page
+
+
 def test_json_on_stdout_stands_alone_and_model_replaces_the_routers_own(server):
     server.replies += RIGHT
     assert json.loads(run("test.csv app:desk --json - --model openai/new").stdout)["accuracy"] == 1
