@@ -51,10 +51,8 @@ class _Workbook:
         for sheet in self._part("xl/workbook.xml", "sheet"):
             title = sheet.attrib["name"]
             part = parts[[value for key, value in sheet.items() if key.endswith(":id")].pop()]
-            rows = [
-                Row(f"{self.name}, sheet {title!r:.60}, row {number}", cells)
-                for number, cells in sorted(self._grid(part, strings).items())
-            ]
+            where, grid = f"{self.name}, sheet {title!r:.60}", self._grid(part, strings)
+            rows = [Row(f"{where}, row {number}", grid[number]) for number in sorted(grid)]
             sheets[title] = filled(rows, self.name), sheet.get("state", "visible") == "visible"
         return sheets
 

@@ -103,9 +103,10 @@ def test_debug_lets_the_error_through(demo):
     assert isinstance(demo("--debug", " ").exception, ConfigError)
 
 
-def test_ctrl_c_exits_130_quietly(demo, monkeypatch):
+def test_failed_tool_and_ctrl_c_leave_stderr_empty(demo, monkeypatch):
     code = f"import sys; sys.modules['onnxruntime'] = None; {MAIN}"
-    with ChatServer("-1", stall("Hel\n")) as server:
+    backwards = '{"type": "sick", "start": "2030-01-02", "end": "2030-01-01"}'
+    with ChatServer("0", ToolCall("a", "request_leave", backwards), stall("Hel\n")) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen([sys.executable, "-c", code, "demo", "Hi"], **pipes) as process:

@@ -1,9 +1,9 @@
 import base64
+import errno
 import json
 import re
-import subprocess
-import sys
 import zlib
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
@@ -73,14 +73,10 @@ def test_failed_answer_leaves_out_as_it_was(demo, tmp_path):
 
 def test_failed_write_is_one_line_and_leaves_the_old_file(demo, tmp_path, monkeypatch):
     (tmp_path / "new.xml").write_text("old")
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
-    command = [sys.executable, "-B", "-c", f"{limit}; from rath.cli import main; main()", "demo"]
-    with ChatServer(make("Hat"), make("Belt"), "Done.") as server:
-        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-        options = ["--build", SAMPLE, "--out", "new.xml", "Hi"]
-        done = subprocess.run([*command, *options], capture_output=True, text=True)
-    [line] = done.stderr.splitlines()  # The wrong slot added no traceback.
-    assert (done.returncode, line.startswith("error: Cannot save new.xml")) == (1, True)
+    monkeypatch.setattr("os.fsync", Mock(side_effect=OSError(errno.ENOSPC, "The disk is full")))
+    result = demo("--build", SAMPLE, "--out", "new.xml", "Hi", replies=[make("Belt"), "Done."])
+    [line] = result.stderr.splitlines()
+    assert (result.exit_code, line.startswith("error: Cannot save new.xml")) == (1, True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 

@@ -18,6 +18,7 @@ from rath.routing.examples import check_labels
 from tests.support.example_files import (
     HEAD,
     PAIRS,
+    as_excel_saves_it,
     lines,
     table,
     unzipped,
@@ -67,6 +68,7 @@ SAME = {
     "json wrapper": json.dumps({"examples": [{"text": a, "label": b} for a, b in PAIRS]}),
     "json pairs": json.dumps(PAIRS),
     "xlsx": workbook(Notes=[["Read me"]], Data=[["Title"], [], HEAD, *PAIRS], Empty=[]),
+    "xlsx, shared strings": zipped(as_excel_saves_it()),
     "xlsx, no header": workbook(Data=PAIRS),
 }
 
@@ -213,6 +215,7 @@ def test_numeric_labels_are_names_and_zero_is_a_route(read):
     expected = [("a", "0"), ("b", "2"), ("c", "1.10")]
     assert read("text,label\na,0\nb,2.0\nc,1.10\n") == expected
     assert read(lines([("a", 0), ("b", 2.0), ("c", "1.10")])) == expected
+    assert read(workbook(A=[HEAD, ["a", 0], ["b", True]])) == [("a", "0"), ("b", "true")]
 
 
 def test_example_that_looks_like_a_header_is_kept(read):

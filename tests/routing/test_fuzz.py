@@ -10,7 +10,16 @@ import pytest
 
 from rath.errors import ConfigError, DataError
 from rath.routing import Classifier, read_examples
-from tests.support.example_files import HEAD, PAIRS, lines, table, unzipped, workbook, zipped
+from tests.support.example_files import (
+    HEAD,
+    PAIRS,
+    as_excel_saves_it,
+    lines,
+    table,
+    unzipped,
+    workbook,
+    zipped,
+)
 from tests.support.hashing_encoder import HashingEncoder
 from tests.support.mutations import mutated
 
@@ -27,8 +36,8 @@ TEXT_WORDS = [
     *(b"9" * 5000, b"[" * 2000, b'{"a":' * 2000, b"\n,", b"\n# "),
 ]
 BOOK = workbook(lambda book: book["A"].merge_cells("B2:B3"), A=[HEAD, *PAIRS])
-PARTS = unzipped(BOOK)
-READ_PARTS = [name for name in PARTS if "sheet1" in name or "workbook" in name or "Strings" in name]
+PARTS = {name: xml for name, xml in unzipped(BOOK).items() if "sheet" in name or "workbook" in name}
+SHARED = as_excel_saves_it()
 VALUES = [*b"-1 0 7 99999999999 1e9 A0 B9999999 ZZZ1 A1:B9999999 B3:A1 s b e str ../.. /".split()]
 VALUES += [b"", b"_x0000_", b"_xD800_", b"hidden", b"9" * 5000]
 ELEMENTS = b"<c/> <row/> <v/> <f/> <is/> <si/> <sheet/> <mergeCell/> <c><v>1</v></c>".split()
@@ -45,17 +54,18 @@ def text_file(rng):
 
 
 def workbook_with_bad_xml(rng):
-    name = rng.choice(READ_PARTS)
+    parts = rng.choice([PARTS, SHARED])
+    name = rng.choice([*parts])
     mark, words = rng.choice([(b'"', VALUES), (b">", [*VALUES, *ELEMENTS])])
-    pieces = PARTS[name].split(mark)
+    pieces = parts[name].split(mark)
     for _ in range(rng.randint(1, 3)):
-        at, word = rng.randrange(1, len(pieces)), rng.choice(words)
+        at, word = rng.randrange(len(pieces)), rng.choice(words)
         pieces[at] = word if mark == b'"' and at % 2 else word * (mark == b">") + pieces[at]
-    return zipped({name: PARTS[name] for name in READ_PARTS} | {name: mark.join(pieces)})
+    return zipped(parts | {name: mark.join(pieces)})
 
 
 def workbook_with_bad_zip(rng):
-    data = zipped({name: PARTS[name] for name in READ_PARTS})
+    data = zipped(PARTS)
     at = rng.choice([4, data.index(b"PK\x01\x02")])
     return data[:at] + mutated(rng, data[at:])
 

@@ -54,3 +54,27 @@ def zipped(parts, compression=zipfile.ZIP_DEFLATED):
 def with_sheet(markup, compression=zipfile.ZIP_DEFLATED):
     parts = unzipped(workbook(A=[HEAD])) | {"xl/worksheets/sheet1.xml": markup}
     return zipped(parts, compression)
+
+
+def as_excel_saves_it():
+    """The parts of a workbook of `PAIRS` whose cells point into a table of shared strings."""
+    cells = [cell or "" for row in (HEAD, *PAIRS) for cell in row]
+    strings = "".join(f"<si><t>{text}</t></si>" for text in cells).replace(
+        "<t>reset my password</t>",  # In two runs, with an escape and a phonetic guide.
+        "<r><rPr><b/></rPr><t>reset</t></r><r><t>_x0020_my password</t></r><rPh><t>?</t></rPh>",
+    )
+    rows = "".join(
+        f'<row r="{n + 1}"><c r="A{n + 1}" t="s"><v>{2 * n}</v></c>'
+        f'<c r="B{n + 1}" t="s"><v>{2 * n + 1}</v></c></row>'
+        for n in range(len(cells) // 2)
+    )
+    parts = {
+        "xl/_rels/workbook.xml.rels": '<Relationships><Relationship Id="a" Type="/worksheet" '
+        'Target="sheet1.xml"/><Relationship Id="b" Type="/sharedStrings" Target="strings.xml"/>'
+        "</Relationships>",
+        "xl/workbook.xml": '<workbook xmlns:r="r"><sheets><sheet name="A" r:id="a"/></sheets>'
+        "</workbook>",
+        "xl/strings.xml": f"<sst>{strings}</sst>",
+        "xl/sheet1.xml": f"<worksheet><sheetData>{rows}</sheetData></worksheet>",
+    }
+    return {name: markup.encode() for name, markup in parts.items()}
