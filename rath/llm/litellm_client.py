@@ -21,7 +21,14 @@ from rath.llm.adapt import adapting
 from rath.llm.chat_wire import request_body, response_format
 from rath.llm.dialects import dialect_of
 from rath.llm.failures import Failures
-from rath.llm.litellm_reply import causes_of, is_a, is_broken, read_stream, require
+from rath.llm.litellm_reply import (
+    causes_of,
+    is_a,
+    is_broken,
+    read_stream,
+    require_parts,
+    require_tested_version,
+)
 from rath.llm.messages import RathLLMChatRequest
 from rath.llm.parts import UnreadableAttachment
 from rath.llm.provider import Provider
@@ -46,6 +53,7 @@ _NO_TIMEOUT = 10**7  # To litellm, `None` means its own default.
 
 def stream(request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
     """Make one attempt, as `ChatClient.stream` describes."""
+    require_tested_version()
     provider = request.provider
     if (form := response_format(request)) and not _takes_schema(provider.model or "", form):
         request = attrs.evolve(request, output_schema=None)
@@ -63,7 +71,7 @@ async def _send(request: RathLLMChatRequest, limit_name: str) -> AsyncGenerator[
     try:
         async with asyncio.timeout(provider.timeout):
             reply = await litellm.acompletion(**options)
-            require(reply)
+            require_parts(reply)
             if reply.completion_stream is None:
                 await reply.fetch_stream()
         async with aclosing(read_stream(reply, failures)) as items:

@@ -1,7 +1,9 @@
 """Reads a reply below litellm's stream wrapper.
 
 The wrapper makes up finish reasons and usage, and leaves tasks on the loop. What lies below it is
-not public, so whatever is not as expected there raises, and is never guessed at.
+not public, and differs between minor versions in ways that no check can see: with 1.100, some cut
+replies pass for whole ones. So only the tested version is used, and what is not as expected raises.
+To move to another, change `TESTED` and the bound in pyproject.toml, and run tests/llm.
 """
 
 import asyncio
@@ -17,6 +19,7 @@ from rath.llm.failures import Failures
 from rath.llm.retry import Item
 
 TESTED = "1.114"
+_INSTALLED = importlib.metadata.version("litellm")
 _WRAPPER_PARTS = ("completion_stream", "fetch_stream", "chunk_creator", "aclose")
 # The vendors whose own finish reason rath promises to report.
 _WATCHED = ("anthropic/", "gemini/", "mistral/", "deepseek/")
@@ -24,13 +27,19 @@ _WATCHED = ("anthropic/", "gemini/", "mistral/", "deepseek/")
 
 def _changed(what: str) -> ConfigError:
     return ConfigError(
-        f"rath cannot safely read this reply from litellm {importlib.metadata.version('litellm')}: "
-        f"{what}. Install 'litellm=={TESTED}.*', or reach the server as 'openai/NAME' with a "
+        f"rath cannot safely read replies from litellm {_INSTALLED}: {what}. Install "
+        f"'litellm=={TESTED}.*', or reach an OpenAI-compatible server as 'openai/NAME' with a "
         "base_url."
     )
 
 
-def require(stream: Any, names: tuple[str, ...] = _WRAPPER_PARTS) -> None:
+def require_tested_version() -> None:
+    """Raise `ConfigError` unless the installed litellm is one that these reads are tested with."""
+    if not _INSTALLED.startswith(f"{TESTED}."):
+        raise _changed("that version is untested")
+
+
+def require_parts(stream: Any, names: tuple[str, ...] = _WRAPPER_PARTS) -> None:
     """Raise `ConfigError` unless litellm's stream wrapper has these attributes."""
     for name in names:
         if not hasattr(stream, name):
@@ -60,7 +69,7 @@ async def _read_chunks(stream: Any, failures: Failures) -> AsyncGenerator[Item, 
     direct = isinstance(stream.completion_stream, AsyncIterable)
     chunks = aiter(stream.completion_stream if direct else stream)
     if not direct:
-        require(stream, ("received_finish_reason", "intermittent_finish_reason"))
+        require_parts(stream, ("received_finish_reason", "intermittent_finish_reason"))
     watch = _FinishWatch(stream.completion_stream, assembler)
     while True:
         try:

@@ -67,6 +67,14 @@ def test_a_change_that_could_hide_a_failure_names_the_tested_version(change, alt
         assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize("version", ["1.113.5", "1.115.0", "1.1140.0", "2.0.0"])
+def test_an_untested_version_is_refused_before_any_request(version, monkeypatch):
+    monkeypatch.setattr("rath.llm.litellm_reply._INSTALLED", version)
+    with MistralServer() as server, pytest.raises(ConfigError, match=f"{version}.*Install"):
+        stream(server.provider())
+    assert server.requests == []
+
+
 def test_without_the_raw_response_the_translated_chunks_are_read(change):
     change(hide_parser)
     assert answer(LITELLM, "Hello").primary_choice.message.content == "Hello"
