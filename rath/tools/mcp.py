@@ -9,8 +9,10 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from rath._base.extras import needs_extra
 from rath._base.jsonvalue import digest, loads
 from rath._base.threads import block
 from rath.errors import ConfigError, DataError, RunError
@@ -46,7 +48,7 @@ class MCP:
         parallel: With `False`, a call runs alone, after the calls that came before it.
 
     Raises:
-        ConfigError: An argument is not valid.
+        ConfigError: An argument is not valid, or the extra is missing.
     """
 
     def __init__(
@@ -65,6 +67,9 @@ class MCP:
         on_error: Literal["report", "raise"] = "report",
         parallel: bool = True,
     ) -> None:
+        if not find_spec("mcp"):  # Importing it takes a second, which can wait for the first use.
+            with needs_extra("mcp", "rath.MCP"):
+                import mcp  # noqa: F401
         if not (isinstance(prefix, str) and re.fullmatch(r"[\w-]{0,32}", prefix, re.A)):
             raise ConfigError("MCP: prefix= takes up to 32 ASCII letters, digits, '_' and '-'.")
         if isinstance(include, str) or not isinstance(include, Iterable | None):

@@ -18,7 +18,6 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from rath._base.extras import needs_extra
 from rath._base.threads import Job
 from rath.errors import ConfigError, RunError
 from rath.tools.mcp_target import Target
@@ -112,11 +111,7 @@ class Connection:
     async def _own(self) -> None:
         problem = "it was closed"
         try:
-            with needs_extra("mcp", "rath.MCP"):
-                import mcp  # noqa: F401
             await self._serve()
-        except ConfigError as error:
-            problem = str(error)
         except TimeoutError:
             if not self._stop.done():
                 problem = f"no answer within start_timeout={self._start_timeout:g} s"

@@ -326,7 +326,7 @@ def test_refused_key_gives_the_status_and_not_the_key(port):
 def test_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(rath.ConfigError, match="'mcp' extra"):
-        rath.MCP(COMMAND).tools()
+        rath.MCP(COMMAND)
 
 
 @pytest.mark.parametrize(
