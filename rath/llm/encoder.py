@@ -74,7 +74,7 @@ class OnnxEncoder:
             import onnxruntime
             from tokenizers import Tokenizer
 
-        self.name = str(Path(name).absolute()) if Path(name).is_dir() else name
+        self.name = name
         tokenizer, weights = _fetch(name, _TOKENIZER), _weights(name)
         self._built = weights.endswith(_SAFETENSORS)
         options = onnxruntime.SessionOptions()
@@ -156,6 +156,8 @@ def load_encoder(name: str = DEFAULT_ENCODER) -> OnnxEncoder:
     Raises:
         ConfigError: The `routing` extra is missing, or the encoder cannot be had.
     """
+    if os.path.isdir(name):  # A relative path means another folder after a `chdir`.
+        name = str(Path(name).absolute())
     if name not in _loaded:
         with _loading:
             if name not in _loaded:

@@ -152,7 +152,7 @@ def _quantise(name: str, folder: Path, target: Path) -> None:
             f"The engine cannot quantise {name}: {gist(said)} "
             f"(check that the files in {folder} are whole, and that mistral.rs supports the model)"
         )
-    for file in ("chat_template.jinja", "tokenizer_config.json"):
+    for file in ("chat_template.jinja", "tokenizer_config.json", "tokenizer.json"):
         if (folder / file).exists():
             shutil.copyfile(folder / file, target / file)
     # rath renders the model's own template, so the engine's must pass the prompt through.

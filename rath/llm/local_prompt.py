@@ -20,7 +20,7 @@ from rath.errors import ConfigError
 from rath.llm.history import paired
 from rath.llm.local_calls import CLOSE, OPEN
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, ToolSpec
-from rath.llm.parts import File, Image, Text, ToolCall
+from rath.llm.parts import File, Image, Text, ToolCall, UnreadableAttachment
 from rath.llm.turns import strict_turns, valid_arguments
 
 _TOOLS = """You can call these tools:
@@ -65,7 +65,7 @@ def _text(part: Text | Image | File) -> str:
         with suppress(UnicodeDecodeError):
             if "\0" not in (text := part.data.decode("utf-16" if wide else "utf-8-sig")):
                 return f"File {part.filename or '(unnamed)'}:\n{text}"
-    raise ConfigError(
+    raise UnreadableAttachment(
         f"A local model cannot read the {type(part).__name__.lower()} "
         f"{part.filename or part.media_type or 'at a URL'}. It takes text, and attached text "
         "files in UTF-8 or UTF-16. Pass the content as text, or use another provider."

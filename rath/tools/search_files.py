@@ -8,6 +8,7 @@ import stat
 import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from pathlib import Path
 
 import attrs
@@ -56,7 +57,7 @@ def walk(
                 continue
             seen.add(identity)
             with os.scandir(path) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
+                entries = sorted(listing, key=attrgetter("name"))
         except OSError as error:
             if not prefix:
                 raise _no_folder(folder, error) from error
@@ -67,10 +68,10 @@ def walk(
                 continue
             wanted = name.lower().endswith(suffixes)
             try:
-                if entry.is_dir(follow_symlinks=False):
-                    waiting.appendleft(f"{prefix}{name}/")
-                elif follow_links and entry.is_dir():
-                    waiting.append(f"{prefix}{name}/")  # Last, so a folder keeps its own name.
+                if entry.is_dir(follow_symlinks=follow_links):
+                    # Links wait until last, so that a folder is known by its own name.
+                    enqueue = waiting.append if entry.is_symlink() else waiting.appendleft
+                    enqueue(f"{prefix}{name}/")
                 elif wanted:
                     status = entry.stat()
                     yield prefix + name, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -80,7 +80,6 @@ def test_unknown_id_is_a_config_error(empty_hub):
     assert "ConfigError: Cannot get tokenizer.json of the encoder 'nobody/nothing'" in done.stderr
 
 
-@pytest.mark.real
 def test_folder_without_a_whole_encoder_is_a_config_error(tmp_path):
     with pytest.raises(ConfigError, match=r"has no tokenizer\.json"):
         load_encoder(str(tmp_path))
