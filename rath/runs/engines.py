@@ -56,7 +56,7 @@ def _file(path: str) -> Path | None:
 
 def connect_sqlite(uri: str) -> sqlite3.Connection:
     return sqlite3.connect(
-        uri, WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        uri, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
 
 
