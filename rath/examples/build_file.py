@@ -70,9 +70,10 @@ def _inflate(code: str) -> bytes:
             f"This is not XML, and a share code cannot hold {stray[0]!r}. "
             "Give the XML or the code alone, with no text around it."
         )
+    code = code.replace("-", "+").replace("_", "/")  # Either alphabet of base64 is taken.
     inflater = zlib.decompressobj()
     try:
-        xml = inflater.decompress(base64.urlsafe_b64decode(code + "=="), MAX_BYTES + 1)
+        xml = inflater.decompress(base64.b64decode(code + "=" * (-len(code) % 4)), MAX_BYTES + 1)
     except (ValueError, zlib.error):
         raise DataError(f"This is neither XML nor a whole share code. {_COPY_AGAIN}") from None
     if len(xml) > MAX_BYTES:
