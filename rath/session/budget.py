@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 import attrs
@@ -14,6 +14,7 @@ from rath.llm.prices import has_price
 from rath.llm.provider import Provider
 from rath.llm.usage import Usage
 from rath.session.branch import Branch
+from rath.session.trace import Step
 
 
 @attrs.frozen(kw_only=True)
@@ -42,9 +43,13 @@ class Budget:
 
 
 class Meter:
-    """What has been spent of one budget. `error` is set once it has run out."""
+    """What has been spent of one budget. `error` is set once it has run out.
 
-    def __init__(self, budget: Budget, seconds: float) -> None:
+    What earlier attempts spent counts from the start. Or a branch could spend it again, before
+    its siblings have read their part of the journal.
+    """
+
+    def __init__(self, budget: Budget, seconds: float, earlier: Iterable[Step]) -> None:
         if not isinstance(budget, Budget):
             raise ConfigError(f"budget= takes a rath.Budget(...), not {type(budget).__name__}.")
         self.budget = budget
@@ -52,14 +57,13 @@ class Meter:
         self._seconds = seconds
         self._spent: dict[str, float | None] = {"tokens": 0, "cost": 0, "requests": 0}
         self._lock = threading.Lock()
+        for step in earlier:
+            if step.kind == "request":
+                self._add("requests", 1)
+                self.charge(step.usage)
 
     def admit(self, provider: Provider, branch: Branch) -> None:
         """Count a request that is about to be made, or halt its branch and raise."""
-        if self.budget.cost is not None and not has_price(provider):
-            raise ConfigError(
-                f"The price of {provider.model!r} is not known, so a cost budget cannot hold. "
-                "State the price on the provider, or use Budget(tokens=...)."
-            )
         with self._lock:
             for name, spent in self._spent.items():
                 limit = getattr(self.budget, name)
@@ -69,12 +73,16 @@ class Meter:
                 branch.halt_with(self.error)
                 raise self.error
             self._add("requests", 1)
+        if self.budget.cost is not None and not has_price(provider):
+            raise ConfigError(
+                f"The price of {provider.model!r} is not known, so a cost budget cannot hold. "
+                "State the price on the provider, or use Budget(tokens=...)."
+            )
 
-    def charge(self, usage: Usage | None, *, admitted: bool = True) -> None:
-        """Add what a request cost. One that a journal answered was never admitted."""
-        with self._lock:
-            self._add("requests", 0 if admitted else 1)
-            if usage is not None:
+    def charge(self, usage: Usage | None) -> None:
+        """Add what a request cost."""
+        if usage is not None:
+            with self._lock:
                 self._add("tokens", usage.total_tokens)
                 self._add("cost", 0 if self.budget.cost is None else usage.cost)
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import attrs
 
 from rath._base.jsonvalue import digest
-from rath._base.threads import block, in_thread
+from rath._base.threads import block
 from rath.errors import ConfigError, IncompleteError
 from rath.events import Event, ReasoningDelta, Retrying, TextDelta
 from rath.llm.connect import client_for
@@ -19,6 +18,7 @@ from rath.llm.prices import priced
 from rath.llm.provider import Provider, as_provider, can_answer, choose_provider, layered
 from rath.llm.retry import closing
 from rath.llm.usage import UNKNOWN_USAGE
+from rath.session.hooks import called
 from rath.session.request_record import prompt_of, recorded_response, saved_response
 from rath.session.scope import Listener, Scope, current_scope
 from rath.session.session import Session
@@ -133,19 +133,20 @@ async def ask(
 
     emit = scope.emit if heard and own is None else filtered
     doing = Doing(scope, "request", "/".join(scope.path), asked)
+    if scope.meters and doing.is_new:  # A replay too must meet the limit that its record met.
+        with doing.scope:
+            for meter in reversed(scope.meters):  # What an inner refuses, no outer one counts.
+                meter.admit(request.provider, doing.scope.branch)
     if entry := doing.recorded():
         return _whole(recorded_response(entry), emit if doing.shown else None)
     model = request.provider.model or ""
     with doing.scope:
-        for meter in scope.meters:
-            meter.admit(request.provider, doing.scope.branch)
         try:
             with request_span(request) as span:
                 if isinstance(executor, _ClientExecutor):
                     response = await executor.stream(request, emit)
                 else:
-                    reply: Any = await in_thread(lambda: executor.complete(request))
-                    reply = await reply if inspect.isawaitable(reply) else reply
+                    reply = await called(executor.complete, request)
                     response = priced(_whole(reply, emit), request.provider)
                 span.answered(response)
         except BaseException as error:

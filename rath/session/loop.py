@@ -12,7 +12,7 @@ from rath._base.threads import block
 from rath.errors import ConfigError, LimitError
 from rath.events import ArtifactProduced
 from rath.llm.history import made_call_id
-from rath.llm.parts import ToolCall
+from rath.llm.parts import Artifact, ToolCall
 from rath.llm.provider import Provider
 from rath.session.calls import Round
 from rath.session.chat_request_build import provider_into_chat_request
@@ -49,7 +49,7 @@ async def run_loop(
     messages += [output.instructions] if output else []
     messages += chunk_table_to_messages(session.chunk_table)
     used_ids = {call.id for message in messages for call in message.tool_calls}
-    artifacts = earlier = session.artifacts
+    artifacts = session.artifacts
     added: list[Chunk] = []
     try:
         for rounds in range(max_tool_rounds + 1):
@@ -82,9 +82,10 @@ async def run_loop(
     except BaseException as error:
         hold(error, session=continued(session, *added))
         raise
-    if not scope.in_tool:
-        for artifact in artifacts[len(earlier) :]:
-            scope.emit(ArtifactProduced(artifact))
+    finally:  # Also after an error, since a caller may go on with its session.
+        for chunk in added if scope.listeners and not scope.in_tool else ():
+            for artifact in chunk.parts_of(Artifact):
+                scope.emit(ArtifactProduced(artifact))
     return continued(session, *added)
 
 

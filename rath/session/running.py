@@ -19,6 +19,7 @@ from rath.llm.provider import Provider, as_provider, layered
 from rath.session.approval import Approver
 from rath.session.branch import Branch, RunState
 from rath.session.budget import Budget, Meter
+from rath.session.entry import trace_of
 from rath.session.journal import Journal
 from rath.session.scope import Listener, Scope, active_scope, held_session, hold
 from rath.session.session import Session
@@ -27,6 +28,7 @@ from rath.session.trace import Trace
 T = TypeVar("T")
 
 MAX_NESTING = 100
+_LEVELS_A_STACK = 20  # A new task has a new stack, so Python's own limit is never met first.
 _IDLE_SECONDS = 1.0  # How long a waiting run gives a user's task to begin its next step.
 replayed: ContextVar[Callable[[], Journal] | None] = ContextVar("rath_replayed", default=None)
 
@@ -55,11 +57,13 @@ async def run_scoped(
         scope.provider = layered(given, scope.provider)
         scope.deps = scope.deps if deps is None else deps
         scope.approve = _checked(approve) or scope.approve
-        meter = None if budget is None else Meter(budget, journal.seconds if journal else 0.0)
+        meter = None if budget is None else _meter(budget, scope)
         scope.meters += (meter,) if meter else ()
         audience = _Audience(scope, on_event) if on_event else None
         async with meter.clock() if meter else nullcontext():
-            result = await (_nested if scope.parent else _outermost)(scope, body)
+            work = (_nested if scope.parent else _outermost)(scope, body)
+            deep = name and len(scope.path) % _LEVELS_A_STACK == 0
+            result = await (asyncio.create_task(work) if deep else work)
     except BaseException as error:
         if so_far := held_session(error) or start:
             hold(
@@ -89,6 +93,13 @@ def _open_scope(name: str | None, session: Session, journal: Journal | None) -> 
     if len(scope.path) > MAX_NESTING:
         raise LimitError(f"Workflows are nested over {MAX_NESTING} deep. Does {name!r} run itself?")
     return scope
+
+
+def _meter(budget: Budget, scope: Scope) -> Meter:
+    if (journal := scope.branch.run.journal) is None:
+        return Meter(budget, 0.0, ())
+    earlier = trace_of(journal.inside(scope.branch.key or ""))
+    return Meter(budget, 0.0 if scope.parent else journal.seconds, earlier)
 
 
 def _checked(approve: Approver | None) -> Approver | None:

@@ -54,6 +54,10 @@ class Doing:
         self.shown = True
         self._started = time.time()
 
+    @property
+    def is_new(self) -> bool:
+        return self._journal is None or self._key not in self._journal.entries
+
     def recorded(self, *, look_inside: bool = False) -> Entry | None:
         """Its entry, if it has been done. A recorded failure is raised again.
 
@@ -68,8 +72,6 @@ class Doing:
         self.shown = journal.log is None
         for step in (step for taken in journal.take(self._key) for step in steps_of(taken)):
             self._outer.record(step)
-            for meter in self._outer.meters if step.kind == "request" else ():
-                meter.charge(step.usage, admitted=False)
         if "error" in entry.data:
             journal.failed(self._key, error := error_from_json(entry.data["error"]), self._branch)
             raise error
@@ -82,6 +84,8 @@ class Doing:
             if journal.log is not None:
                 journal.write_now(self._branch, lambda log: log.confirm())
                 return None
+            if not journal.unused:
+                diverge(self._branch, f"{now} is new, or the recorded run had not finished")
             others = (journal.entries[key] for key in journal.unused)
             like = next((other.data for other in others if label(other) == now), {})
             shown = journal.difference(like.get("last"), asked.last)

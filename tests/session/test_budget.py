@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 
 import attrs
@@ -56,6 +57,28 @@ def test_a_nested_runs_own_budget_ends_only_that_run():
             return agent.run(session)
 
     assert Thrifty().run("hi", provider=scripted(CALLING, "ok")).text == "ok"
+
+
+def test_a_resumed_branch_cannot_spend_what_a_slower_sibling_has_spent():
+    @rath.tool(approval=True)
+    def pay() -> None:
+        pass
+
+    class Late(rath.Workflow):
+        async def forward(self, session):
+            if resuming:
+                await asyncio.Event().wait()  # It never reads its part of the journal.
+            return await Agent(provider=scripted("Done.")).arun(session)
+
+    model, resuming = scripted(call("pay"), "Paid."), False
+    both = rath.Parallel([Agent(tools=[pay], provider=model), Late()])
+    with rath.open_store(":memory:") as store:
+        runner = rath.Runner(both, store=store)
+        run = runner.run("hi", budget=Budget(requests=2, seconds=20))
+        resuming = True
+        with pytest.raises(rath.LimitError, match="requests reached 2 of 2"):
+            runner.resume(run.id, {run.pending[0].id: True})
+    assert len(model.client.requests) == 1
 
 
 def test_seconds_stop_a_request_that_hangs():
