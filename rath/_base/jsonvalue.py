@@ -12,6 +12,7 @@ import attrs
 from rath.errors import DataError
 
 MAX_DEPTH = 100
+_MAX_INT_BITS = 14_000  # Python itself writes and reads no more than 4,300 digits.
 
 
 def _refuse_change(self: object, *args: object, **kwargs: object) -> NoReturn:
@@ -62,7 +63,11 @@ def freeze(value: object, depth: int = 0) -> Any:
     Raises:
         DataError: It has no JSON form, holds itself, or is nested too deeply.
     """
-    if value is None or type(value) in (str, int, bool):
+    if value is None or type(value) in (str, bool):
+        return value
+    if type(value) is int:
+        if value.bit_length() > _MAX_INT_BITS:
+            raise DataError("An integer has over 4,000 digits. Convert it to bytes or a string.")
         return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else json.dumps(value)
@@ -120,7 +125,13 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON value")
 
 
-_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"the number {text:.40} is too large")
+    return number
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite)
 _ASCII = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 _CANONICAL = json.JSONEncoder(separators=(",", ":"), allow_nan=False, sort_keys=True)
 

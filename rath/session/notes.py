@@ -3,7 +3,7 @@
 from typing import Literal
 
 import attrs
-from attrs.validators import ge, in_, instance_of, optional
+from attrs.validators import ge, in_, instance_of, le, optional
 
 Outcome = Literal["selected", "none", "unreadable"]
 Decider = Literal["classifier", "model"]
@@ -18,7 +18,7 @@ class Route:
     decided_by: Decider = attrs.field(validator=in_(("classifier", "model")))
     reply: str | None = attrs.field(default=None, validator=optional(instance_of(str)))
     confidence: float | None = attrs.field(
-        default=None, eq=False, validator=optional(instance_of((int, float)))
+        default=None, eq=False, validator=optional([instance_of((int, float)), ge(0), le(1)])
     )
 
 

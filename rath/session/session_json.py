@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from json import detect_encoding
 from typing import Any
 
 import attrs
@@ -18,13 +20,18 @@ VERSION = 1
 _LABELS = ("author", "model", "finish_reason", "response_id", "first_id")
 
 
-def _ids(ids: Any) -> tuple[str, ...]:
+def _ids(ids: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(ids, str) or not all(isinstance(id, str) for id in ids):
+        raise TypeError("parents must be a list of ids")
     return tuple(ids)
 
 
 @attrs.frozen
 class Lineage:
-    """The operation that made a session (`new`, `user`, `run` or `merge`), and its parents' ids."""
+    """The operation that made a session, and its parents' ids.
+
+    The operations are `new`, `user`, `assistant`, `run` and `merge`.
+    """
 
     operation: str = attrs.field(default="new", validator=attrs.validators.instance_of(str))
     parents: tuple[str, ...] = attrs.field(default=(), converter=_ids)
@@ -46,9 +53,13 @@ def chunk_from_json(data: dict[str, Any]) -> Chunk:
         raise TypeError(f"{', '.join(_LABELS)} must be strings")
     if (usage := data.get("usage")) is not None:
         fields["usage"] = Usage(**usage)
-        if not all(isinstance(figure, int | float | None) for figure in usage.values()):
-            raise TypeError("usage must hold numbers")
+        if not all(figure is None or _is_figure(figure) for figure in usage.values()):
+            raise TypeError("usage must hold numbers below 2**63")
     return Chunk(**fields)
+
+
+def _is_figure(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) < 2**63
 
 
 def write_session(table: ChunkTable, lineage: Lineage) -> str:
@@ -89,8 +100,6 @@ def read_session(text: str | bytes) -> tuple[ChunkTable, Lineage]:
 
 def _decoded(text: str | bytes) -> str:
     if isinstance(text, bytes | bytearray):
-        from json import detect_encoding
-
         try:
             text = text.decode(detect_encoding(text))
         except UnicodeDecodeError as error:
