@@ -33,12 +33,15 @@ if TYPE_CHECKING:
         Trace,
         arun_session_loop,
         aselect_session,
+        current_context,
         instrument,
         run_session_loop,
         select_session,
         step,
     )
     from rath.tools import MCP, Context, FileSearch, Tool, ToolResult, tool
+
+    __version__: str
 else:
     # Names load on first use, so that `rath --help` and a bare import cost next to nothing.
     _PACKAGES = (
@@ -56,11 +59,15 @@ else:
     def __getattr__(name):
         if name in _PACKAGES:
             return importlib.import_module(f"rath.{name}")
-        if name in __all__:
-            for package in _PACKAGES:
-                if name in getattr(module := __getattr__(package), "__all__", vars(module)):
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("rath-agents")
+        hint = f". Write: import rath.{name}" if name in ("serve", "ui") else ""
+        for package in () if name.startswith("_") or hint else _PACKAGES:
+            if name in (module := __getattr__(package)).__all__:
+                if name in __all__:
                     return globals().setdefault(name, getattr(module, name))
-        raise AttributeError(f"module 'rath' has no attribute {name!r}")
+                hint = f". Write: from rath.{package} import {name}"
+        raise AttributeError(f"module 'rath' has no attribute {name!r}{hint}")
 
     def __dir__():
         return __all__
@@ -110,6 +117,7 @@ __all__ = [
     "Workflow",
     "arun_session_loop",
     "aselect_session",
+    "current_context",
     "events",
     "instrument",
     "open_store",

@@ -10,6 +10,23 @@ if TYPE_CHECKING:
     from rath.session.session import Session
     from rath.session.trace import Trace
 
+__all__ = [
+    "ApprovalRequired",
+    "ConfigError",
+    "ContextOverflowError",
+    "DataError",
+    "DivergedError",
+    "IncompleteError",
+    "LimitError",
+    "NotFoundError",
+    "OutputError",
+    "ProviderError",
+    "RathError",
+    "RoutingError",
+    "RunError",
+    "StoreError",
+]
+
 
 class RathError(Exception):
     """The root of rath's errors."""

@@ -16,6 +16,24 @@ if TYPE_CHECKING:
     from rath.session.session import Session
     from rath.session.trace import Trace
 
+__all__ = [
+    "ApprovalRequested",
+    "ArtifactProduced",
+    "Done",
+    "Event",
+    "Failed",
+    "FileSearchDone",
+    "FileSearchStarted",
+    "ReasoningDelta",
+    "Retrying",
+    "RouteChosen",
+    "SearchResult",
+    "TextDelta",
+    "ToolCallFinished",
+    "ToolCallStarted",
+    "Waiting",
+]
+
 
 @attrs.frozen(kw_only=True)
 class Event:

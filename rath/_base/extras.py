@@ -14,5 +14,5 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
     except ImportError as error:
         raise ConfigError(
             f"{feature} needs rath's '{extra}' extra ({error}). "
-            f'In a checkout of rath, run: pip install ".[{extra}]"'
+            f'With the path of rath\'s clone or wheel, run: pip install "PATH[{extra}]"'
         ) from error

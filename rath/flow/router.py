@@ -106,6 +106,11 @@ class Router(Workflow):
             raise ConfigError(f"max_hops must be 1 or more, not {max_hops!r}.")
         if not isinstance(min_confidence, int | float) or not 0 <= min_confidence <= 1:
             raise ConfigError(f"min_confidence must be from 0 to 1, not {min_confidence!r}.")
+        if classifier is not None and not hasattr(classifier, "predict"):
+            raise ConfigError(
+                f"classifier= takes a Classifier, not a {type(classifier).__name__}. "
+                "Use Classifier.fit(examples) or Classifier.load(path), from rath.routing."
+            )
         if classifier and set(classifier.labels) - self._named.keys():
             from rath.routing.classifier import with_names
 
@@ -147,6 +152,7 @@ class Router(Workflow):
                         blame_last_step(current_scope(), failure)
                         raise failure
                     if hop == 0 and self.default is not None:
+                        current_scope().by_default = True
                         session = await self.default.arun(session)
                     break
                 session = await decision.workflow.arun(session)
@@ -228,6 +234,7 @@ class Router(Workflow):
         rubric = await agent_session(self.instructions, session)
         lines = [workflow.description or workflow.name for workflow in menu]
         hint, usage = "", NO_USAGE
+        current_scope().menu = tuple(workflow.name for workflow in menu)
         if last is not None:
             hint = _TALKING.format(
                 next((i for i, w in enumerate(menu) if w.name == last.route), -1)

@@ -7,12 +7,13 @@ import re
 from collections.abc import Awaitable, Coroutine, Iterable
 from typing import Any, TypedDict, Unpack
 
-from rath._base.threads import block, in_thread
+from rath._base.threads import block
 from rath.errors import ConfigError, RunError
 from rath.flow.stream import EventStream
 from rath.llm.provider import Provider
 from rath.session.approval import Approver
 from rath.session.budget import Budget
+from rath.session.hooks import called
 from rath.session.journal import Journal
 from rath.session.running import Background, aside, run_scoped
 from rath.session.scope import Listener
@@ -47,10 +48,13 @@ class Workflow:
         name: For paths, authors and routing labels. By default, the class's name in snake case.
         description: What a router's menu and `as_tool` say of it. By default, the first paragraph
             of a subclass's docstring.
+        speaker: The inner workflow whose words begin the answer, so that the server can stream
+            them. It needs a name that no other inner workflow has.
     """
 
     name: str = "workflow"
     description: str = ""
+    speaker: Workflow | None = None
     _is_agent = False
 
     def __init__(self, *, name: str | None = None, description: str | None = None) -> None:
@@ -69,6 +73,14 @@ class Workflow:
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
         if "description" not in vars(cls) and cls.__doc__:
             cls.description = inspect.cleandoc(cls.__doc__).partition("\n\n")[0]
+        # `inspect.signature` would evaluate the annotations, which may name what comes later.
+        if inspect.isfunction(forward := vars(cls).get("forward")) and (
+            forward.__code__.co_argcount - len(forward.__defaults__ or ()) > 2
+        ):
+            raise ConfigError(
+                f"{cls.__name__}.forward must take only (self, session). "
+                "For deps, call rath.current_context() in it."
+            )
 
     def forward(self, session: Session) -> Session | Awaitable[Session]:
         """The work itself. A blocking `forward` runs in a thread."""
@@ -127,20 +139,15 @@ class Workflow:
         )
 
     async def _forward(self, session: Session) -> Session:
-        result: object
         with workflow_span(self.name, agent=self._is_agent):
-            if inspect.iscoroutinefunction(self.forward):
-                result = await self.forward(session)
-            else:
-                result = await in_thread(lambda: self.forward(session))
-            if inspect.isawaitable(result):  # A pending session, or a coroutine that was passed on.
-                result = await result
+            result = await called(self.forward, session)
             if not isinstance(result, Session):
+                hint = " To answer with text, return session.assistant(text)."
                 raise ConfigError(
                     f"{type(self).__name__}.forward must return a Session, "
-                    f"not {type(result).__name__}."
+                    f"not {type(result).__name__}.{hint * isinstance(result, str)}"
                 )
-            return await result
+            return await result  # It may be pending.
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -157,13 +164,12 @@ def distinct_workflows(owner: str, workflows: Iterable[Workflow]) -> tuple[Workf
     """Check the members of a router or a parallel, which are told apart by name."""
     members = tuple(workflows) if isinstance(workflows, Iterable) else ()
     if not members:
-        raise ConfigError(f"{owner} needs a list of at least one workflow.")
+        raise ConfigError(f"Give {owner} a list of at least one workflow.")
     names = set()
     for member in members:
         if not isinstance(member, Workflow):
-            raise ConfigError(
-                f"{owner} takes Workflow objects, such as Agent(...), not {member!r}."
-            )
+            example = f"{member.__name__}()" if isinstance(member, type) else "Agent(...)"
+            raise ConfigError(f"Give {owner} Workflow objects, such as {example}, not {member!r}.")
         if member.name in names:
             raise ConfigError(
                 f"Two workflows in {owner} are named {member.name!r}. Give each its own name=."

@@ -7,6 +7,7 @@ from rath.session.chunk import Chunk, ChunkTable, chunk_table_to_messages
 from rath.session.executor import SessionLoopExecutor, resolve_executor
 from rath.session.loop import arun_session_loop, run_session_loop
 from rath.session.notes import Route, ServerHistory, Summary
+from rath.session.scope import current_context
 from rath.session.select import aselect_session, select_session
 from rath.session.session import Session
 from rath.session.session_json import Lineage
@@ -30,6 +31,7 @@ __all__ = [
     "arun_session_loop",
     "aselect_session",
     "chunk_table_to_messages",
+    "current_context",
     "instrument",
     "provider_into_chat_request",
     "resolve_executor",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -10,12 +9,11 @@ from typing import Any
 import attrs
 
 from rath._base.jsonvalue import digest, freeze, loads
-from rath._base.threads import in_thread
 from rath.errors import ApprovalRequired, ConfigError
 from rath.events import ApprovalRequested
 from rath.llm.parts import ToolCall
+from rath.session.hooks import called
 from rath.session.scope import Scope
-from rath.tools.signature import is_async
 
 
 @attrs.frozen
@@ -75,10 +73,7 @@ async def verdict_on(call: ToolCall, scope: Scope, *, needed: bool) -> Verdict:
 
 async def _ask(approve: Approver, approval: Approval) -> Verdict:
     try:
-        given = (
-            approve(approval) if is_async(approve) else await in_thread(lambda: approve(approval))
-        )
-        verdict: object = await given if inspect.isawaitable(given) else given
+        verdict: object = await called(approve, approval)
     except Exception as error:  # Or the model would take it for the tool's own failure.
         raise ConfigError(f"approve= raised {type(error).__name__}: {error}") from error
     if not isinstance(verdict, bool | str):

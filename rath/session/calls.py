@@ -49,11 +49,11 @@ class Round:
 
     def results(self) -> list[Chunk]:
         """The results in call order. A call that never began was "interrupted"."""
-        return [
-            self._results.get(call.id)
-            or Chunk("tool", [ToolOutput(call.id, INTERRUPTED, call.name, True)], self.scope.author)
-            for call in self.calls
-        ]
+        return [self._results.get(call.id) or self._never_began(call) for call in self.calls]
+
+    def _never_began(self, call: ToolCall) -> Chunk:
+        output = ToolOutput(call.id, INTERRUPTED, name=call.name, is_error=True)
+        return Chunk("tool", [output], self.scope.author)
 
     async def run(self) -> None:
         """Run the calls concurrently, but each of a tool with `parallel=False` alone."""
@@ -155,12 +155,9 @@ class Round:
         raised: BaseException | None = None,
     ) -> None:
         error = error and error[:_MAX_ERROR_CHARS]
-        scope, usage, (text, size) = (
-            self.scope,
-            doing.inner_usage,
-            rendered or render({"error": error}),
-        )
-        output = ToolOutput(call.id, text, call.name, error is not None)
+        scope, usage = self.scope, doing.inner_usage
+        text, size = rendered or render({"error": error})
+        output = ToolOutput(call.id, text, name=call.name, is_error=error is not None)
         chunk = self._results[call.id] = Chunk(
             "tool", [output, *artifacts], scope.author, usage=usage
         )
@@ -176,10 +173,8 @@ class Round:
         if self.scope.listeners:
             if call.id not in self._running:
                 self.scope.emit(ToolCallStarted(call.id, call.name))
-            [out], arguments = (
-                self._results[call.id].parts_of(ToolOutput),
-                arguments_of(call.arguments),
-            )
+            [out] = self._results[call.id].parts_of(ToolOutput)
+            arguments = arguments_of(call.arguments)
             self.scope.emit(
                 ToolCallFinished(call.id, call.name, arguments, out.text, size, out.is_error)
             )

@@ -10,12 +10,13 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from rath._base.threads import Job, strand
-from rath.errors import ApprovalRequired
+from rath.errors import ApprovalRequired, ConfigError
 from rath.events import Event, ReasoningDelta, TextDelta
 from rath.llm.provider import Provider
 from rath.session.branch import Branch, Identity, RunState
 from rath.session.session import Session
 from rath.session.trace import Step, Trace
+from rath.tools.context import Context
 
 if TYPE_CHECKING:
     from rath.session.approval import Approver
@@ -36,8 +37,10 @@ class Scope:
         input: The session that the workflow was given.
         provider: The run's `provider=`.
         bound: The provider of the nearest session that has one, for the fresh session of a tool.
+        menu: While a router asks the model, the names of the workflows that it offers.
         forked: Sibling branches will be merged with this one.
         in_tool: A tool call is running it.
+        by_default: A router is running it because nothing else applies.
         detached: It runs in the background, so its errors reach only those who read its result.
         jobs: What was started in the background here. A failure or a cancel stops it.
     """
@@ -50,7 +53,8 @@ class Scope:
     approve: Approver | None = None
     meters: tuple[Meter, ...] = ()
     listeners: tuple[Listener, ...] = ()
-    forked = in_tool = False
+    menu: tuple[str, ...] = ()
+    forked = in_tool = by_default = False
     id: str
 
     def __init__(self, parent: Scope | None = None, branch: Branch | None = None) -> None:
@@ -144,6 +148,17 @@ class Scope:
 def current_scope() -> Scope:
     """The scope of the running workflow, or outside any an empty one."""
     return active_scope.get() or Scope()
+
+
+def current_context() -> Context[Any]:
+    """The run's `deps`, and the artifacts in the running workflow's input, for a `forward`.
+
+    Raises:
+        ConfigError: No workflow is running.
+    """
+    if (scope := active_scope.get()) is None:
+        raise ConfigError("current_context() works only inside a run, such as in a forward.")
+    return Context(scope.deps, artifacts=scope.input.artifacts)
 
 
 def describe(error: BaseException) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Generator, Iterable
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import attrs
@@ -17,7 +18,7 @@ from rath.llm.schema import parse_json
 from rath.llm.usage import Usage, total_usage
 from rath.session.chunk import Chunk, chunk_table_to_messages
 from rath.session.message_dicts import read_messages, write_message
-from rath.session.notes import ServerHistory
+from rath.session.notes import Route, ServerHistory
 from rath.session.session_json import Lineage, read_session, write_session
 from rath.session.table import ChunkTable
 
@@ -93,6 +94,13 @@ class Session(Viewable):
         chunk = Chunk("user", [Text(part) if isinstance(part, str) else part for part in parts])
         return Session(self.chunk_table.appended(chunk), self.provider, Lineage("user", [self.id]))
 
+    def assistant(self, text: str, *, author: str | None = None) -> Session:
+        """This session and an answer that no model wrote. In a `forward`, pass its name."""
+        if not isinstance(text, str) or not isinstance(author, str | None):
+            raise ConfigError("An answer and its author are strings.")
+        table = self.chunk_table.appended(Chunk("assistant", [Text(text)], author))
+        return Session(table, self.provider, Lineage("assistant", [self.id]))
+
     def to(self, provider: Provider | str | None) -> Session:
         """A copy that is bound to a provider, or with `None` to none."""
         return Session(self.chunk_table, provider, self.lineage)
@@ -114,13 +122,21 @@ class Session(Viewable):
     @property
     def answers(self) -> tuple[Chunk, ...]:
         """The assistant messages without calls since the latest user turn."""
-        found = []
-        for chunk in reversed(self.chunk_table):
-            if chunk.kind == "user":
-                break
-            if chunk.kind == "assistant" and not chunk.tool_calls:
-                found.append(chunk)
-        return tuple(reversed(found))
+        return tuple(c for c in self._since_user() if c.kind == "assistant" and not c.tool_calls)
+
+    @property
+    def routes(self) -> tuple[str, ...]:
+        """The names of the workflows that routers chose since the latest user turn, in order."""
+        routes = (route for chunk in self._since_user() for route in chunk.parts_of(Route))
+        return tuple(route.workflow for route in routes if route.workflow)
+
+    def _since_user(self) -> list[Chunk]:
+        return list(takewhile(lambda c: c.kind != "user", reversed(self.chunk_table)))[::-1]
+
+    @property
+    def user_text(self) -> str:
+        """The text of the latest user turn, or `""`."""
+        return next((c.text for c in reversed(self.chunk_table) if c.kind == "user"), "")
 
     @property
     def text(self) -> str:

@@ -7,6 +7,8 @@ import threading
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
+import attrs
+
 from rath._base.jsonvalue import freeze
 from rath.errors import ConfigError
 from rath.events import Event, TextDelta
@@ -14,9 +16,17 @@ from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse, RathLLMCh
 from rath.llm.parts import ToolCall
 from rath.llm.provider import Provider
 from rath.llm.usage import Usage
+from rath.session.scope import current_scope
+
+
+@attrs.frozen
+class _Route:
+    name: str | None
+
 
 Reply = (
     str
+    | _Route
     | ToolCall
     | Sequence[ToolCall]
     | RathLLMChatResponse
@@ -28,15 +38,28 @@ Reply = (
 
 def call(name: str, /, **arguments: object) -> ToolCall:
     """A reply for `scripted` that calls a tool."""
+    if not isinstance(name, str):
+        raise ConfigError(f"call takes the tool's name as a string, not a {type(name).__name__}.")
     return ToolCall("", name, json.dumps(freeze(arguments), ensure_ascii=False))
+
+
+def route(name: str | None, /) -> Reply:
+    """A reply for `scripted` that picks a router's workflow by name, or with `None` none.
+
+    If the router's classifier has picked that workflow, no model is asked, and it is passed over.
+    """
+    if not isinstance(name, str | None):
+        raise ConfigError(f"route takes the workflow's name, not a {type(name).__name__}.")
+    return _Route(name)
 
 
 def scripted(*replies: Reply) -> Provider:
     """A provider that gives these replies in order. `provider.client.requests` holds its requests.
 
-    A reply is a string, a `call(...)`, a list of calls, a whole `RathLLMChatResponse`, an exception
-    to raise, or a function of the request that returns one of those. Usage counts a word as a
-    token. Nothing is retried, and running out of replies is a `ConfigError`.
+    A reply is a string, a `route(...)`, a `call(...)`, a list of calls, a whole
+    `RathLLMChatResponse`, an exception to raise, or a function of the request that returns one of
+    those but a route. Usage counts a word as a token. Nothing is retried, and running out of
+    replies is a `ConfigError`.
     """
     return Provider("scripted", client=_Script(replies), max_retries=0)
 
@@ -44,22 +67,15 @@ def scripted(*replies: Reply) -> Provider:
 class _Script:
     def __init__(self, replies: Sequence[Reply]) -> None:
         self.requests: list[RathLLMChatRequest] = []
-        self._replies = replies
+        self._replies, self._left = replies, iter(replies)
         self._lock = threading.Lock()
 
     async def stream(
         self, request: RathLLMChatRequest
     ) -> AsyncIterator[Event | RathLLMChatResponse]:
         with self._lock:
-            at = len(self.requests)
             self.requests.append(request)
-        if at >= len(self._replies):
-            last = request.messages[-1].content if request.messages else ""
-            raise ConfigError(
-                f"The script ran out: it has {len(self._replies)} replies, and this is request "
-                f"{at + 1}, which ends with {last!r:.200}. Add a reply to scripted(...)."
-            )
-        reply: Any = self._replies[at]
+            reply: Any = self._next(request)
         if callable(reply):
             reply = reply() if isinstance(reply, type) else reply(request)
             reply = await reply if inspect.isawaitable(reply) else reply
@@ -70,6 +86,29 @@ class _Script:
             yield TextDelta(piece)
         yield response
 
+    def _next(self, request: RathLLMChatRequest) -> Reply:
+        for reply in self._left:
+            if not isinstance(reply, _Route):
+                return reply
+            if (index := _index_of(reply.name)) is not None:
+                return str(index)
+        last = request.messages[-1].content if request.messages else ""
+        raise ConfigError(
+            f"The script ran out: it has {len(self._replies)} replies, and this is request "
+            f"{len(self.requests)}, which ends with {last!r:.200}. Add a reply to scripted(...)."
+        )
+
+
+def _index_of(name: str | None) -> int | None:
+    """The workflow's place in the menu, or `None` if it has been chosen without the model."""
+    scope = current_scope()
+    if scope.menu and (name is None or name in scope.menu):
+        return -1 if name is None else scope.menu.index(name)
+    if name in scope.path or (name is None and scope.by_default):
+        return None
+    asker = f"a router that offers {', '.join(scope.menu)}" if scope.menu else "/".join(scope.path)
+    raise ConfigError(f"The script has route({name!r}) next, but this request is from {asker}.")
+
 
 def _response(reply: object, request: RathLLMChatRequest) -> RathLLMChatResponse:
     calls = [reply] if isinstance(reply, ToolCall) else reply
@@ -79,7 +118,8 @@ def _response(reply: object, request: RathLLMChatRequest) -> RathLLMChatResponse
         choice = RathLLMChoice(RathLLMMessage("assistant", None, calls), "tool_calls")
     else:
         raise ConfigError(
-            f"A scripted reply is a string, call(...) or a list of calls, not {reply!r}."
+            f"A scripted reply is a string, call(...) or a list of calls, not {reply!r}. "
+            "Give a typed answer as its JSON text."
         )
     usage = Usage(sum(map(_words, request.messages)), _words(choice.message))
     return RathLLMChatResponse(choice, usage, model=request.provider.model)

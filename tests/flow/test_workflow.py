@@ -231,13 +231,17 @@ class Forgetful(rath.Workflow):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: Forgetful().run("hi"), "must return a Session, not str"),
+        (lambda: Forgetful().run("hi"), "must return a Session, not str.*session.assistant"),
+        (lambda: type("W", (rath.Workflow,), {"forward": lambda s, t, ctx: t}), "current_context"),
+        (rath.current_context, "only inside a run"),
+        (lambda: rath.Router([writer], classifier="routes.npz"), "Classifier.load"),
+        (lambda: Session().assistant(None), "strings"),
         (lambda: rath.Workflow().run("hi"), "needs a method forward"),
         (lambda: writer.run([{"role": "user"}]), "from_messages"),
         (lambda: writer.run("hi", model="gpt"), "no option 'model'.*provider"),
         (lambda: writer.run("hi", provider=3), "rath.Provider"),
         (lambda: Parallel([Agent(), Agent()]), "named 'agent'.*name="),
-        (lambda: Parallel([Review]), "Workflow objects"),
+        (lambda: Parallel([Review]), r"Workflow objects, such as Review\(\)"),
         (lambda: Parallel([]), "at least one"),
         (lambda: Agent(None), "instructions"),
         (lambda: Agent(name=""), "name"),
@@ -249,6 +253,22 @@ def test_a_mistake_says_what_to_do(mistake, message):
         mistake()
 
 
+def test_a_forward_reads_deps_and_the_question_and_answers_without_a_model():
+    class Echo(rath.Workflow):
+        def forward(self, session):
+            text = f"{rath.current_context().deps}: {session.user_text}"
+            return session.assistant(text, author=self.name)
+
+    desk = rath.Router([rath.Router([writer, Echo()], name="inner")])
+    first = desk.run("One", deps="A", provider=scripted("0", "1", "0", "0", "Done."))
+    assert (first.text, first.answers[0].author) == ("A: One", "echo")
+    assert (first.routes, desk.run(first.user("Two")).routes) == (
+        ("inner", "echo"),
+        ("inner", "writer"),
+    )
+    assert (Session().user_text, first.user("Two").routes) == ("", ())
+
+
 def test_endless_nesting_is_refused():
     class Endless(rath.Workflow):
         async def forward(self, session):
@@ -256,3 +276,11 @@ def test_endless_nesting_is_refused():
 
     with pytest.raises(rath.LimitError, match="nested"):
         Endless().run("hi")
+
+
+def test_workflows_nest_as_tools_up_to_the_limit():
+    agent = Agent(provider=scripted("The bottom."))
+    for _ in range(99):
+        model = scripted(call("agent", input="Down."), lambda asked: asked.messages[-1].content)
+        agent = Agent(tools=[agent], provider=model)
+    assert agent.run("Down.").text == "The bottom."

@@ -1,0 +1,6 @@
+"""`python -m rath`."""
+
+from rath.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+import pytest
+
+import rath
+from rath import Agent, Router
+from rath.routing import Classifier
+from rath.testing import call, override, route, scripted
+from tests.support.hashing_encoder import HashingEncoder
+
+EXAMPLES = [
+    *[(f"{word} my parcel", "shipping") for word in ("track", "find", "locate")],
+    *[(f"{word} this invoice", "billing") for word in ("pay", "explain", "refund")],
+    *[(f"{word} there friend", None) for word in ("hello", "hi", "hey")],
+]
+
+
+def desk(min_confidence):
+    return Router(
+        [Agent(name="shipping"), Agent(name="billing")],
+        default=Agent(name="other"),
+        classifier=Classifier.fit(EXAMPLES, encoder=HashingEncoder()),
+        min_confidence=min_confidence,
+    )
+
+
+@pytest.mark.parametrize(("min_confidence", "requests"), [(0, 1), (1, 2)])
+@pytest.mark.parametrize(("text", "name"), [("pay this invoice", "billing"), ("hi friend", None)])
+def test_a_route_holds_whoever_decides(min_confidence, requests, text, name):
+    model = scripted(route(name), "Yes.")
+    [answer] = desk(min_confidence).run(text, provider=model).answers
+    assert (answer.author, answer.text) == (name or "other", "Yes.")
+    assert len(model.client.requests) == requests
+
+
+@pytest.mark.parametrize("name", ["shipping", None])
+def test_a_route_that_the_classifier_did_not_take_is_an_error(name):
+    with pytest.raises(rath.ConfigError, match=rf"route\({name!r}\) next.*router/billing"):
+        desk(0).run("pay this invoice", provider=scripted(route(name), "Yes."))
+
+
+def test_a_route_that_is_not_on_the_menu_is_an_error():
+    with pytest.raises(rath.ConfigError, match="a router that offers a, b"):
+        Router([Agent(name="a"), Agent(name="b")]).run("Hi", provider=scripted(route("c")))
+
+
+def test_routes_serve_nested_routers_and_hops():
+    inner = Router([Agent(name="a"), Agent(name="b")], name="inner")
+    model = scripted(route("inner"), route("b"), "B.", route("c"), "C.", route(None))
+    session = Router([Agent(name="c"), inner], max_hops=3).run("Hi", provider=model)
+    assert session.routes == ("inner", "b", "c")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: call(len), "name as a string"),
+        (lambda: route(Agent()), "workflow's name"),
+        (lambda: Agent().run("Hi", provider=scripted({"a": 1})), "JSON text"),
+        (lambda: override(None).__enter__(), "needs a provider"),
+    ],
+)
+def test_a_mistake_says_what_to_do(mistake, message):
+    with pytest.raises(rath.ConfigError, match=message):
+        mistake()
