@@ -8,7 +8,7 @@ from pathlib import Path
 from rath import Chunk, Session, Usage
 from rath.llm import Text
 from rath.runs.store import open_store
-from rath.session.journal import Entry
+from rath.session.entry import Entry
 
 
 def message(n: int) -> Chunk:

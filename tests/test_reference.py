@@ -70,7 +70,8 @@ def test_every_public_name_is_in_the_reference(module, entries):
 
 
 def test_every_entry_and_its_methods_have_docstrings(entries):
-    missing = [value.__name__ for value in entries if not has_docstring(value)]
+    defined = [value for value in entries if inspect.isclass(value) or inspect.isfunction(value)]
+    missing = [value.__name__ for value in defined if not has_docstring(value)]
     for value in entries:
         missing += [
             f"{base.__name__}.{name}"

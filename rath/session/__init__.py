@@ -1,6 +1,6 @@
 """Conversations as values, the tool loop, and the one-shot choice of a workflow."""
 
-from rath.session.approval import Approval
+from rath.session.approval import Approval, Verdict
 from rath.session.budget import Budget
 from rath.session.chat_request_build import provider_into_chat_request
 from rath.session.chunk import Chunk, ChunkTable, chunk_table_to_messages
@@ -28,6 +28,7 @@ __all__ = [
     "Step",
     "Summary",
     "Trace",
+    "Verdict",
     "arun_session_loop",
     "aselect_session",
     "chunk_table_to_messages",

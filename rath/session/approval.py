@@ -32,9 +32,19 @@ class Approval:
     path: tuple[str, ...]
 
 
-# `True` grants. `False` denies, and so does a string, which the model gets as the reason.
 Verdict = bool | str
+"""`True` grants. `False` denies, and so does a string, which the model gets as the reason."""
+
 Approver = Callable[[Approval], Verdict | Awaitable[Verdict]]
+_MEANT_AS_YES = {"y", "yes", "true", "ok", "approve", "approved", "grant", "granted", "allow"}
+
+
+def check_meaning(verdict: Verdict) -> None:
+    """Refuse a reason for denying that was surely meant to grant."""
+    if isinstance(verdict, str) and verdict.strip(" .!").lower() in _MEANT_AS_YES:
+        raise ConfigError(
+            f"A string is a reason for denying, so {verdict!r:.60} would deny. Give True to grant."
+        )
 
 
 async def verdict_on(call: ToolCall, scope: Scope, *, needed: bool) -> Verdict:
@@ -78,4 +88,5 @@ async def _ask(approve: Approver, approval: Approval) -> Verdict:
         raise ConfigError(f"approve= raised {type(error).__name__}: {error}") from error
     if not isinstance(verdict, bool | str):
         raise ConfigError(f"approve= must give True, False or a reason to deny, not {verdict!r}.")
+    check_meaning(verdict)
     return verdict

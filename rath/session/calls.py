@@ -19,7 +19,7 @@ from rath.session.scope import Scope, describe
 from rath.session.steps import Asked, Doing
 from rath.session.telemetry import tool_span
 from rath.tools.context import Context
-from rath.tools.result import ToolResult, render
+from rath.tools.result import ToolFailure, ToolResult, render
 from rath.tools.tool import Tool
 
 log = logging.getLogger("rath.tools")
@@ -116,8 +116,12 @@ class Round:
             if stop or (tool and tool.on_error == "raise"):
                 await self._finish(call, doing, error=describe(error), raised=stop or error)
                 raise stop or error from (stop or error).__cause__
-            log.exception("The tool %s failed.", call.name)
-            await self._finish(call, doing, error=describe(error))
+            if isinstance(error, ToolFailure):  # The tool said so itself: no traceback helps.
+                log.warning("The tool %s failed: %r", call.name, text := str(error))
+            else:
+                log.exception("The tool %s failed.", call.name)
+                text = describe(error)
+            await self._finish(call, doing, error=text)
         else:
             await self._finish(call, doing, rendered, result.artifacts)
 

@@ -70,11 +70,17 @@ def error_to_json(error: Exception) -> dict[str, Any]:
             return simple and bool(freeze(value) == value)
         return False
 
-    return {
+    args = error.args or ((text,) if not vars(error) and (text := str(error)) else ())
+    if isinstance(error, OSError) and len(args) == 2 and error.filename is not None:
+        args += (error.filename,)  # Its constructor takes the name out again.
+    data = {
         "classes": [_class_name(kind) for kind in type(error).__mro__],
-        "args": [value if plain(value) else str(value) for value in error.args],
+        "args": [value if plain(value) else str(value) for value in args],
         "fields": {name: value for name, value in vars(error).items() if plain(value)},
     }
+    if isinstance(error, ExceptionGroup):
+        data |= {"args": [error.message], "errors": list(map(error_to_json, error.exceptions))}
+    return data
 
 
 def error_from_json(data: Mapping[str, Any]) -> Exception:
@@ -83,14 +89,16 @@ def error_from_json(data: Mapping[str, Any]) -> Exception:
     for kind in queue:
         loaded[_class_name(kind)] = kind
         queue += kind.__subclasses__()
-    error = Exception(*data["args"])
+    args = list(data["args"])
+    if "errors" in data:
+        args.append(list(map(error_from_json, data["errors"])))
     for name in data["classes"]:
-        with suppress(KeyError, TypeError, AttributeError):
-            made = loaded[name].__new__(loaded[name], *data["args"])
-            made.args = tuple(data["args"])
+        with suppress(KeyError, TypeError, ValueError, AttributeError):
+            made = loaded[name].__new__(loaded[name], *args)
+            made.args = made.args or tuple(args)
             vars(made).update(data["fields"])
             return made
-    return error
+    return Exception(*args)
 
 
 def _class_name(kind: type) -> str:

@@ -11,8 +11,7 @@ from rath._base.threads import in_thread, uninterrupted
 from rath.errors import DivergedError, StoreError
 from rath.session.branch import Branch, Identity
 from rath.session.chunk import Chunk
-from rath.session.entry import Entry as Entry
-from rath.session.entry import trace_of as trace_of
+from rath.session.entry import Entry
 
 if TYPE_CHECKING:
     from rath.session.approval import Approval

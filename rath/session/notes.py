@@ -3,10 +3,17 @@
 from typing import Literal
 
 import attrs
-from attrs.validators import ge, in_, instance_of, le, optional
+from attrs.validators import ge, in_, instance_of, optional
+
+from rath.errors import DataError
 
 Outcome = Literal["selected", "none", "unreadable"]
 Decider = Literal["classifier", "model"]
+
+
+def _probability(route: object, field: object, value: object) -> None:
+    if value is not None and not (isinstance(value, int | float) and 0 <= round(value, 6) <= 1):
+        raise DataError(f"A route's confidence is from 0 to 1, not {value!r:.40}.")
 
 
 @attrs.frozen
@@ -17,9 +24,7 @@ class Route:
     workflow: str | None = attrs.field(validator=optional(instance_of(str)))
     decided_by: Decider = attrs.field(validator=in_(("classifier", "model")))
     reply: str | None = attrs.field(default=None, validator=optional(instance_of(str)))
-    confidence: float | None = attrs.field(
-        default=None, eq=False, validator=optional([instance_of((int, float)), ge(0), le(1)])
-    )
+    confidence: float | None = attrs.field(default=None, eq=False, validator=_probability)
 
 
 @attrs.frozen

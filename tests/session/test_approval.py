@@ -100,3 +100,9 @@ def test_a_wait_is_sticky(way):
     with pytest.raises(rath.ApprovalRequired):
         Careless().run("Pay.", provider=scripted(call("pay")))
     assert not paid
+
+
+def test_a_yes_in_words_is_not_taken_for_a_denial():
+    agent = rath.Agent(tools=[rath.tool(lambda: "Paid.", name="pay", approval=True)])
+    with pytest.raises(rath.ConfigError, match="True to grant"):
+        agent.run("Pay.", provider=scripted(call("pay")), approve=lambda approval: "Yes")
