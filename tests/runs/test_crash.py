@@ -65,7 +65,7 @@ def desk(store, note, first):
             return await agent("clerk", approval=True).arun(session.user("Pay."))
 
     router = rath.Router([Agent(name="other"), Job()])
-    return Runner(router, store=store, provider=model("router", text="1"), lease_seconds=0.06)
+    return Runner(router, store=store, provider=model("router", text="1"))
 
 
 def to_the_end(store, note, first):
@@ -91,6 +91,8 @@ def names(notes):
 
 def check_resume(store, before, expected, steps):
     """Resume with the branches in the other order, and give the number of recorded steps."""
+    with store._database.transaction("write") as connection:  # Instead of waiting for it to lapse.
+        connection.exec_driver_sql("UPDATE rath_runs SET leased_until = 0")
     trace = store.get_run("a").trace if store.list_runs() else []
     recorded = Counter(s.name for s in trace if s.kind in ("request", "tool", "step"))
     after = []

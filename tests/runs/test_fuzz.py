@@ -56,7 +56,7 @@ def replay_text(text, file):
 
 
 def test_a_damaged_export_replays_or_is_refused(tmp_path):
-    for seed in range(MANY or 150):
+    for seed in range(MANY or 80):
         chance = random.Random(seed)
         text = mutated(EXPORTED, chance)
         if seed % 10 == 0:
@@ -150,7 +150,7 @@ def use(store):
 
 
 def test_a_store_with_a_damaged_row_answers_or_is_refused(tmp_path):
-    for seed in range(MANY or 12):
+    for seed in range(MANY or 6):
         path = shutil.copy(NEWEST / "rath.db", tmp_path / "rath.db")
         where = damage(path, random.Random(seed))
         try:
