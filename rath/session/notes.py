@@ -11,7 +11,7 @@ Outcome = Literal["selected", "none", "unreadable"]
 Decider = Literal["classifier", "model"]
 
 
-def _probability(route: object, field: object, value: object) -> None:
+def _probability(route: object, field: object, value: float | None) -> None:
     if value is not None and not (isinstance(value, int | float) and 0 <= round(value, 6) <= 1):
         raise DataError(f"A route's confidence is from 0 to 1, not {value!r:.40}.")
 
