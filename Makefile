@@ -1,21 +1,42 @@
 # Each target builds what it needs in .venv, from the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL := -q -n auto --maxprocesses 4 --dist loadfile
 PINS := pyproject.toml constraints.txt
 
-.PHONY: demo test test-services test-real lint docs bench pins
+.PHONY: demo test test-trees test-services test-real test-lowest coverage lint docs bench pins
 
 demo: .venv/.demo
 	$(BIN)/rath demo
 
+# `make test ARGS="-p randomly"` shuffles the order. Warnings are always errors.
 test: .venv/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+TREES ?= 40
+test-trees: .venv/.test
+	TREES=$(TREES) $(BIN)/pytest $(PARALLEL) --dist load tests/test_crossing.py
 
 test-services: .venv/.all
-	$(BIN)/pytest -q -m service -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest $(PARALLEL) -m service
 
 test-real: .venv/.all
 	$(BIN)/pytest -q -m real
+
+# The tests of `make test`, on the lowest version of each dependency that pyproject.toml allows.
+test-lowest: .venv/.test
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip compile -q pyproject.toml --extra all --resolution lowest-direct \
+		--python $(BIN)/python -o .venv/lowest/pins.txt
+	$(BIN)/uv pip install -q --python .venv/lowest -c .venv/lowest/pins.txt -e ".[all,dev]"
+	.venv/lowest/bin/pytest $(PARALLEL) $(ARGS)
+
+# Of the quick and the service tests together.
+coverage: .venv/.all
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest $(PARALLEL) -m "not real"
+	$(BIN)/coverage combine -q
+	$(BIN)/coverage report
 
 lint: .venv/.all
 	$(BIN)/ruff check

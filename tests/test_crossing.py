@@ -1,6 +1,6 @@
 """Every way to run a random tree of workflows must give the same session and usage.
 
-For a longer search: `TREES=500 pytest tests/test_crossing.py`.
+`make test-trees` tries more of them.
 """
 
 import asyncio
@@ -23,7 +23,8 @@ from tests.support.processes import around_writes, in_child
 from tests.support.responses_server import ResponsesServer, Think
 from tests.support.trees import KINDS, TOOLS, Tree, reply_to, verdict
 
-SEEDS = range(int(os.environ.get("TREES", 12)))
+# The four are small, and between them hold every feature.
+SEEDS = range(int(os.environ["TREES"])) if "TREES" in os.environ else (8, 16, 33, 38)
 seeded = pytest.mark.parametrize("seed", SEEDS)
 
 
@@ -222,6 +223,8 @@ def test_chained_responses_show_the_model_what_whole_requests_do(seed):
         assert texts(chained.root.run("Begin.", **options(chained))) == expected
         assert texts(durable(chained, store).session) == expected
     assert server.refused == []
+    follows_up = any(len(history) > 1 for history in server.seen)
+    assert any("previous_response_id" in body for body in server.requests) == follows_up
 
 
 @seeded
