@@ -99,7 +99,8 @@ FEATURES = {
         import rath.ui
         from streamlit.testing.v1 import AppTest
 
-        page = AppTest.from_string("import app, rath.ui; rath.ui.chat(app.agent)", default_timeout=60)
+        script = "import app, rath.ui; rath.ui.chat(app.agent)"
+        page = AppTest.from_string(script, default_timeout=60)
         page.run().chat_input[0].set_value("Hi").run()
         assert any("Hello" in text.value for text in [*page.markdown, *page.get("html")])
     """,
