@@ -2,9 +2,11 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
+import rath
 from rath.cli import runs
 from rath.cli.chat import chat
 from rath.cli.demo import demo
@@ -31,8 +33,18 @@ app.command()(ui)
 app.add_typer(runs.app, name="runs")
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"rath {rath.__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _root() -> None:
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
     """Run agents made of several workflows."""
 
 

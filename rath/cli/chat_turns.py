@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import inspect
 import json
 import sys
 import traceback
@@ -16,7 +15,7 @@ from typing import Any, TextIO
 import attrs
 
 from rath._base.terminal import exact, one_line, printable
-from rath._base.threads import Job, in_thread
+from rath._base.threads import Job
 from rath.cli.exits import print_error
 from rath.cli.printer import EventPrinter
 from rath.errors import ConfigError, DataError, NotFoundError, RunError
@@ -25,6 +24,7 @@ from rath.flow.workflow import RunOptions, Workflow
 from rath.llm.provider import Provider
 from rath.runs.store import Store
 from rath.session.approval import Approval, Verdict
+from rath.session.hooks import called
 from rath.session.scope import describe, held_session
 from rath.session.session import Session
 
@@ -135,8 +135,7 @@ class Conversation:
         if self.make_deps is None:
             return None
         try:
-            deps = await in_thread(partial(self.make_deps, copy.deepcopy(self.context)))
-            return await deps if inspect.iscoroutine(deps) else deps
+            return await called(self.make_deps, copy.deepcopy(self.context))
         except Exception as error:
             hint = " (--context sets its argument)" if self.context is None else ""
             call = f"make_deps({self.context!r:.80})"

@@ -32,6 +32,7 @@ class EventPrinter:
         self._said: dict[str, list[str]] = {}  # By scope. The last one is being shown.
         self._held: dict[str, None] = {}
         self._shown: set[str] = set()
+        self._calls: dict[tuple[str, str], tuple[str, ...]] = {}  # The paths of those that run.
         self._searches: set[tuple[str, str]] = set()
 
     def line(self, label: str, text: str, style: str = "cyan") -> None:
@@ -43,6 +44,7 @@ class EventPrinter:
         """Print a run and a blank line, and give its `Done`. If it fails, its error is raised."""
         event = None
         self._shown.clear()
+        self._calls.clear()
         try:
             for event in stream:
                 self._event(event)
@@ -53,9 +55,13 @@ class EventPrinter:
         return event if isinstance(event, events.Done) else None
 
     def _event(self, event: events.Event) -> None:
+        if isinstance(event, events.ToolCallFinished):
+            self._calls.pop((event.scope_id, event.call_id), None)
         match event:
-            case events.TextDelta():
+            case events.TextDelta() if not self._in_tool(event):
                 self._delta(event)
+            case events.ToolCallStarted():
+                self._calls[event.scope_id, event.call_id] = event.path
             case events.RouteChosen():
                 self.line("route", _route(event.decision))
             case events.FileSearchDone():
@@ -84,6 +90,10 @@ class EventPrinter:
                 if self._detailed:
                     steps = (s.name if s.kind == "tool" else s.kind for s in event.trace)
                     self.line("trace", " > ".join(steps))
+
+    def _in_tool(self, event: events.Event) -> bool:
+        """A workflow that a tool runs speaks to the model. Its answer is the call's result."""
+        return any(event.path[:-1][: len(path)] == path for path in self._calls.values())
 
     def _delta(self, event: events.TextDelta) -> None:
         """Parallel answers arrive mixed. One that was cut short is shown whole after the last."""

@@ -33,8 +33,7 @@ def live_paths(workflow: Workflow) -> Paths:
 
 
 def _speakers(workflow: Workflow) -> list[Workflow]:
-    speaker = getattr(workflow, "speaker", None)
-    if speaker is None:
+    if (speaker := workflow.speaker) is None:
         return []
     whose = f"The speaker of {workflow.name!r}"
     if not isinstance(speaker, Workflow) or speaker is workflow:

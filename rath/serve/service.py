@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -21,7 +20,7 @@ from rath.serve.access import Caller, require_key
 from rath.serve.answer import Paths
 from rath.serve.errors import ApiError
 from rath.session.budget import Budget
-from rath.tools.signature import is_async
+from rath.session.hooks import called
 
 if TYPE_CHECKING:
     from rath.runs.store import Store
@@ -93,7 +92,7 @@ class Service:
             require_key(request, self.api_key)
         if self.identify is None:
             return Caller("default", can_approve=True)
-        caller = await _called(self.identify, request)
+        caller = await called(self.identify, request)
         if caller is None:
             message = "This request's credentials are missing or wrong."
             raise ApiError(401, message, code="invalid_api_key")
@@ -106,7 +105,7 @@ class Service:
     async def deps(self, caller: Caller) -> Any:
         if self.make_deps is None:
             return None
-        return await _called(self.make_deps, copy.deepcopy(caller.context))  # As a Runner's is.
+        return await called(self.make_deps, copy.deepcopy(caller.context))  # As a Runner's is.
 
     async def read_json(self, request: Request, read: Callable[[dict[str, Any]], T]) -> T:
         """What `read` makes of the body, which must be a JSON object within the limits."""
@@ -164,8 +163,3 @@ def _parsed(body: bytearray) -> dict[str, Any]:
     raise ApiError(
         400, f"The body is nested more than {MAX_DEPTH} levels deep.", code="invalid_json"
     )
-
-
-async def _called(fn: Callable[[Any], Any], argument: object) -> Any:
-    result = fn(argument) if is_async(fn) else await in_thread(lambda: fn(argument))
-    return await result if inspect.iscoroutine(result) else result

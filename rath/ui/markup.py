@@ -14,7 +14,7 @@ from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
 
-from rath._base.terminal import printable
+from rath._base import terminal
 from rath.llm import Usage
 
 MAX_CHARS = 200_000  # A browser stalls on a tool result of megabytes.
@@ -22,7 +22,9 @@ MAX_CHARS = 200_000  # A browser stalls on a tool result of megabytes.
 
 def _cut(value: str) -> str:
     more = len(value) - MAX_CHARS
-    return printable(value[:MAX_CHARS]) + (f"\n[{more:,} more characters]" if more > 0 else "")
+    return terminal.printable(value[:MAX_CHARS]) + (
+        f"\n[{more:,} more characters]" if more > 0 else ""
+    )
 
 
 def text(value: str) -> str:
@@ -40,8 +42,8 @@ def code(value: str) -> str:
 
 def exact(value: object) -> str:
     """JSON in full, with an escape for each character that would not be seen."""
-    dumped = json.dumps(value, ensure_ascii=False, indent=2)
-    seen = "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in dumped)
+    lines = json.dumps(value, ensure_ascii=False, indent=2).split("\n")
+    seen = "\n".join(map(terminal.exact, lines))
     return f"<pre>{html.escape(seen)}</pre>"
 
 

@@ -9,6 +9,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+import rath
 from rath.cli import app
 from rath.cli.exits import exit_on_error
 
@@ -68,6 +69,11 @@ def test_an_error_is_one_line_and_status_1_unless_debug(name, project):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_wrong_command_line_is_status_2(name):
     assert CliRunner().invoke(app, [*name.split(), "--no-such-option"]).exit_code == 2
+
+
+def test_version():
+    result = CliRunner().invoke(app, ["--version"])
+    assert (result.exit_code, result.stdout) == (0, f"rath {rath.__version__}\n")
 
 
 def test_the_manual_lists_every_command():

@@ -5,6 +5,7 @@ from rich.console import Console
 import rath
 from rath import events
 from rath.cli.printer import EventPrinter
+from rath.testing import call, scripted
 
 
 def shown(*stream):
@@ -51,6 +52,12 @@ def test_parallel_answers_are_not_mixed():
     pieces = [("a", "One"), ("b", "Uno"), ("a", " two"), ("b", " dos"), ("a", ".")]
     deltas = [events.TextDelta(text, scope_id=scope) for scope, text in pieces]
     assert answers(*deltas) == ["One", "Uno dos", "One two."]
+
+
+def test_the_words_of_a_workflow_inside_a_tool_are_no_answer():
+    expert = rath.Agent(name="expert", provider=scripted("Inner.")).as_tool()
+    desk = rath.Agent(tools=[expert], provider=scripted(call("expert", input="Well?"), "Outer."))
+    assert answers(*desk.stream("Hi")) == ["Outer."]
 
 
 def test_an_answer_is_shown_once_whether_or_not_it_was_streamed():

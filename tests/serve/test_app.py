@@ -13,7 +13,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 import rath
-from rath.serve import Caller, create_app
+from rath.serve import Caller, create_app, service
 from rath.testing import scripted
 from tests.support.chat_server import ChatServer
 from tests.support.serving import serving, until
@@ -73,6 +73,14 @@ def test_identify_gives_the_context_from_which_deps_are_made(kind):
         assert said(http.post(CHAT, json=BODY, headers={"x-user": "a"})) == "A"
 
 
+@pytest.mark.parametrize(
+    "given", [{"owner": ""}, {"context": rath.Budget()}, {"can_approve": "false"}]
+)
+def test_a_bad_caller_is_named(given):
+    with pytest.raises(rath.ConfigError, match=next(iter(given))):
+        Caller(**{"owner": "ann"} | given)
+
+
 def test_without_a_key_other_origins_and_hosts_are_refused():
     with http_to(allowed_origins="https://ours.example/", allowed_hosts=["Box.example"]) as http:
         for origin in ("https://other.example", "null", "http://127.0.0.1:1"):
@@ -118,6 +126,21 @@ def test_bodies_past_the_limits_are_refused():
         assert refusal(http.get(CHAT)) == (405, "method_not_allowed")
         assert "/v1" in http.post("/chat/completions").json()["error"]["message"]
         assert http.service.running == 0
+
+
+def test_a_body_that_never_ends_is_refused(monkeypatch):
+    monkeypatch.setattr(service, "BODY_SECONDS", 0.01)
+
+    async def endless():
+        yield b"{"
+        await asyncio.Event().wait()
+
+    async def ask():
+        transport = httpx2.ASGITransport(create_app(rath.Agent()))
+        async with httpx2.AsyncClient(transport=transport) as http:
+            return await http.post(f"http://localhost{CHAT}", content=endless())
+
+    assert refusal(asyncio.run(ask())) == (408, "body_too_slow")
 
 
 def test_one_run_too_many_gets_a_429_and_a_budget_a_422():

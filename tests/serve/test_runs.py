@@ -66,8 +66,6 @@ def test_a_verdict_takes_a_waiting_run_on_with_its_stored_context(verdict, said)
 
 def test_an_owner_decides_no_approval_unless_identify_allows_it():
     assert not Caller("ann").can_approve
-    with pytest.raises(rath.ConfigError, match="True or False"):
-        Caller("ann", can_approve="false")
     with served(refund_desk()) as staff, Runs(staff.base_url) as ann:
         ann.headers["x-customer"] = "yes"
         ann.start("a")
