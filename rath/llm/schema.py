@@ -36,6 +36,14 @@ _SUBSCHEMAS = {"items", "prefixItems", "contains", "additionalProperties", "prop
 _SUBSCHEMAS |= {"anyOf", "oneOf", "allOf", "not", "if", "then", "else", "contentSchema"}
 _WRAPPER = re.compile(r"function-after\[(\w+)\(\), [^\]]*\]")  # pydantic's name for a stand-in
 
+if sys.version_info >= (3, 14):  # Reading annotations evaluates them. A missing name must wait.
+    from annotationlib import Format
+
+    _annotations = functools.partial(inspect.get_annotations, format=Format.FORWARDREF)
+    _signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    _annotations, _signature = inspect.get_annotations, inspect.signature
+
 
 class Member(NamedTuple):
     """A field of a record, or a parameter of a function."""
@@ -273,9 +281,9 @@ def _members(cls: Any, args: tuple[Any, ...]) -> Iterator[Member]:
     bindings = _bindings(cls, args)
 
     def typed(name: str, fallback: Any = None) -> Any:
-        owner = next((base for base in cls.__mro__ if name in inspect.get_annotations(base)), cls)
+        owner = next((base for base in cls.__mro__ if name in _annotations(base)), cls)
         try:
-            kind = resolve(inspect.get_annotations(owner).get(name, fallback or Any), owner)
+            kind = resolve(_annotations(owner).get(name, fallback or Any), owner)
         except NameError as error:
             raise ConfigError(
                 f"The type of {cls.__name__}.{name} cannot be resolved ({error}). "
@@ -292,7 +300,7 @@ def _members(cls: Any, args: tuple[Any, ...]) -> Iterator[Member]:
                 kind = typed(field.name, field.type)
                 yield Member(field.alias, kind, _UNSTATED if made else default)
     elif hasattr(cls, "__dataclass_fields__"):
-        taken = inspect.signature(cls.__init__).parameters  # With InitVars, without ClassVars.
+        taken = _signature(cls.__init__).parameters  # With InitVars, without ClassVars.
         for name, field in cls.__dataclass_fields__.items():
             if name in taken:
                 default = taken[name].default
@@ -301,7 +309,7 @@ def _members(cls: Any, args: tuple[Any, ...]) -> Iterator[Member]:
                 kind = kind.type if isinstance(kind, dataclasses.InitVar) else kind
                 yield Member(name, kind, _UNSTATED if made else default)
     else:
-        for name in cls.__annotations__:
+        for name in _annotations(cls):
             kind, required = typed(name), name in cls.__required_keys__
             # `__required_keys__` misses these markers when annotations are postponed.
             while (marker := getattr(get_origin(kind), "_name", "")).endswith(("Required", "Only")):

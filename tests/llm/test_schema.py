@@ -5,6 +5,8 @@ import datetime
 import enum
 import json
 import socket
+import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Annotated, ClassVar, Generic, Literal, NewType, NotRequired, TypedDict, TypeVar
 
@@ -178,6 +180,7 @@ def test_neither_classes_nor_cached_schemas_change():
     class Outer:
         inner: Inner
 
+    assert Outer.__doc__  # From Python 3.15, the first read of it changes the class.
     before = dict(vars(Inner)), dict(vars(Outer))
     json_schema(Outer)["properties"].clear()
     assert "inner" in json_schema(Outer)["properties"]
@@ -216,6 +219,29 @@ def test_a_key_named_title_stays_where_it_is_data():
 def test_a_number_must_be_finite_outside_a_record_too(kind, text):
     with pytest.raises(DataError, match="finite"):
         parse_json(kind, text)
+
+
+UNQUOTED = """
+@dataclasses.dataclass
+class Node:
+    leaf: Leaf
+    kind: ClassVar[Missing] = None
+class Leaf(TypedDict):
+    up: list[Node]
+class Broken(TypedDict):
+    part: Missing
+"""
+
+
+def test_annotations_that_python_defers_are_read(monkeypatch):
+    monkeypatch.setitem(sys.modules, "deferred", module := types.ModuleType("deferred"))
+    vars(module).update(dataclasses=dataclasses, ClassVar=ClassVar, TypedDict=TypedDict)
+    # From 3.14 it defers them by itself. Before, it takes this file's import from __future__.
+    code = compile(UNQUOTED, "deferred", "exec", dont_inherit=sys.version_info >= (3, 14))
+    exec(code, vars(module))
+    assert parse_json(module.Node, '{"leaf": {"up": []}}') == module.Node({"up": []})
+    with pytest.raises(ConfigError, match=r"Broken\.part.*Missing"):
+        json_schema(module.Broken)
 
 
 def test_unresolved_field_is_named():
