@@ -1,5 +1,6 @@
 """Providers, messages, and one client for each wire format."""
 
+from rath.llm.encoder import Encoder
 from rath.llm.messages import (
     ChatClient,
     RathLLMChatRequest,
@@ -15,6 +16,7 @@ from rath.llm.usage import Price, Usage
 __all__ = [
     "Artifact",
     "ChatClient",
+    "Encoder",
     "File",
     "Image",
     "Opaque",

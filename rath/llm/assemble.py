@@ -129,8 +129,8 @@ class Assembler:
             opaque=kept(dialect, self._blocks, signatures, self._signed, bool(reasoning.strip())),
             response_id=response_id,
         )
-        choice = RathLLMChoice(message, reason, tuple(self._logprobs))
-        return RathLLMChatResponse(choice, self._usage, response_id, model)
+        choice = RathLLMChoice(message, reason, logprobs=tuple(self._logprobs))
+        return RathLLMChatResponse(choice, self._usage, id=response_id, model=model)
 
     def _kept(self, deltas: list[Delta]) -> list[Delta]:
         for delta in deltas:

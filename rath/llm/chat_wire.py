@@ -7,7 +7,6 @@ from rath.llm.dialects import Dialect, dialect_of, give_back
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, ToolSpec
 from rath.llm.parts import File, Image, Text, UnreadableAttachment
 from rath.llm.turns import strict_turns
-from rath.llm.wire import well_formed as well_formed
 
 _OURS = {"messages", "tools", "stream"}
 _SETTINGS = (

@@ -32,7 +32,9 @@ def paired(messages: Iterable[RathLLMMessage]) -> list[RathLLMMessage]:
                 used.add(call.id)
                 calls.append(call)
                 results.append(
-                    RathLLMMessage("tool", INTERRUPTED, (), call.id, call.name, is_error=True)
+                    RathLLMMessage(
+                        "tool", INTERRUPTED, tool_call_id=call.id, name=call.name, is_error=True
+                    )
                 )
             same = tuple(calls) == message.tool_calls
             groups += message if same else attrs.evolve(message, tool_calls=calls), results

@@ -2,7 +2,7 @@
 
 The wrapper makes up finish reasons and usage, and leaves tasks on the loop. What lies below it is
 not public, and differs between minor versions in ways that no check can see: with 1.100, some cut
-replies pass for whole ones. So only the tested version is used, and what is not as expected raises.
+replies pass for whole ones. So only the tested one is used, and what is not as expected raises.
 To move to another, change `TESTED` and the bound in pyproject.toml, and run tests/llm.
 """
 
@@ -18,7 +18,7 @@ from rath.llm.chat_body import check_size, read_body
 from rath.llm.failures import Failures
 from rath.llm.retry import Item
 
-TESTED = "1.114"
+TESTED = "1.114.2"
 _INSTALLED = importlib.metadata.version("litellm")
 _WRAPPER_PARTS = ("completion_stream", "fetch_stream", "chunk_creator", "aclose")
 # The vendors whose own finish reason rath promises to report.
@@ -28,14 +28,14 @@ _WATCHED = ("anthropic/", "gemini/", "mistral/", "deepseek/")
 def _changed(what: str) -> ConfigError:
     return ConfigError(
         f"rath cannot safely read replies from litellm {_INSTALLED}: {what}. Install "
-        f"'litellm=={TESTED}.*', or reach an OpenAI-compatible server as 'openai/NAME' with a "
+        f"'litellm=={TESTED}', or reach an OpenAI-compatible server as 'openai/NAME' with a "
         "base_url."
     )
 
 
 def require_tested_version() -> None:
-    """Raise `ConfigError` unless the installed litellm is one that these reads are tested with."""
-    if not _INSTALLED.startswith(f"{TESTED}."):
+    """Raise `ConfigError` unless the installed litellm has the minor version of `TESTED`."""
+    if not _INSTALLED.startswith(TESTED.rpartition(".")[0] + "."):
         raise _changed("that version is untested")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, get_args, runtime_checkable
 
 import attrs
 
@@ -36,6 +36,8 @@ class RathLLMMessage:
         tool_call_id: The call that a tool message answers.
         name: The tool of a tool message, or the workflow that wrote an assistant message.
         is_error: Whether a tool message reports a failure.
+        reasoning: What the model thought before it answered.
+        opaque: What its vendor wants back with it, such as a signature.
         refusal: The words with which the model refused.
         response_id: The server's id for the reply that an assistant message came in.
         held_by_server: It stands for all the history up to `response_id`, which only the server
@@ -44,21 +46,21 @@ class RathLLMMessage:
             the session, and is no part of its content.
     """
 
-    role: Role = attrs.field(
-        validator=attrs.validators.in_(("system", "user", "assistant", "tool"))
-    )
+    role: Role = attrs.field(validator=attrs.validators.in_(get_args(Role)))
     content: str | None = None
     tool_calls: tuple[ToolCall, ...] = attrs.field(default=(), converter=_tuple)
-    tool_call_id: str | None = None
-    name: str | None = None
-    is_error: bool = False
-    parts: tuple[Text | Image | File, ...] = attrs.field(default=(), converter=_tuple)
-    reasoning: str | None = None
-    refusal: str | None = None
-    opaque: tuple[Opaque, ...] = attrs.field(default=(), converter=_tuple)
-    response_id: str | None = attrs.field(default=None, eq=False)
-    held_by_server: bool = False
-    receipt: Mapping[str, Any] | None = attrs.field(default=None, eq=False, repr=False)
+    tool_call_id: str | None = attrs.field(default=None, kw_only=True)
+    name: str | None = attrs.field(default=None, kw_only=True)
+    is_error: bool = attrs.field(default=False, kw_only=True)
+    parts: tuple[Text | Image | File, ...] = attrs.field(default=(), converter=_tuple, kw_only=True)
+    reasoning: str | None = attrs.field(default=None, kw_only=True)
+    refusal: str | None = attrs.field(default=None, kw_only=True)
+    opaque: tuple[Opaque, ...] = attrs.field(default=(), converter=_tuple, kw_only=True)
+    response_id: str | None = attrs.field(default=None, eq=False, kw_only=True)
+    held_by_server: bool = attrs.field(default=False, kw_only=True)
+    receipt: Mapping[str, Any] | None = attrs.field(
+        default=None, eq=False, repr=False, kw_only=True
+    )
     # Clients keep its encoded forms here, so that a long history is encoded once.
     _encoded: dict[Any, Any] = attrs.field(factory=dict, init=False, eq=False, repr=False)
 
@@ -73,7 +75,7 @@ class ToolSpec:
     name: str
     description: str
     schema: Mapping[str, Any] = attrs.field(converter=_schema)
-    hosted: Mapping[str, Any] | None = None
+    hosted: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True)
     _encoded: dict[Any, Any] = attrs.field(factory=dict, init=False, eq=False, repr=False)
 
 
@@ -90,8 +92,8 @@ class RathLLMChatRequest:
     tools: tuple[ToolSpec, ...] | None = None
     tool_choice: ToolChoice | None = None
     provider: Provider = attrs.field(factory=Provider)
-    output_schema: Mapping[str, Any] | None = None
-    choices: tuple[str, ...] = ()
+    output_schema: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True)
+    choices: tuple[str, ...] = attrs.field(default=(), kw_only=True)
 
 
 @attrs.frozen
@@ -103,7 +105,7 @@ class RathLLMChoice:
 
     message: RathLLMMessage
     finish_reason: str = "stop"
-    logprobs: tuple[tuple[str, float], ...] = attrs.field(default=(), repr=False)
+    logprobs: tuple[tuple[str, float], ...] = attrs.field(default=(), repr=False, kw_only=True)
 
 
 @attrs.frozen
@@ -112,8 +114,8 @@ class RathLLMChatResponse:
 
     primary_choice: RathLLMChoice
     usage: Usage = UNKNOWN_USAGE
-    id: str | None = None
-    model: str | None = None
+    id: str | None = attrs.field(default=None, kw_only=True)
+    model: str | None = attrs.field(default=None, kw_only=True)
 
 
 @runtime_checkable

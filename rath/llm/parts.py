@@ -39,6 +39,8 @@ class Reasoning:
 
 @attrs.frozen(init=False)
 class _Attachment:
+    """What `Image` and `File` share. It has either `data` or a `url`."""
+
     data: bytes | None = attrs.field(repr=False)
     url: str | None
     media_type: str | None
@@ -90,13 +92,17 @@ class _Attachment:
 class Image(_Attachment):
     """A picture for the model to see: bytes, a path, or an `http(s):` or `data:` URL.
 
-    A path is read at once. An `http(s):` URL is passed on to the provider.
+    A path is read at once. An `http(s):` URL is passed on to the provider. An unreadable source,
+    or one over 64 MiB, raises `DataError`.
     """
 
 
 @attrs.frozen(init=False)
 class File(_Attachment):
-    """A document for the model to read: bytes, a path, or an `http(s):` or `data:` URL."""
+    """A document for the model to read: bytes, a path, or an `http(s):` or `data:` URL.
+
+    It is read, and limited, as an `Image` is. `media_type` follows from its content or its name.
+    """
 
 
 class UnreadableAttachment(ConfigError):
@@ -146,8 +152,8 @@ class ToolOutput:
 
     call_id: str = attrs.field(validator=_STR)
     text: str = attrs.field(validator=_STR)
-    name: str | None = attrs.field(default=None, validator=optional(_STR))
-    is_error: bool = attrs.field(default=False, validator=instance_of(bool))
+    name: str | None = attrs.field(default=None, validator=optional(_STR), kw_only=True)
+    is_error: bool = attrs.field(default=False, validator=instance_of(bool), kw_only=True)
 
 
 def _artifact_data(data: object) -> Any:

@@ -179,7 +179,8 @@ def choose_provider(*line: Provider | None) -> Provider:
         if not (model := os.environ.get("RATH_MODEL", "").strip()):
             raise ConfigError(
                 "No provider is set. Pass provider='openai/gpt-5.2' (agent_provider= in the "
-                "session layer), bind one with session.to(...), or set RATH_MODEL."
+                "session layer), bind one with session.to(...), or set RATH_MODEL (--model on "
+                "the command line)."
             )
         return choose_provider(provider, Provider(model))
     return provider

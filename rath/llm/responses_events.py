@@ -138,12 +138,11 @@ class ResponseAssembler:
         stored = response.get("store") is not False
         parts = [p for item in output if item["type"] == "message" for p in item.get("content", ())]
         scores = tuple(pair for part in parts for pair in read_logprobs(part.get("logprobs")))
-        choice = RathLLMChoice(
-            self._chain.signed(message, output, self._model, stored=stored), reason, scores
-        )
+        message = self._chain.signed(message, output, self._model, stored=stored)
+        choice = RathLLMChoice(message, reason, logprobs=scores)
         usage = read_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
         model = str(response["model"]) if response.get("model") else None
-        self._response = RathLLMChatResponse(choice, usage, message.response_id, model)
+        self._response = RathLLMChatResponse(choice, usage, id=message.response_id, model=model)
         self.finish_reason = reason
         return events
 

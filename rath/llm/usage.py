@@ -24,7 +24,9 @@ class Price:
 
     input: float = attrs.field(validator=_dollars)
     output: float = attrs.field(validator=_dollars)
-    cached: float | None = attrs.field(default=None, validator=attrs.validators.optional(_dollars))
+    cached: float | None = attrs.field(
+        default=None, validator=attrs.validators.optional(_dollars), kw_only=True
+    )
 
 
 class _Deferred:
@@ -76,6 +78,7 @@ UNKNOWN_USAGE = Usage(None, None, None, None)
 
 
 def counts_of(usage: Usage) -> tuple[int | None, ...]:
+    """All of a usage but its cost, whose reading may load the price list."""
     return usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.reasoning_tokens
 
 

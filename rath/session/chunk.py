@@ -137,7 +137,9 @@ def _make_message(chunk: Chunk) -> RathLLMMessage | None:
         return None
     if chunk.kind == "tool":
         [out] = chunk.parts_of(ToolOutput)
-        return RathLLMMessage("tool", out.text, (), out.call_id, out.name, out.is_error)
+        return RathLLMMessage(
+            "tool", out.text, tool_call_id=out.call_id, name=out.name, is_error=out.is_error
+        )
     if chunk.kind == "assistant":
         return RathLLMMessage(
             "assistant",

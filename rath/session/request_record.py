@@ -36,4 +36,6 @@ def recorded_response(entry: Entry) -> RathLLMChatResponse:
     assert message is not None
     message = attrs.evolve(message, name=None, refusal=entry.data["value"]["refusal"])
     choice = RathLLMChoice(message, chunk.finish_reason or "stop")
-    return RathLLMChatResponse(choice, chunk.usage or UNKNOWN_USAGE, chunk.response_id, chunk.model)
+    return RathLLMChatResponse(
+        choice, chunk.usage or UNKNOWN_USAGE, id=chunk.response_id, model=chunk.model
+    )

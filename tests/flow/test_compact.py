@@ -24,7 +24,7 @@ def talk(turns, session=None, first=0):
 
 def tool_round(n, pad=PAD):
     asks = Chunk("assistant", [Reasoning("Hm"), ToolCall(f"c{n}", "look")])
-    return [asks, Chunk("tool", [ToolOutput(f"c{n}", f"r{n}{pad}", "look")])]
+    return [asks, Chunk("tool", [ToolOutput(f"c{n}", f"r{n}{pad}", name="look")])]
 
 
 def sent(session):

@@ -232,13 +232,13 @@ def test_a_choice_that_is_no_reply_raises(body):
         read([body])
 
 
-def test_json_of_any_depth_near_pythons_limit_is_refused():
-    for depth in range(900, 1000, 2):
-        junk = b'"\\ud800", "more": ' + b"[" * depth + b"]" * depth
-        for body in (b'{"choices": %b}' % junk, b'{"error": {"x": %b}}' % junk):
-            with pytest.raises(ProviderError):
-                read([b"data: %b\n\n" % body, DONE])
-            assert Failures(Provider(), "here", "").reported(body, 500).status == 500
+@pytest.mark.parametrize("depth", [150, 980, 40_000])  # From 3.14, the last loads and has no repr.
+def test_json_of_any_depth_is_refused(depth):
+    junk = b'"\\ud800", "more": ' + b'{"a":' * depth + b"1" + b"}" * depth
+    for body in (b'{"choices": %b}' % junk, b'{"error": {"x": %b}}' % junk):
+        with pytest.raises(ProviderError):
+            read([b"data: %b\n\n" % body, DONE])
+        assert Failures(Provider(), "here", "").reported(body, 500).status == 500
 
 
 def test_an_impossible_count_of_tokens_is_unknown():

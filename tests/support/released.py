@@ -24,7 +24,7 @@ QUESTION = "Refund order 7."
 def every_part():
     asked = Text("a\0b \ud800 é😀"), Image(b"\x89PNG\0"), Image("https://example.com/a.png")
     said = Reasoning("Hm."), Text("Looking."), ToolCall("a", "find"), Opaque("vendor", {"s": [1]})
-    found = ToolOutput("a", "No.", "find", True), Artifact("t", {"b": 1, "a": None})
+    found = ToolOutput("a", "No.", name="find", is_error=True), Artifact("t", {"b": 1, "a": None})
     usage = Usage(3, 2, cached_tokens=1, reasoning_tokens=1, cost=0.5)
     chunks = [
         Chunk("note", [ServerHistory("resp_0")]),
