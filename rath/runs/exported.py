@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from rath._base.jsonvalue import freeze
+from rath._base.jsonvalue import MAX_DEPTH, freeze
 from rath.errors import DataError
 from rath.session.entry import Entry, steps_of
 from rath.session.notes import Route
@@ -35,7 +35,7 @@ def read_journal(text: str | bytes) -> list[Entry]:
         for step in document["steps"]:
             data, chunks = step["data"], map(chunk_from_json, step["chunks"])
             # A step's value may have the greatest depth itself.
-            _need(freeze(data, depth=-3) == data, "data")
+            _need(freeze(data, depth=-MAX_DEPTH) == data, "data")
             entry = Entry(step["key"], data, tuple(chunks))
             _need(_texts(entry.key) and entry.key not in entries, "key")
             _check_step(entry)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar, overload
 
 import attrs
 
-from rath.errors import StoreError
-from rath.session.approval import Approval
+from rath.errors import ConfigError, StoreError
+from rath.session.approval import Approval, check_meaning
 from rath.session.budget import Budget
 from rath.session.entry import Entry
 from rath.session.session import Session
@@ -16,12 +16,26 @@ from rath.session.trace import Trace
 
 T = TypeVar("T")
 Status = Literal["running", "waiting", "done", "failed", "cancelled"]
+"""Where a run stands. `"done"` and `"cancelled"` are final, and the others can be resumed."""
+
 FINAL = ("done", "cancelled")
 LEASE_SECONDS = 10.0
 
 
 class LeaseLost(StoreError):
     """The run was cancelled, deleted or taken over, so this attempt may write no more."""
+
+
+def check_verdicts(verdicts: object) -> None:
+    if not isinstance(verdicts, Mapping) or not all(
+        isinstance(id, str) and isinstance(verdict, bool | str) for id, verdict in verdicts.items()
+    ):
+        raise ConfigError(
+            "Verdicts are a dict from an approval's id to True, False, or a string with the "
+            f"reason for denying, not {verdicts!r:.100}."
+        )
+    for verdict in verdicts.values():
+        check_meaning(verdict)
 
 
 @attrs.frozen

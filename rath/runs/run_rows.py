@@ -14,7 +14,7 @@ from rath._base.jsonvalue import dumps, loads
 from rath.errors import ConfigError, DataError, NotFoundError, StoreError
 from rath.runs.chains import Chain, Chains, batches, hashed, release, stored_session
 from rath.runs.database import Database, clock, insert_new, read_page
-from rath.runs.records import FINAL, LeaseLost, Page, Run, RunInfo, RunRow, Status
+from rath.runs.records import FINAL, LeaseLost, Page, Run, RunInfo, RunRow, Status, check_verdicts
 from rath.runs.schema import Now, approvals, checked_name, entries, runs, versions
 from rath.session.approval import Approval, Verdict
 from rath.session.budget import Budget
@@ -24,7 +24,6 @@ from rath.session.session import Session
 
 Info = TypeVar("Info", bound=RunInfo)
 
-_MEANT_AS_YES = {"y", "yes", "true", "ok", "approve", "approved", "grant", "granted", "allow"}
 _HELD = sa.and_(
     runs.c.seq == sa.bindparam("run"),
     runs.c.fence == sa.bindparam("held"),
@@ -246,20 +245,7 @@ class RunRows:
             release(connection, heads)
 
     def decide(self, id: str, verdicts: Mapping[str, Verdict]) -> None:
-        if not isinstance(verdicts, Mapping) or not all(
-            isinstance(key, str) and isinstance(verdict, bool | str)
-            for key, verdict in verdicts.items()
-        ):
-            raise ConfigError(
-                "Verdicts are a dict from an approval's id to True, False, or a string with the "
-                f"reason for denying, not {verdicts!r:.100}."
-            )
-        for verdict in verdicts.values():
-            if isinstance(verdict, str) and verdict.strip(" .!").lower() in _MEANT_AS_YES:
-                raise ConfigError(
-                    f"A string is a reason for denying, so {verdict!r:.60} would deny for good. "
-                    "Pass True to grant."
-                )
+        check_verdicts(verdicts)
         with self.database.transaction("write") as connection:
             run = self._row(connection, id, lock=True)
             news = [_decide(connection, run, key, verdict) for key, verdict in verdicts.items()]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import inspect
 import os
 import uuid
 from collections.abc import Callable, Mapping
@@ -26,11 +25,11 @@ from rath.runs.records import FINAL, LEASE_SECONDS, Run, RunRow
 from rath.runs.store import Store, open_store
 from rath.session.approval import Verdict
 from rath.session.budget import Budget
+from rath.session.hooks import called
 from rath.session.journal import Journal
 from rath.session.running import done
 from rath.session.scope import Listener
 from rath.session.session import Session, as_session
-from rath.tools.signature import is_async
 
 if TYPE_CHECKING:
     from rath.runs.run_rows import Lease
@@ -306,9 +305,7 @@ class Runner:
         async def work(input: Session, journal: Journal) -> Session:
             self._check_options(lease.info, options)
             if options.get("deps") is None and self._make_deps is not None:
-                make = partial(self._make_deps, copy.deepcopy(lease.info.context))
-                deps = make() if is_async(self._make_deps) else await in_thread(make)
-                options["deps"] = await deps if inspect.iscoroutine(deps) else deps
+                options["deps"] = await called(self._make_deps, copy.deepcopy(lease.info.context))
             return await self.workflow._run(input, options, hear and all_but_the_end, journal)
 
         return await attempt(lease, session, work, is_outage)

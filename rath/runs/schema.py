@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy import Column, Double, Integer, Table, Text
 from sqlalchemy.ext.compiler import compiles
 
-from rath._base.jsonvalue import dumps, freeze, loads
+from rath._base.jsonvalue import MAX_DEPTH, dumps, freeze, loads
 from rath.errors import ConfigError, DataError, StoreError
 from rath.runs.records import Status
 
@@ -41,7 +41,7 @@ class Json(sa.TypeDecorator[Any]):
         return dumps(value)
 
     def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
-        return freeze(loads(value), depth=-2)  # A row may wrap a value of the greatest depth.
+        return freeze(loads(value), depth=-MAX_DEPTH)  # It may wrap values of the greatest depth.
 
 
 class Seconds(sa.TypeDecorator[float]):

@@ -7,7 +7,8 @@ from typing import Any, get_args
 
 import attrs
 
-from rath.runs.records import Status
+from rath.errors import ConfigError
+from rath.runs.records import Status, check_verdicts
 from rath.serve.chat_request import read_session
 from rath.serve.errors import ApiError, invalid
 from rath.session.session import Session
@@ -45,9 +46,13 @@ def read_new_run(body: dict[str, Any]) -> NewRun:
 def read_verdicts(body: dict[str, Any]) -> dict[str, bool | str]:
     _only(body, "verdicts")
     given = body.get("verdicts")
-    if given and isinstance(given, dict) and all(isinstance(v, bool | str) for v in given.values()):
-        return given
-    raise invalid("verdicts", "must map approvals' ids to true, false, or a reason for denying")
+    if not given or not isinstance(given, dict):
+        raise invalid("verdicts", "must map approvals' ids to true, false, or a reason for denying")
+    try:
+        check_verdicts(given)
+    except ConfigError as error:
+        raise ApiError(400, str(error), code="invalid_value", param="verdicts") from None
+    return given
 
 
 def read_listing(query: Mapping[str, str]) -> tuple[int, str | None, str | None]:

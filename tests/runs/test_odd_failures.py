@@ -1,6 +1,7 @@
 """Which failures a journal keeps."""
 
 import asyncio
+import json
 import threading
 from contextlib import suppress
 
@@ -74,3 +75,40 @@ def test_a_failure_stays_to_be_tried_again_if_only_a_sibling_returned(store):
     with pytest.raises(RuntimeError, match="No answer"):
         runner.run("Hi", id="a")
     assert runner.resume("a").session.text == "Done."
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        ExceptionGroup("Two.", [KeyError("a"), ExceptionGroup("One.", [ValueError("b")])]),
+        FileNotFoundError(2, "No such file", "notes.txt"),
+    ],
+    ids=repr,
+)
+def test_a_caught_failure_reads_the_same_on_resume(store, error):
+    seen = []
+
+    def fail():
+        raise error
+
+    class Careful(rath.Workflow):
+        def forward(self, session):
+            try:
+                rath.step(fail)
+            except type(error) as caught:
+                seen.append((str(caught), repr(caught)))
+            return Agent(tools=[confirm]).run(session)
+
+    runner = Runner(Careful(), store=store, provider=scripted(call("confirm")))
+    runner.resume(runner.run("Hi").id)
+    assert seen == [(str(error), repr(error))] * 2
+
+
+def test_a_failure_that_holds_the_deepest_json_leaves_the_store_readable(store):
+    class Failing(rath.Workflow):
+        def forward(self, session):
+            raise ExceptionGroup("Deep.", [ValueError(json.loads("[" * 100 + "]" * 100))])
+
+    with pytest.raises(ExceptionGroup):
+        Runner(Failing(), store=store).run("Hi")
+    assert [run.status for run in store.list_runs()] == ["failed"]
