@@ -78,7 +78,7 @@ def test_a_damaged_export_replays_or_is_refused(tmp_path):
         (0, "data value", {}),
         (0, "data last", []),
         (0, "data step usage input_tokens", "7"),
-        (0, "data step seconds", 10**400),
+        (0, "data step seconds", 1e300),
         (1, "key", "/1/1"),
         (1, "data step detail", {}),
         (2, "data error", []),

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 import rath
 from rath.runs import schema
+from rath.session.entry import error_from_json
 from rath.session.part_json import Part
 from rath.testing import replay
 from tests.support.released import FOLDER, QUESTION, desk, every_part, temporal_names
@@ -62,6 +63,15 @@ def test_a_waiting_run_resumes_with_the_same_approval_and_idempotency_key(store,
     run = rath.Runner(desk(ran := []), store=store).resume("waiting", {approval.id: True})
     assert (run.status, run.session.id, ran) == ("done", facts["done"], facts["resume runs"])
     assert [name.split()[0] for name in ran] == ["refund", "clerk", "manager"]
+
+
+def test_a_failed_run_keeps_its_error_and_resumes(store, facts):
+    assert type(error_from_json(store._runs.info("failed").failure)) is rath.LimitError
+    runner = rath.Runner(desk(ran := []), store=store)
+    with pytest.raises(rath.ConfigError, match="began with deps"):
+        runner.resume("failed")
+    run = runner.resume("failed", budget=rath.Budget(), deps="made up", approve=lambda _: True)
+    assert (run.session.id, "router" in ran) == (facts["done"], False)
 
 
 def test_an_exported_run_and_a_stored_one_replay(folder, store, facts):

@@ -8,6 +8,7 @@ import asyncio
 import json
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import rath
@@ -107,6 +108,8 @@ def write(folder):
         options = {"context": {"user": 7}, "budget": rath.Budget(requests=20)}
         [approval] = runner.run(QUESTION, id="waiting", **options).pending
         names = temporal_names(store)
+        with suppress(rath.LimitError):
+            runner.run(QUESTION, id="failed", budget=rath.Budget(requests=1), deps="made up")
     with rath.open_store(shutil.copy(folder / "rath.db", folder / "copy.db")) as store:
         rath.Runner(desk(ran := []), store=store).resume("waiting", {approval.id: True})
     (folder / "copy.db").unlink()
