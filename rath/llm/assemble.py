@@ -28,6 +28,7 @@ _SYNONYMS = {
 }
 _FINISH = {word: reason for reason, words in _SYNONYMS.items() for word in words.split()}
 _BLOCK_FIELDS = ("type", "thinking", "signature", "data")
+_MAX_NAME = 1024  # No tool has such a name. More pieces of one would only cost time.
 _MAX_PROBES = 64  # How often a call's unfinished arguments are parsed, to keep the work linear.
 
 
@@ -194,7 +195,7 @@ class Assembler:
             call = self._begin(call.id, call.name)
         call.named_again = bool(name) and not piece
         call.id, call.signature = call.id or call_id, call.signature or signature
-        if name != call.name:
+        if name != call.name and len(call.name) < _MAX_NAME:
             call.name += name
         if piece:
             call.pieces.append(piece)

@@ -71,7 +71,8 @@ def kept(
     if dialect.name == "anthropic" and (whole := _whole_blocks(blocks)):
         data = {"thinking_blocks": whole}
     elif dialect.name == "gemini" and (unplaced or any(signatures)):
-        data = {"signatures": signatures, "text": [s for s in unplaced if s not in signatures]}
+        placed = set(signatures)
+        data = {"signatures": signatures, "text": [s for s in unplaced if s not in placed]}
     elif dialect.name in ("deepseek", "mistral") and reasoned:
         data = {"reasoning": True}  # The text is in the message. This says whose it is.
     return (Opaque(dialect.name, data),) if data else ()

@@ -104,7 +104,7 @@ class Shape:
         except Exception as error:  # pydantic has no one class for what it cannot build.
             raise ConfigError(
                 f"The type {inspect.formatannotation(kind):.200} has no JSON form "
-                f"({_reason(error)}). Use JSON types, enums, attrs classes, dataclasses, "
+                f"({_reason(error):.200}). Use JSON types, enums, attrs classes, dataclasses, "
                 "TypedDicts or pydantic models."
             ) from error
         self.schema: dict[str, Any] = schema

@@ -3,6 +3,7 @@
 import socket
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 from pathlib import Path
 
@@ -20,11 +21,6 @@ both = pytest.mark.parametrize("model", [OPENAI, LITELLM])
 every = pytest.mark.parametrize("model", [OPENAI, LITELLM, *TRANSLATED])
 OVERFLOW = (Path(__file__).parents[1] / "fixtures" / "captures" / "overflow.json").read_bytes()
 KEY = "made-up-0123456789"
-
-
-@pytest.fixture(autouse=True)
-def short_backoff(monkeypatch):
-    monkeypatch.setattr("rath.llm.retry.FIRST_WAIT", 0.001)
 
 
 def fail(model, reply, **settings):
@@ -106,13 +102,16 @@ def test_retry_after_may_be_a_date():
 
 
 @every
-@pytest.mark.parametrize("reply", [stall(), Raw(then="ping"), Raw(then="stall", status=None)])
-def test_silence_times_out_and_hangs_up(model, reply):
+def test_silence_times_out_and_hangs_up(model):
+    def check(reply):
+        with ChatServer(reply) as server:
+            with pytest.raises(ProviderError, match="timed out"):
+                stream(Provider(model, base_url=server.url, timeout=0.15, max_retries=0))
+            assert not server.stalled.is_set() or server.hung_up.wait(5)
+
     answer(model, "Warm.")
-    with ChatServer(reply) as server:
-        with pytest.raises(ProviderError, match="timed out"):
-            stream(Provider(model, base_url=server.url, timeout=0.15, max_retries=0))
-        assert not server.stalled.is_set() or server.hung_up.wait(5)
+    with ThreadPoolExecutor() as pool:  # So that they wait together.
+        list(pool.map(check, [stall(), Raw(then="ping"), Raw(then="stall", status=None)]))
 
 
 @every

@@ -241,6 +241,12 @@ def test_json_of_any_depth_is_refused(depth):
         assert Failures(Provider(), "here", "").reported(body, 500).status == 500
 
 
+def test_a_name_that_never_ends_stops_growing():
+    pieces = [tc(name=f"{number:100}", index=0) for number in range(100)]
+    [call] = read(events(*pieces, STOP).body)[-1].primary_choice.message.tool_calls
+    assert len(call.name) == 1100
+
+
 def test_an_impossible_count_of_tokens_is_unknown():
     counted = read(events(HELLO, STOP, usage(prompt_tokens=10**400)).body)[-1].usage
     assert (counted.input_tokens, counted.output_tokens) == (None, 5)

@@ -32,11 +32,6 @@ SCHEMA = {
 PNG, PDF = Image(b"\x89PNG picture"), File(b"%PDF-1 document")
 
 
-@pytest.fixture(autouse=True)
-def short_backoff(monkeypatch):
-    monkeypatch.setattr("rath.llm.retry.FIRST_WAIT", 0.001)
-
-
 @every
 def test_reasoning_text_calls_and_usage_are_read(vendor):
     with vendor([Reasoning("Hm, so."), "Hello", CALL, ToolCall("b", "f", "{}")]) as server:

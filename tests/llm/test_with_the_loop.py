@@ -15,11 +15,6 @@ pytestmark = pytest.mark.parametrize("model", [OPENAI, LITELLM])
 CALL = fragment('{"x":1}', id="a", name="note", index=0)
 
 
-@pytest.fixture(autouse=True)
-def short_backoff(monkeypatch):
-    monkeypatch.setattr("rath.llm.retry.FIRST_WAIT", 0.001)
-
-
 def noting(model, server, rounds=10, **settings):
     """An agent, and the values that its tool was called with."""
     noted = []
