@@ -48,7 +48,12 @@ class WithoutDeps(Context[Any]):
 
     @property
     def deps(self) -> NoReturn:
-        raise ConfigError(
-            f"Tool '{vars(self)['_tool']}' reads ctx.deps, and this run was given none. Pass deps= "
-            "on every turn, or type the parameter as rath.Context[Deps | None]."
-        )
+        raise no_deps(vars(self)["_tool"])
+
+
+def no_deps(tool: str) -> ConfigError:
+    """The error for a run that lacks the `deps` which a tool's type asks for."""
+    return ConfigError(
+        f"Tool '{tool}' needs ctx.deps, and this run was given none. Pass deps= on every turn and "
+        "resume, or type the parameter as rath.Context[Deps | None]."
+    )

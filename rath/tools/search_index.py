@@ -27,6 +27,8 @@ from rath.tools.search_files import Stamp, in_words, no_text, read_passages, rea
 from rath.tools.search_store import FORMAT, Store
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from rath.tools.search_vectors import Vectors
 
 T = TypeVar("T")
@@ -205,24 +207,23 @@ class Index:
                 load = 0
             batches[-1].append(item)
             load += 1 + extra(item)
-        if len(batches) < 2 or not self._progress:
+        if len(batches) < 2 or not self._progress or not (console := _terminal()):
             yield from batches
             return
-        from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress
 
-        console = Console(stderr=True)
-        with Progress(
-            *Progress.get_default_columns(),
-            MofNCompleteColumn(),
-            console=console,
-            disable=not console.is_terminal,
-            redirect_stdout=False,
-        ) as bar:
+        columns = *Progress.get_default_columns(), MofNCompleteColumn()
+        with Progress(*columns, console=console, redirect_stdout=False) as bar:
             task = bar.add_task(label, total=len(items))
             for batch in batches:
                 yield batch
                 bar.advance(task, len(batch))
+
+
+def _terminal() -> Console | None:
+    from rich.console import Console
+
+    return console if (console := Console(stderr=True)).is_terminal else None
 
 
 def _vectors(encoder: str | Encoder) -> Vectors | None:

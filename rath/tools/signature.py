@@ -209,7 +209,7 @@ def predicate_arguments(
     """What a tool's approval predicate asks for, by the names of its parameters."""
     offered = {"ctx": ctx, "args": values} | values
     chosen: dict[str, Any] = {}
-    for name, parameter in inspect.signature(predicate).parameters.items():
+    for name, parameter in inspect.signature(predicate, **_LENIENT).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             chosen |= values
         elif parameter.kind is parameter.VAR_POSITIONAL:

@@ -26,7 +26,7 @@ from rath._base.threads import in_thread
 from rath.errors import ConfigError
 from rath.llm.messages import ToolSpec
 from rath.tools.arguments import Arguments, SchemaArguments, TypedArguments
-from rath.tools.context import Context, WithoutDeps
+from rath.tools.context import Context, WithoutDeps, no_deps
 from rath.tools.result import ToolResult
 from rath.tools.signature import (
     check_callable,
@@ -161,13 +161,15 @@ class Tool:
 
         Raises:
             DataError: The arguments are not valid. The message is meant for the model.
+            ConfigError: The schema cannot be used, or the tool needs `deps` and there are none.
         """
-        return self._arguments.parameters.apply(self.fn, self._parse(arguments), self._guarded(ctx))
-
-    def _guarded(self, ctx: Context[Any]) -> Context[Any]:
-        """A forgotten `deps=` must stop the run, and not reach the model as the tool's failure."""
-        forgotten = ctx.deps is None and self._arguments.parameters.needs_deps
-        return WithoutDeps(ctx, self.name) if forgotten else ctx
+        parameters = self._arguments.parameters
+        # A forgotten `deps=` must stop the run, and not reach the model as the tool's failure.
+        if ctx.deps is None and parameters.needs_deps:
+            if self.approval:  # At once, or the failure would use up a person's yes.
+                raise no_deps(self.name)
+            ctx = WithoutDeps(ctx, self.name)
+        return parameters.apply(self.fn, self._parse(arguments), ctx)
 
     def _parse(self, arguments: str) -> dict[str, Any]:
         # Some servers send no text at all for a call without arguments.
@@ -178,8 +180,7 @@ class Tool:
             return self.approval
         omitted = dict.fromkeys(self.schema.get("properties", ()))
         values = omitted | self._arguments.parameters.defaults | self._parse(arguments)
-        asked = predicate_arguments(self.name, self.approval, values, self._guarded(ctx))
-        return bool(self.approval(**asked))
+        return bool(self.approval(**predicate_arguments(self.name, self.approval, values, ctx)))
 
     async def _invoke(self, bound: Callable[[], Any]) -> ToolResult:
         """Run a call that `_bind` gave. The function's own exceptions pass through.

@@ -119,7 +119,7 @@ def test_weights_that_the_engine_refuses_are_named(ask, tmp_path):
 def hub(tmp_path, monkeypatch):
     """A hub on loopback with the model `a/b`. `hub.during` runs in the middle of each download."""
     import huggingface_hub
-    from huggingface_hub import constants
+    from huggingface_hub import constants, file_download
 
     hub = SimpleNamespace(files=FILES | {"README.md": "Hi"}, fetched=[], during=lambda: None)
 
@@ -149,9 +149,12 @@ def hub(tmp_path, monkeypatch):
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server, ThreadPoolExecutor() as pool:
         url = f"http://127.0.0.1:{server.server_port}"
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        for module in constants, file_download:  # Older versions keep a copy in the latter.
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+        assert huggingface_hub.hf_hub_url("a/b", "c").startswith(url)
         for name, value in {
             "ENDPOINT": url,
-            "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",
             "HF_HUB_CACHE": str(tmp_path),
             "HF_HUB_OFFLINE": False,
             "HF_HUB_DISABLE_TELEMETRY": True,
@@ -179,7 +182,7 @@ def test_model_that_cannot_work_is_refused_before_its_weights_are_fetched(hub):
     assert "model.safetensors" not in hub.fetched
 
 
-def test_sweep_removes_a_dead_download_and_spares_a_live_one(hub, tmp_path):
+def test_a_dead_download_leaves_no_remains_and_a_live_one_is_spared(hub, tmp_path):
     """The names of the hub's partial files and locks are not its API, so they are learnt here."""
     partial = []
 
@@ -188,8 +191,10 @@ def test_sweep_removes_a_dead_download_and_spares_a_live_one(hub, tmp_path):
         partial.extend(tmp_path.rglob("*.incomplete"))
 
     hub.during = sweep
-    local_build._locate("a/b")
+    weights = local_build._locate("a/b") / "model.safetensors"
     assert len(partial) == len(FILES)
-    partial[0].write_text("What a killed download left.")
-    local_build._sweep_downloads("a/b")
-    assert not partial[0].exists()
+    weights.resolve().rename(partial[-1])  # As if it had been killed before the first byte.
+    partial[-1].write_text("")
+    hub.during = lambda: None
+    local_build._locate("a/b")
+    assert (weights.exists(), list(tmp_path.rglob("*.incomplete"))) == (True, [])

@@ -40,9 +40,9 @@ def typed_deps(ctx: rath.Context[Connection]):
 def asks_first(ctx: rath.Context[Connection]): ...
 
 
-@pytest.mark.parametrize("it", [typed_deps, rath.tool(asks_first, approval=lambda ctx: ctx.deps.x)])
-def test_forgotten_deps_stop_the_run_of_a_tool_that_reads_them(it):
-    with pytest.raises(rath.ConfigError, match=f"'{it.__name__}' reads ctx.deps.*Pass deps="):
+@pytest.mark.parametrize("it", [typed_deps, rath.tool(asks_first, approval=True)])
+def test_forgotten_deps_stop_the_run_when_read_or_before_an_approval(it):
+    with pytest.raises(rath.ConfigError, match=f"'{it.__name__}' needs ctx.deps.*Pass deps="):
         results([it], call(it.__name__))
 
 

@@ -136,6 +136,7 @@ def test_processes_and_threads_fill_one_index(tmp_path):
 @pytest.mark.parametrize(("terminal", "progress"), [("1", True), ("0", True), ("1", False)])
 def test_long_indexing_shows_a_bar_on_a_terminal(tmp_path, monkeypatch, capsys, terminal, progress):
     monkeypatch.setenv("TTY_COMPATIBLE", terminal)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal == "1")  # For Rich before 14.
     search_over(tmp_path, MANY, encoder=Topics(), progress=progress).index()
     out, err = capsys.readouterr()
     shown = all(text in err for text in ("Reading files", "Embedding passages", "300/300"))

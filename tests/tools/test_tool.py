@@ -211,6 +211,14 @@ def test_context_itself_may_be_imported_for_typing_only(annotation):
     assert use(namespace["look"]) == "deps"
 
 
+def test_annotations_of_a_tool_and_its_predicate_may_name_what_does_not_exist():
+    source = "def look(a: int, ctx: Context[Db]) -> Db: return a\ndef ask(a: Db) -> Db: return a"
+    namespace = {"Context": Context}
+    # From Python 3.14 they are lazy without this module's `from __future__`.
+    exec(compile(source, "", "exec", dont_inherit=sys.version_info >= (3, 14)), namespace)
+    assert use(tool(namespace["look"], approval=namespace["ask"]), a=1) == 1
+
+
 def test_names_that_pydantic_reserves_are_ordinary():
     def odd(schema: int, model_config: int, _x: int, title: int, self: int, func: int):
         return schema + model_config + _x + title + self + func
