@@ -29,7 +29,7 @@ test-lowest: .venv/.test
 	$(BIN)/uv pip compile -q pyproject.toml --extra all --resolution lowest-direct \
 		--python $(BIN)/python -o .venv/lowest/pins.txt
 	$(BIN)/uv pip install -q --python .venv/lowest -c .venv/lowest/pins.txt -e ".[all,dev]"
-	.venv/lowest/bin/pytest $(PARALLEL) $(ARGS)
+	.venv/lowest/bin/pytest $(PARALLEL) -m "not (real or service or pinned)" $(ARGS)
 
 # Of the quick and the service tests together.
 coverage: .venv/.all

@@ -102,7 +102,9 @@ FEATURES = {
         script = "import app, rath.ui; rath.ui.chat(app.agent)"
         page = AppTest.from_string(script, default_timeout=60)
         page.run().chat_input[0].set_value("Hi").run()
-        assert any("Hello" in text.value for text in [*page.markdown, *page.get("html")])
+        while "Working" in (shown := str([part.proto.body for part in page.get("html")])):
+            page.run()
+        assert "Hello." in shown
     """,
 }
 PRELUDE = f"""{APP}

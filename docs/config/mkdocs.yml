@@ -53,6 +53,7 @@ nav:
       - migrating.md
       - architecture.md
       - limits.md
+      - development.md
   - Building:
       - workflows.md
       - sessions.md

@@ -28,21 +28,31 @@ class Predictor(Protocol):
     """What `evaluate` needs of a `Classifier`. Write your own to compare it with a baseline."""
 
     @property
-    def labels(self) -> Sequence[str]: ...
-    def predict(self, text: str) -> Guess: ...
+    def labels(self) -> Sequence[str]:
+        """The names of its routes."""
+
+    def predict(self, text: str) -> Guess:
+        """The likeliest route for a request."""
 
 
 @runtime_checkable
 class Selector(Protocol):
-    """What `evaluate` needs of a `Router`: members that mean what they mean there."""
+    """What `evaluate` needs of a `Router`."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What a report calls it."""
+
     @property
-    def workflows(self) -> Sequence[Any]: ...
+    def workflows(self) -> Sequence[Any]:
+        """What it chooses from, each with a `name`."""
+
     @property
-    def default(self) -> Any: ...
-    async def aselect(self, input: str, *, provider: Provider | None, deps: Any) -> Any: ...
+    def default(self) -> Any:
+        """The workflow for requests that fit none, or `None`."""
+
+    async def aselect(self, input: str, *, provider: Provider | None, deps: Any) -> Any:
+        """The `Decision` for a request."""
 
 
 def evaluate(

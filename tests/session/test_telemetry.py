@@ -145,13 +145,22 @@ def test_errors_are_marked_content_is_opt_in_and_keys_never_show(spans, content)
     }
     text = spans.text()
     assert "secret" not in text and ("private" in text) == content
-    used = {name for span in spans.all() for name in span.attributes if name.startswith("gen_ai")}
-    assert used <= {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
     if content:
         for what in ("argument", "error", "result", "route", "reply", "no", "rules", "question"):
             assert f"private-{what}" in text
         [reply] = json.loads(spans.named("chat m")[1].attributes["gen_ai.output.messages"])
         assert reply["parts"][1]["arguments"] == {"what": "private-argument"}
+
+
+@pytest.mark.pinned
+def test_names_are_those_of_the_conventions(spans):
+    rath.instrument(spans.provider, content=True)
+    with ChatServer("0", ToolCall("a", "look", '{"what": "x"}'), "Done.") as server:
+        provider = Provider("m", base_url=server.url, temperature=0, stop="END")
+        Router([Agent(tools=[look])]).run("Hi", provider=provider)
+    used = {name for span in spans.all() for name in span.attributes if name.startswith("gen_ai")}
+    assert "gen_ai.tool.call.result" in used
+    assert used <= {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
 
 
 def test_a_cancel_ends_and_marks_each_span(spans):
