@@ -112,7 +112,8 @@ def test_odd_names_on_three_pages_are_legal_and_stable_and_reach_their_own_tools
 def test_error_result_is_an_error_without_the_key(server, caplog):
     finished = result(server, "refuse")
     assert finished.is_error
-    assert "The key *** has no access" in finished.result
+    assert finished.result == '{"error":"Error executing tool refuse: The key *** has no access."}'
+    assert [(it.levelname, it.exc_info) for it in caplog.records] == [("WARNING", None)]
     assert KEY not in caplog.text + repr(server)
 
 
