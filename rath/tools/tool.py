@@ -105,21 +105,6 @@ class Tool:
         approval: bool | Callable[..., bool] = False,
     ) -> None:
         check_callable(fn)
-        self._configure(fn, name, description, timeout, enabled, on_error, parallel, approval)
-        self._arguments: Arguments = SchemaArguments(name, fn, schema)
-        self._check_approval()
-
-    def _configure(
-        self,
-        fn: Callable[..., Any],
-        name: str,
-        description: str,
-        timeout: float | None = None,
-        enabled: Callable[[Context[Any]], bool] | None = None,
-        on_error: Literal["report", "raise"] = "report",
-        parallel: bool = True,
-        approval: bool | Callable[..., bool] = False,
-    ) -> None:
         if not (isinstance(name, str) and _NAME.fullmatch(name)):
             raise ConfigError(
                 f"{name!r} cannot be the name of a tool: models accept 1 to 64 ASCII letters, "
@@ -137,6 +122,11 @@ class Tool:
         self.parallel = parallel
         self.approval = approval
         self._blocking = not is_async(fn)
+        self._learn_arguments(schema)
+
+    def _learn_arguments(self, schema: Mapping[str, Any]) -> None:
+        self._arguments: Arguments = SchemaArguments(self.name, self.fn, schema)
+        self._check_approval()
 
     def _check_approval(self) -> None:
         if callable(self.approval):
@@ -238,8 +228,6 @@ class FunctionTool(Tool, Generic[P, R]):
         wrapped = next((layer for layer in inner if isinstance(layer, FunctionTool)), None)
         self._options: ToolOptions = wrapped._options | options if wrapped else options
         description, self._described = read_docstring(fn)
-        defaults: ToolOptions = {"name": name_of(fn), "description": description}
-        self._configure(fn, **(defaults | self._options))
         functools.update_wrapper(self, fn, updated=())
 
         # Methods are finished on first use, when their class exists and annotations can name it.
@@ -251,8 +239,13 @@ class FunctionTool(Tool, Generic[P, R]):
         first = code.co_varnames[0] if code and code.co_argcount else None
         in_class = getattr(fn, "__qualname__", "").rpartition(".")[0][-1:] not in ("", ">")
         self._unbound = self._on_class or (self._may_bind and in_class and first in ("self", "cls"))
+        defaults: ToolOptions = {"name": name_of(fn), "description": description}
+        super().__init__(schema={}, fn=fn, **(defaults | self._options))
+
+    def _learn_arguments(self, schema: Mapping[str, Any]) -> None:
+        """From the signature, in place of a schema."""
         if not self._unbound:
-            self._arguments = TypedArguments(self.name, fn, self._described)
+            self._arguments = TypedArguments(self.name, self.fn, self._described)
             self._check_approval()
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
