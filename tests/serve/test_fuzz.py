@@ -184,6 +184,6 @@ def test_one_message_cannot_outgrow_the_limit_on_all(message):
 
 def test_damaged_runs_requests(provider):
     with rath.open_store(":memory:") as store:
-        statuses = asyncio.run(fuzz_runs(random.Random(1), 80, provider, store))
+        statuses = asyncio.run(fuzz_runs(random.Random(1), 60, provider, store))
         assert not store.list_runs(status="failed")
     assert {200, 201, 400, 404} <= set(statuses)

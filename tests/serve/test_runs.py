@@ -185,7 +185,7 @@ def test_bad_input_is_refused_by_name():
         odd = json.dumps({"workflow": "desk", "id": "a", "input": "\0\ud800"})
         assert runs.post("/runs", content=odd).status_code == 201
         runs.when("a", "waiting")
-        for verdicts in None, {}, [], {"a": 1}, {"a": None}:
+        for verdicts in None, {}, [], {"a": 1}, {"a": None}, {"a": "true"}:
             assert runs.decide("a", verdicts).status_code == 400
         assert runs.get("/runs/a/events", headers={"last-event-id": "x"}).status_code == 400
         assert runs.get("/runs/" + "x" * 999).status_code == 404

@@ -1,6 +1,8 @@
 import asyncio
 import threading
 
+import pytest
+
 import rath
 from rath.events import TextDelta
 from rath.serve import runs as routes
@@ -8,6 +10,11 @@ from rath.serve import runs_events
 from rath.testing import call, scripted
 from tests.support.served_runs import refund_desk, served, up_to
 from tests.support.serving import until
+
+
+@pytest.fixture(autouse=True)
+def quick_reads(monkeypatch):
+    monkeypatch.setitem(runs_events._READ_SECONDS, "waiting", 0.05)
 
 
 def test_a_stream_says_when_it_waits_and_resumes_from_any_id(monkeypatch):

@@ -48,6 +48,7 @@ def finished(page):
     deadline = time.monotonic() + 60
     while "Working…" in shown(page):
         assert time.monotonic() < deadline
+        time.sleep(0.02)  # Drawing without a pause would starve the turn's thread.
         page.run()
     return shown(page)
 
@@ -194,6 +195,6 @@ def test_a_huge_answer_is_cut_and_says_so(store):
     "options",
     [{"key": "a b"}, {"key": "embed"}, {"owner": ""}, {"owner": 7}, {"can_approve": "no"}],
 )
-def test_a_bad_argument_is_named(store, options):
-    [error] = open_page(rath.Agent(), store=store, **options).exception
-    assert f"{next(iter(options))}=" in error.message
+def test_a_bad_argument_is_named(options):
+    with pytest.raises(rath.ConfigError, match=f"{next(iter(options))}="):
+        chat_page.chat(rath.Agent(), store=":memory:", **options)
