@@ -13,6 +13,7 @@ import rath
 from rath.events import Done, Failed, Waiting
 from rath.testing import scripted
 from tests.support import temporal_app as app
+from tests.support.postgres import Cluster
 from tests.support.stores import sql
 from tests.support.temporal import ROOT, Workers, behind_tls, histories, temporal_server, until
 
@@ -231,9 +232,16 @@ def test_sigterm_finishes_what_it_can_and_hands_the_rest_back(site, tmp_path, co
     assert site.store.get_run("a").session.text == "a released"
 
 
-def test_200_runs_survive_kills_a_freeze_and_a_restart_of_postgres(
-    site, postgres, tmp_path, context
-):
+@pytest.fixture
+def fragile(address, tmp_path):
+    """A site on a cluster of its own, whose restart drops no other test's connections."""
+    with Cluster() as cluster:
+        for site in open_site(address, cluster, tmp_path):
+            yield site, cluster
+
+
+def test_200_runs_survive_kills_a_freeze_and_a_restart_of_postgres(fragile, tmp_path, context):
+    site, postgres = fragile
     sql(
         site.url,
         """CREATE TABLE ends (id text, status text);

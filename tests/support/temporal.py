@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -123,18 +123,27 @@ async def behind_tls(address, folder):
     tls.set_alpn_protocols(["h2"])
     tls.verify_mode = ssl.CERT_REQUIRED
 
+    transports, forwarders = [], []
+
     async def pipe(reader, writer):
-        with closing(writer), suppress(OSError):
+        with suppress(OSError):
             while data := await reader.read(1 << 16):
                 writer.write(data)
 
     async def forward(reader, writer):
+        forwarders.append(asyncio.current_task())
         inner_reader, inner_writer = await asyncio.open_connection(*address.split(":"))
-        with suppress(asyncio.CancelledError):  # The loop ends with connections open.
-            await asyncio.gather(pipe(reader, inner_writer), pipe(inner_reader, writer))
+        transports.extend([writer.transport, inner_writer.transport])
+        await asyncio.gather(pipe(reader, inner_writer), pipe(inner_reader, writer))
 
-    with closing(await asyncio.start_server(forward, "127.0.0.1", 0, ssl=tls)) as server:
+    server = await asyncio.start_server(forward, "127.0.0.1", 0, ssl=tls)
+    try:
         yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    finally:
+        server.close()
+        for transport in transports:
+            transport.abort()  # A close would wait for the client, which keeps its connection.
+        await asyncio.gather(*forwarders)
 
 
 class Workers:
