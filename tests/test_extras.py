@@ -104,7 +104,7 @@ FEATURES = {
         page.run().chat_input[0].set_value("Hi").run()
         while "Working" in (shown := str([part.proto.body for part in page.get("html")])):
             page.run()
-        assert "Hello." in shown
+        assert "Hello." in shown, (shown, page.exception)
     """,
 }
 PRELUDE = f"""{APP}

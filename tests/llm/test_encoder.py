@@ -80,6 +80,7 @@ def test_unknown_id_is_a_config_error(empty_hub):
     assert "ConfigError: Cannot get tokenizer.json of the encoder 'nobody/nothing'" in done.stderr
 
 
+@pytest.mark.service  # It needs the routing extra.
 def test_folder_without_a_whole_encoder_is_a_config_error(tmp_path):
     with pytest.raises(ConfigError, match=r"has no tokenizer\.json"):
         load_encoder(str(tmp_path))

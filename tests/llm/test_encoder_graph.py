@@ -10,6 +10,7 @@ from rath.errors import ConfigError
 from rath.llm.encoder import load_encoder
 from rath.routing import Classifier
 
+needs_the_extra = pytest.mark.service  # The quick tests must run without onnxruntime.
 WIDTH = 16
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = ["Rain?", "My card was stolen yesterday evening", "", "a long text " * 200]
@@ -45,6 +46,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@needs_the_extra
 def test_padding_and_order_change_no_vector(folder):
     encoder = load_encoder(str(folder))
     alone = np.concatenate([encoder.embed([text]) for text in TEXTS])
@@ -54,6 +56,7 @@ def test_padding_and_order_change_no_vector(folder):
     assert (encoder.features(TEXTS).shape, len(encoder.features([]))) == ((4, 2 * WIDTH), 0)
 
 
+@needs_the_extra
 def test_relative_name_means_the_folder_that_is_there_now(folder, monkeypatch):
     monkeypatch.chdir(folder)
     assert load_encoder(".") is load_encoder(str(folder))
@@ -72,6 +75,7 @@ def test_built_graph_agrees_with_the_published_export_alone_and_padded():
     assert len(built.features([])) == 0
 
 
+@needs_the_extra
 def test_folder_is_saved_by_its_full_path(folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
     Classifier.fit([("rain", "a"), ("card", "b")], encoder=Path(folder.name)).save(folder / "c")
@@ -79,6 +83,7 @@ def test_folder_is_saved_by_its_full_path(folder, monkeypatch):
     assert Classifier.load("c").predict("rain").label == "a"
 
 
+@needs_the_extra
 def test_first_token_pooling_is_read_from_the_model(folder):
     other = shutil.copytree(folder, folder / "other")
     (other / "1_Pooling").mkdir()
@@ -87,6 +92,7 @@ def test_first_token_pooling_is_read_from_the_model(folder):
     assert np.dot(first, mean) < 0.95
 
 
+@needs_the_extra
 def test_other_architecture_without_onnx_says_what_is_needed(folder):
     (folder / "config.json").write_text(json.dumps({"model_type": "mpnet"}))
     with pytest.raises(ConfigError, match=r"onnx/model\.onnx, or is a BERT model"):
