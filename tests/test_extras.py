@@ -99,8 +99,7 @@ FEATURES = {
         import rath.ui
         from streamlit.testing.v1 import AppTest
 
-        script = "import app, rath.ui; rath.ui.chat(app.agent)"
-        page = AppTest.from_string(script, default_timeout=60)
+        page = AppTest.from_file("page.py", default_timeout=60)
         page.run().chat_input[0].set_value("Hi").run()
         while "Working" in (shown := str([part.proto.body for part in page.get("html")])):
             page.run()
@@ -146,6 +145,7 @@ def run(python, code, folder, *arguments):
     (folder / "papers" / "leave.pdf").write_bytes(pdf([(0, "New mothers get 16 weeks off.")]))
     (folder / "papers" / "cars.md").write_text("Park behind the building.")
     (folder / "app.py").write_text(APP)
+    (folder / "page.py").write_text("import app, rath.ui; rath.ui.chat(app.agent)")
     (folder / "sums.py").write_text(SUMS)
     (folder / "main.py").write_text(PRELUDE + dedent(code))
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}

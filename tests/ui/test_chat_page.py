@@ -21,6 +21,14 @@ def own_page(workflow, options):
         rath.ui.chat(workflow, **options)
 
 
+@pytest.fixture(autouse=True)
+def steady_path(monkeypatch):
+    """Or `AppTest` adds its folder for each script run, and a turn's import can miss an entry."""
+    from streamlit.testing.v1.app_test import TMP_DIR
+
+    monkeypatch.syspath_prepend(TMP_DIR.name)
+
+
 def open_page(workflow, place=None, **options):
     from streamlit.testing.v1 import AppTest
 
