@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PARALLEL := -q -n auto --maxprocesses 4 --dist loadfile
 PINS := pyproject.toml constraints.txt
+# Many tests start a process, which would compile rath again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-trees test-services test-real test-lowest coverage lint docs bench pins
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -33,3 +34,8 @@ def private_cache(no_ambient_provider, request, monkeypatch, tmp_path_factory):
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # Or each full collection goes through every imported package, for a second.
