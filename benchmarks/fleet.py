@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 
 import rath
+from rath.runs.store import rows_of
+from rath.runs.temporal import Fleet
 from rath.testing import call, scripted
 from tests.support.postgres import Cluster
 from tests.support.stores import sql
@@ -43,12 +45,13 @@ def measure(address: str, url: str, count: int) -> None:
         tempfile.TemporaryDirectory() as folder,
         Workers(address, url, folder) as workers,
     ):
-        runner = rath.Runner(desk, store=store, temporal=address)
+        rows = rows_of(store)
+        fleet = Fleet(address, rows)
 
         async def queue() -> None:
-            for _ in range(RUNS):
-                info = await runner._create(rath.Session().user("Order 7?"), None, None, None, None)
-                await runner._dispatch(info.id)
+            for id in map(str, range(RUNS)):
+                rows.create(id, desk.name, rath.Session().user("Order 7?"), None, None, None)
+                await fleet.dispatch(id)
 
         asyncio.run(queue())
         started = workers.start("benchmarks.fleet:desk", count=count)

@@ -149,9 +149,10 @@ def _decide(
         handed = temporal is not None and run.status in ("running", "waiting")
         if handed:
             from rath._base.threads import block
+            from rath.runs.store import rows_of
             from rath.runs.temporal import Fleet
 
-            block(lambda: Fleet(temporal, opened._runs).dispatch(run_id))
+            block(lambda: Fleet(temporal, rows_of(opened)).dispatch(run_id))
     if run.pending:
         print(f"Still undecided: {exact(', '.join(approval.id for approval in run.pending))}")
     if run.status in ("done", "cancelled"):
@@ -176,9 +177,11 @@ def export(
     debug: Debug = False,
 ) -> None:
     """Write a run's journal as one JSON file, for rath.testing.replay."""
+    from rath.runs.store import rows_of
+
     with _opened(store, debug) as opened:
         text = opened.export_run(run_id)
-        own = os.path.realpath(opened._database.label)
+        own = os.path.realpath(rows_of(opened).database.label)
         if out is None:
             print(text, end="")
         elif os.path.realpath(out) in (own, f"{own}-wal", f"{own}-shm"):

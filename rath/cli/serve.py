@@ -8,7 +8,7 @@ import typer
 
 from rath._base.terminal import one_line
 from rath.cli.exits import Debug, exit_on_error
-from rath.cli.target import DefaultModel, load_workflows, shared_hook
+from rath.cli.target import DefaultModel, MakeDeps, Targets, load_workflows, shared_hook
 from rath.errors import ConfigError
 
 
@@ -17,9 +17,7 @@ def _option(metavar: str, help: str, envvar: str | None = None) -> Any:
 
 
 def serve(
-    targets: Annotated[
-        list[str], typer.Argument(metavar="TARGET...", help="module:name or file.py:name.")
-    ],
+    targets: Targets,
     host: Annotated[
         str, _option("ADDRESS", "Any but loopback needs RATH_API_KEY or an identify function.")
     ] = "127.0.0.1",
@@ -36,9 +34,7 @@ def serve(
     identify: Annotated[
         str | None, _option("TARGET", "Turns a request into a Caller. By default, the module's.")
     ] = None,
-    make_deps: Annotated[
-        str | None, _option("TARGET", "Turns a context into deps. By default, the module's.")
-    ] = None,
+    make_deps: MakeDeps = None,
     allow_origin: Annotated[
         list[str] | None, _option("ORIGIN", "Another site whose pages may call the server.")
     ] = None,

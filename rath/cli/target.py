@@ -38,6 +38,13 @@ DefaultModel = Annotated[
 Context = Annotated[
     Any, typer.Option(metavar="JSON", parser=loads, help="What make_deps is given.")
 ]
+MakeDeps = Annotated[
+    str | None,
+    typer.Option(metavar="TARGET", help="Turns a context into deps. By default, the module's."),
+]
+Targets = Annotated[
+    list[str], typer.Argument(metavar="TARGET...", help="module:name or file.py:name.")
+]
 TargetOrDesk = Annotated[
     str,
     typer.Argument(

@@ -1,39 +1,99 @@
-"""One attempt at a durable run, under a lease."""
+"""Attempts at durable runs, each under a lease. A runner, a server and a worker make them alike."""
 
 from __future__ import annotations
 
 import asyncio
+import copy
 import threading
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import attrs
+
 from rath._base.threads import in_thread, uninterrupted
-from rath.errors import ApprovalRequired, StoreError
-from rath.runs.records import LeaseLost, RunRow, Status
+from rath.errors import ApprovalRequired, ConfigError, StoreError
+from rath.events import Done, Event, Failed
+from rath.flow.workflow import RunOptions, Workflow
+from rath.llm.provider import Provider
+from rath.runs.records import FINAL, LeaseLost, RunRow, Status
 from rath.session.entry import error_to_json
+from rath.session.hooks import called
 from rath.session.journal import Journal
-from rath.session.scope import describe, held_session
+from rath.session.scope import Listener, describe, held_session
 from rath.session.session import Session
 
 if TYPE_CHECKING:
-    from rath.runs.run_rows import Lease
+    from rath.runs.run_rows import Lease, RunRows
 
 _LONGEST_BEAT = 1.0  # Also how soon an attempt learns of a cancel.
 
 
-async def attempt(
+@attrs.frozen
+class Executor:
+    """Executes one workflow's stored runs in this process."""
+
+    workflow: Workflow
+    rows: RunRows
+    provider: Provider | None
+    make_deps: Callable[[Any], Any] | None
+
+    def check_deps(self, info: RunRow, options: RunOptions) -> None:
+        if info.had_deps and info.status not in FINAL and not self._has_deps(options):
+            raise ConfigError(
+                f"The run {info.id!r} began with deps, which are never stored, and its tools would "
+                "now get None. Pass deps= again, or give the runner or worker a make_deps."
+            )
+
+    def _has_deps(self, options: RunOptions) -> bool:
+        return options.get("deps") is not None or self.make_deps is not None
+
+    async def claim(
+        self, info: RunRow, seconds: float, options: RunOptions, *, only_if_due: bool = False
+    ) -> Lease | None:
+        claim = partial(self.rows.claim, info.id, seconds, info.nonce, only_if_due=only_if_due)
+        return await in_thread(lambda: claim(has_deps=self._has_deps(options)))
+
+    async def attempt(
+        self,
+        lease: Lease,
+        options: RunOptions,
+        *,
+        input: Session | None = None,
+        hear: Listener | None = None,
+        is_outage: Callable[[BaseException], bool] = lambda _: False,
+    ) -> RunRow:
+        """Run the workflow against the journal, and store how it ended. A failure is raised too.
+
+        Without an `input`, the stored one is read. An error that `is_outage` leaves the run
+        running, for whoever will try it again.
+        """
+        options = options.copy()
+        options["provider"] = options.get("provider") or self.provider
+        options["budget"] = options.get("budget") or lease.info.budget
+
+        def all_but_the_end(event: Event) -> None:  # The end is told once it has been stored.
+            if hear and not isinstance(event, Done | Failed):
+                hear(event)
+
+        async def work(session: Session, journal: Journal) -> Session:
+            self.check_deps(lease.info, options)
+            if options.get("deps") is None and self.make_deps is not None:
+                options["deps"] = await called(self.make_deps, copy.deepcopy(lease.info.context))
+            return await self.workflow._run(session, options, hear and all_but_the_end, journal)
+
+        return await _under_lease(lease, input, work, is_outage)
+
+
+async def _under_lease(
     lease: Lease,
     input: Session | None,
     work: Callable[[Session, Journal], Coroutine[Any, Any, Session]],
     is_outage: Callable[[BaseException], bool],
 ) -> RunRow:
-    """Do the work while renewing the lease, and store how it ended. A failure is raised too.
-
-    Without an `input`, the stored one is read. An error that `is_outage` leaves the run
-    running, for whoever will try it again.
-    """
+    """Do the work while renewing the lease, and give the lease back however that ends."""
     loop, began, over = asyncio.get_running_loop(), time.monotonic(), threading.Event()
     journal: Journal | None = None
     lost = threading.Event()

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar, overload
 
 import attrs
 
+from rath._base.jsonvalue import dumps, freeze
 from rath.errors import ConfigError, StoreError
 from rath.session.approval import Approval, check_meaning
 from rath.session.budget import Budget
@@ -24,6 +25,18 @@ LEASE_SECONDS = 10.0
 
 class LeaseLost(StoreError):
     """The run was cancelled, deleted or taken over, so this attempt may write no more."""
+
+
+def checked_context(context: object) -> Any:
+    """An object is refused: `make_deps` would get a dict, and the store would get its secrets."""
+    try:
+        dumps(context)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(
+            f"A context is stored, so it is plain JSON ({error}). Pass objects as deps=, or build "
+            "them in make_deps."
+        ) from None
+    return freeze(context)
 
 
 def check_verdicts(verdicts: object) -> None:

@@ -3,36 +3,30 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 import os
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import attrs
 
-from rath._base.jsonvalue import dumps, freeze
 from rath._base.threads import block, in_thread
-from rath.errors import ConfigError, RunError, StoreError
-from rath.events import Done, Event, Failed, Waiting
+from rath.errors import ConfigError, RunError
+from rath.events import Failed, Waiting
 from rath.flow.stream import EventStream
 from rath.flow.workflow import RunOptions, Workflow, checked_options
 from rath.llm.provider import Provider, as_provider
-from rath.runs.attempt import attempt
-from rath.runs.records import FINAL, LEASE_SECONDS, Run, RunRow
-from rath.runs.store import Store, open_store
+from rath.runs.attempt import Executor
+from rath.runs.records import FINAL, LEASE_SECONDS, Run, RunRow, checked_context
+from rath.runs.store import Store, open_store, rows_of
 from rath.session.approval import Verdict
 from rath.session.budget import Budget
-from rath.session.hooks import called
-from rath.session.journal import Journal
 from rath.session.running import done
 from rath.session.scope import Listener
 from rath.session.session import Session, as_session
 
 if TYPE_CHECKING:
-    from rath.runs.run_rows import Lease
     from rath.runs.temporal import Fleet
 
 _MAX_LEASE_SECONDS = 86_400
@@ -43,17 +37,6 @@ _ON_WORKERS = {
     "provider": "Give the workflow its provider, or start `rath worker` with --model",
     "approve": "Let the run wait, and pass the verdicts to resume()",
 }
-
-
-def _as_json(context: object) -> Any:
-    """An object is refused: `make_deps` would get a dict, and the store would get its secrets."""
-    try:
-        dumps(context)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ConfigError(
-            f"context= is stored, so it takes plain JSON ({error}). Pass objects as deps=."
-        ) from None
-    return freeze(context)
 
 
 class Runner:
@@ -90,14 +73,16 @@ class Runner:
             raise ConfigError(
                 f"lease_seconds is above 0 and up to {_MAX_LEASE_SECONDS}, not {lease_seconds!r}."
             )
-        self.workflow, self._provider = workflow, as_provider(provider)
-        self._make_deps, self._lease_seconds = make_deps, lease_seconds
+        self.workflow, self._lease_seconds = workflow, lease_seconds
+        provider = as_provider(provider)
         self.store = store if isinstance(store, Store) else open_store(store)
+        self._rows = rows_of(self.store)
+        self._executor = Executor(workflow, self._rows, provider, make_deps)
         self._fleet: Fleet | None = None
         if temporal is not None:
             from rath.runs import temporal as client  # An extra, and slow to import.
 
-            self._fleet = client.Fleet(temporal, self.store._runs, lease_seconds)
+            self._fleet = client.Fleet(temporal, self._rows, lease_seconds)
             self._check_crossing({"provider": provider, "make_deps": make_deps})
 
     def run(
@@ -169,18 +154,12 @@ class Runner:
         """End a run for good, unless it is done. A live attempt stops within about a second."""
         self.store.cancel_run(id)
         if fleet := self._fleet:
-            with suppress(StoreError):  # The cancel is stored, and Temporal will look by itself.
-                block(lambda: fleet.wake(id))
+            block(lambda: fleet.wake(id))
         return self.store.get_run(id)
 
     async def acancel(self, id: str) -> Run:
         """The async form of `cancel`."""
         return await in_thread(lambda: self.cancel(id))
-
-    async def _dispatch(self, id: str) -> None:
-        """Hand Temporal a run that is new, has new verdicts or has failed, and do not wait."""
-        assert self._fleet
-        await self._fleet.dispatch(id)
 
     def _check_crossing(self, options: Mapping[str, object]) -> None:
         for name, instead in _ON_WORKERS.items() if self._fleet else ():
@@ -189,40 +168,10 @@ class Runner:
 
     def _check_options(self, info: RunRow, options: RunOptions) -> None:
         """Refuse what this run cannot go on with, before a verdict is stored or used."""
-        if self._fleet:
-            if options.get("budget") not in (None, info.budget or Budget()):
-                raise ConfigError(f"Temporal's workers use the budget that {info.id!r} began with.")
-        elif info.had_deps and info.status not in FINAL and not self._has_deps(options):
-            raise ConfigError(
-                f"The run {info.id!r} began with deps, which are never stored, and its tools would "
-                "now get None. Pass deps= again, or give the runner or worker a make_deps."
-            )
-
-    def _has_deps(self, options: RunOptions) -> bool:
-        return options.get("deps") is not None or self._make_deps is not None
-
-    async def _create(
-        self,
-        session: Session,
-        id: str | None,
-        context: Any,
-        budget: Budget | None,
-        owner: str | None,
-    ) -> RunRow:
-        if not isinstance(budget, Budget | None):
-            raise ConfigError(f"budget= takes a rath.Budget(...), not {type(budget).__name__}.")
-        name, context = self.workflow.name, _as_json(context)
-        new = (uuid.uuid4().hex if id is None else id, name, await session, context, budget, owner)
-        info = await in_thread(lambda: self.store._runs.create(*new))
-        for what, same in (
-            ("owner", owner is None or info.owner == owner),
-            ("workflow", info.workflow == name),
-            ("input", info.input_id == session.id),
-            ("context", context is None or info.context == context),
-        ):
-            if not same:
-                raise ConfigError(f"The run {id!r} exists, with another {what}. Use a new id.")
-        return info
+        if not self._fleet:
+            self._executor.check_deps(info, options)
+        elif options.get("budget") not in (None, info.budget or Budget()):
+            raise ConfigError(f"Temporal's workers use the budget that {info.id!r} began with.")
 
     async def _start(
         self,
@@ -233,7 +182,18 @@ class Runner:
         hear: Listener | None,
     ) -> Run:
         self._check_crossing(options)
-        info = await self._create(session, id, context, options.get("budget"), None)
+        if not isinstance(budget := options.get("budget"), Budget | None):
+            raise ConfigError(f"budget= takes a rath.Budget(...), not {type(budget).__name__}.")
+        name, context = self.workflow.name, checked_context(context)
+        new = (uuid.uuid4().hex if id is None else id, name, await session, context, budget, None)
+        info = await in_thread(lambda: self._rows.create(*new))
+        for what, same in (
+            ("workflow", info.workflow == name),
+            ("input", info.input_id == session.id),
+            ("context", context is None or info.context == context),
+        ):
+            if not same:
+                raise ConfigError(f"The run {id!r} exists, with another {what}. Use a new id.")
         self._check_options(info, options)
         return await self._drive(info, session, options, hear)
 
@@ -245,7 +205,7 @@ class Runner:
         hear: Listener | None,
     ) -> Run:
         self._check_crossing(options)
-        info = await in_thread(lambda: self.store._runs.info(id))
+        info = await in_thread(lambda: self._rows.info(id))
         if info.workflow != self.workflow.name:
             raise ConfigError(f"The run {id!r} belongs to {info.workflow!r}, not to this workflow.")
         self._check_options(info, options)
@@ -257,58 +217,22 @@ class Runner:
         self, info: RunRow, session: Session | None, options: RunOptions, hear: Listener | None
     ) -> Run:
         """Attempt the run until it has nothing more to do. A live attempt elsewhere goes first."""
-        runs, id, nonce = self.store._runs, info.id, info.nonce
+        executor, runs, id, nonce = self._executor, self._rows, info.id, info.nonce
         lease = None
         if self._fleet:
             await self._fleet.dispatch(id)
             await self._fleet.outcome(info)
         while not self._fleet and info.status not in FINAL:
-            if lease := await self._claim(info, options):
-                info = await self._attempt(lease, session, options, hear)
+            if lease := await executor.claim(info, self._lease_seconds, options):
+                info = await executor.attempt(lease, options, input=session, hear=hear)
                 if not info.due:  # Or an approval was decided while it still ran.
                     break
             else:
                 await asyncio.sleep(_POLL_SECONDS)
                 info = await in_thread(lambda: runs.info(id, nonce))
         run = await in_thread(lambda: runs.get(id, nonce, lease.result if lease else None))
-        provider = options.get("provider") or self._provider or (session or run.input).provider
+        provider = options.get("provider") or executor.provider or (session or run.input).provider
         return attrs.evolve(run, session=run.session.to(provider))
-
-    async def _claim(
-        self,
-        info: RunRow,
-        options: RunOptions,
-        *,
-        only_if_due: bool = False,
-        seconds: float | None = None,
-    ) -> Lease | None:
-        claim = partial(self.store._runs.claim, info.id, seconds or self._lease_seconds, info.nonce)
-        has_deps = self._has_deps(options)
-        return await in_thread(lambda: claim(only_if_due=only_if_due, has_deps=has_deps))
-
-    async def _attempt(
-        self,
-        lease: Lease,
-        session: Session | None,
-        options: RunOptions,
-        hear: Listener | None,
-        is_outage: Callable[[BaseException], bool] = lambda _: False,
-    ) -> RunRow:
-        options = options.copy()
-        options["provider"] = options.get("provider") or self._provider
-        options["budget"] = options.get("budget") or lease.info.budget
-
-        def all_but_the_end(event: Event) -> None:  # The end is told once it has been stored.
-            if hear and not isinstance(event, Done | Failed):
-                hear(event)
-
-        async def work(input: Session, journal: Journal) -> Session:
-            self._check_options(lease.info, options)
-            if options.get("deps") is None and self._make_deps is not None:
-                options["deps"] = await called(self._make_deps, copy.deepcopy(lease.info.context))
-            return await self.workflow._run(input, options, hear and all_but_the_end, journal)
-
-        return await attempt(lease, session, work, is_outage)
 
     async def _tell(self, start: Callable[[Listener], Any], hear: Listener) -> None:
         path = (self.workflow.name,)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from rath.runs.exported import write_journal
 from rath.runs.records import Page, Run, RunInfo, SavedSession, Status
 from rath.session.approval import Verdict
 from rath.session.session import Session
+
+if TYPE_CHECKING:
+    from rath.runs.run_rows import RunRows
 
 
 def open_store(url_or_path: str | os.PathLike[str] = "sqlite:///rath.db") -> Store:
@@ -110,3 +113,8 @@ class Store:
 
     def __repr__(self) -> str:
         return f"<Store {self._database.label}>"
+
+
+def rows_of(store: Store) -> RunRows:
+    """What the rest of rath works on runs with. Unlike the methods of `Store`, it may change."""
+    return store._runs

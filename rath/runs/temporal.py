@@ -24,7 +24,7 @@ from rath.session.scope import hold
 with needs_extra("temporal", "Running on Temporal"):
     from temporalio.client import Client
     from temporalio.envconfig import ClientConfig
-    from temporalio.service import RPCError, RPCStatusCode
+    from temporalio.service import RPCError
 
     from rath.runs.temporal_workflow import RunWorkflow, Ticket
 
@@ -121,14 +121,11 @@ class Fleet:
             raise self.failure(error) from None
 
     async def wake(self, id: str) -> None:
-        """Signal the run's Temporal workflow, if it has one."""
-        info = await in_thread(lambda: self._runs.info(id))
-        handle = (await self.client()).get_workflow_handle(workflow_id(info))
-        try:
+        """Tell the run's Temporal workflow of a stored cancel. Untold, it looks by itself."""
+        with suppress(StoreError, RPCError):
+            info = await in_thread(lambda: self._runs.info(id))
+            handle = (await self.client()).get_workflow_handle(workflow_id(info))
             await handle.signal("wake", rpc_timeout=timedelta(seconds=_CALL_SECONDS))
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise self.failure(error) from None
 
     async def outcome(self, info: RunRow) -> None:
         """Wait until the run has ended or needs a verdict. Its failure is raised."""

@@ -14,8 +14,8 @@ from temporalio.worker import Worker
 
 from rath._base.threads import Job, cancel_and_wait, in_thread, together
 from rath.errors import NotFoundError, StoreError
+from rath.runs.attempt import Executor
 from rath.runs.records import LeaseLost
-from rath.runs.runner import Runner
 from rath.runs.temporal import Fleet
 from rath.runs.temporal_workflow import ATTEMPT, RunWorkflow, Ticket
 
@@ -32,27 +32,26 @@ class _Turn:
         broken: How many of the run's attempts the store has broken off.
     """
 
-    def __init__(self, runner: Runner, ticket: Ticket, broken: int) -> None:
-        self._runner, self._ticket, self.broken = runner, ticket, broken
+    def __init__(self, executor: Executor, ticket: Ticket, broken: int) -> None:
+        self._executor, self._ticket, self.broken = executor, ticket, broken
 
     async def take(self) -> str:
         """The status that the run has once it is no longer due, or "deleted"."""
-        runs, id, nonce = self._runner.store._runs, self._ticket.run_id, self._ticket.nonce
+        executor, ticket = self._executor, self._ticket
+        runs, id, nonce = executor.rows, ticket.run_id, ticket.nonce
         while True:
             try:
                 info = await in_thread(lambda: runs.info(id, nonce))
                 if not info.due:
                     return info.status
-                lease = await self._runner._claim(
-                    info, {}, only_if_due=True, seconds=self._ticket.lease_seconds
-                )
+                lease = await executor.claim(info, ticket.lease_seconds, {}, only_if_due=True)
             except NotFoundError:
                 return "deleted"
             if lease is None:  # The lease of a dead worker has yet to lapse.
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
             try:
-                await self._runner._attempt(lease, None, {}, None, self._is_outage)
+                await executor.attempt(lease, {}, is_outage=self._is_outage)
             except LeaseLost:
                 continue
             except Exception as error:
@@ -69,14 +68,14 @@ class _Turn:
 
 async def work(
     fleet: Fleet,
-    runners: Sequence[Runner],
+    executors: Sequence[Executor],
     *,
     concurrency: int,
     drain_seconds: float,
     stop: asyncio.Event,
     ready: Callable[[], object],
 ) -> None:
-    """Serve these runners' workflows until `stop` is set, and then drain.
+    """Serve these executors' workflows until `stop` is set, and then drain.
 
     The runs share the caller's event loop. Temporal has one of its own, so that a tool which
     blocks the loop does not stop the heartbeats and make its worker look dead.
@@ -91,10 +90,10 @@ async def work(
         task.add_done_callback(attempts.discard)
         return await turn.take()
 
-    def worker_of(runner: Runner) -> Worker:
+    def worker_of(executor: Executor) -> Worker:
         @activity.defn(name=ATTEMPT)
         async def attempt(ticket: Ticket) -> str:
-            turn = _Turn(runner, ticket, next(iter(activity.info().heartbeat_details), 0))
+            turn = _Turn(executor, ticket, next(iter(activity.info().heartbeat_details), 0))
             status = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(at_home(turn), home))
             try:
                 while not (await asyncio.wait([status], timeout=ticket.lease_seconds / 5))[0]:
@@ -111,7 +110,7 @@ async def work(
 
         return Worker(
             client,
-            task_queue=fleet.queue(runner.workflow.name),
+            task_queue=fleet.queue(executor.workflow.name),
             workflows=[RunWorkflow],
             activities=[attempt],
             max_concurrent_activities=concurrency,
@@ -122,7 +121,7 @@ async def work(
         )
 
     async def poll() -> None:
-        workers = [worker_of(runner) for runner in runners]
+        workers = [worker_of(executor) for executor in executors]
         running = asyncio.create_task(together(worker.run() for worker in workers))
         try:
             try:

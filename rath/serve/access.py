@@ -10,20 +10,9 @@ from urllib.parse import urlsplit
 import attrs
 from starlette.requests import Request
 
-from rath._base.jsonvalue import dumps, freeze
 from rath.errors import ConfigError
+from rath.runs.records import checked_context
 from rath.serve.errors import ApiError
-
-
-def _as_json(context: object) -> Any:
-    """An object is refused: `make_deps` would get a dict, and the store would get its secrets."""
-    try:
-        dumps(context)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ConfigError(
-            f"A caller's context is plain JSON ({error}). Build objects from it in make_deps."
-        ) from None
-    return freeze(context)
 
 
 @attrs.frozen
@@ -37,7 +26,7 @@ class Caller:
     """
 
     owner: str
-    context: Any = attrs.field(default=None, converter=_as_json)
+    context: Any = attrs.field(default=None, converter=checked_context)
     can_approve: bool = attrs.field(default=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:

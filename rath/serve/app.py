@@ -7,7 +7,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -21,16 +21,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from rath.errors import ConfigError
 from rath.flow.workflow import Workflow, distinct_workflows
 from rath.llm.provider import Provider, as_provider
+from rath.runs.store import Store, open_store
 from rath.serve.access import Caller, require_host, require_origin
 from rath.serve.answer import live_paths
 from rath.serve.chat import complete, list_models, show_model
 from rath.serve.errors import FINAL, ApiError, Json, public_error
+from rath.serve.runs import RunsApi
+from rath.serve.runs_work import Work
 from rath.serve.service import Service
 from rath.session.budget import Budget
-
-if TYPE_CHECKING:
-    from rath.runs.store import Store
-    from rath.serve.runs_work import Work
 
 
 def create_app(
@@ -94,7 +93,7 @@ def create_app(
         workflows={member.name: member for member in members},
         live_paths={member.name: live_paths(member) for member in members},
         provider=as_provider(provider),
-        store=_opened(store),
+        store=store if isinstance(store, Store | None) else open_store(store),
         temporal=temporal,
         api_key=key,
         identify=identify,
@@ -117,8 +116,6 @@ def _app(service: Service, hosts: list[str], origins: list[str], *, owns_store: 
     ]
     work = None
     if service.store is not None:
-        from rath.serve.runs import RunsApi
-
         runs = RunsApi(service, service.store)
         work, routes = runs.work, routes + runs.routes
 
@@ -163,14 +160,6 @@ def _names(given: Iterable[str], pattern: str, kind: str, example: str) -> list[
         if name != "*" and not re.fullmatch(pattern, name):
             raise ConfigError(f"Write an allowed {kind} like {example}, not {name!r}.")
     return names
-
-
-def _opened(store: Store | str | os.PathLike[str] | None) -> Store | None:
-    if store is None:
-        return None
-    from rath.runs.store import Store, open_store
-
-    return store if isinstance(store, Store) else open_store(store)
 
 
 class _Guard:

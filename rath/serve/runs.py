@@ -14,7 +14,7 @@ from rath._base.jsonvalue import digest
 from rath._base.threads import in_thread
 from rath.errors import ConfigError, NotFoundError
 from rath.runs.records import RunRow
-from rath.runs.store import Store
+from rath.runs.store import Store, rows_of
 from rath.serve.access import Caller
 from rath.serve.errors import ApiError, Json
 from rath.serve.runs_events import Follower, summary, whole
@@ -37,8 +37,8 @@ class RunsApi:
     """A run is stored as `OWNER/ID`, so no request can name another owner's."""
 
     def __init__(self, service: Service, store: Store) -> None:
-        self._service, self._store = service, store
-        self.work = Work(service, store)
+        self._service, self._rows = service, rows_of(store)
+        self.work = Work(service, self._rows)
         self._followers = 0
         self.routes = [
             Route("/runs", self._runs, methods=["GET", "POST"]),
@@ -54,7 +54,7 @@ class RunsApi:
         if request.method == "POST":
             return await self._create(caller, await self._service.read_json(request, read_new_run))
         asked = read_listing(request.query_params)
-        page = await in_thread(lambda: self._store._runs.page(*asked, _owner(caller)))
+        page = await in_thread(lambda: self._rows.page(*asked, _owner(caller)))
         return Json({"object": "list", "data": list(map(summary, page)), "next": page.next})
 
     async def _create(self, caller: Caller, asked: NewRun) -> Response:
@@ -62,25 +62,24 @@ class RunsApi:
         name = service.workflow(asked.workflow, "workflow").name
         if asked.continues:
             session = await self._continued(await self._own(caller, asked.continues), session)
-        info, status = await self._find(caller, id), 200
+        owner = _owner(caller)
+        info = known = await self._find(caller, id)
         if info is None:
-            owner, runner = _owner(caller), self.work.runners[name]
-            room = nullcontext() if service.temporal else service.slot()  # Temporal has a queue.
-            with room, suppress(ConfigError):  # Another request has just taken the id.
-                new = (f"{owner}/{id}", caller.context, service.budget, owner)
-                info, status = await runner._create(session, *new), 201
-            if info is not None:
-                self.work.begin(info)
-        info = info or await self._find(caller, id)
-        if info is None or (info.workflow, info.input_id) != (name, session.id):
+            new = (f"{owner}/{id}", name, session, caller.context, service.budget, owner)
+            with nullcontext() if service.temporal else service.slot():  # Temporal has a queue.
+                # This is another request's run, if that has just taken the id.
+                info = await in_thread(lambda: self._rows.create(*new))
+        if (info.owner, info.workflow, info.input_id) != (owner, name, session.id):
             message = f"The run {id!r} exists, with another workflow or input. Use a new id."
             raise ApiError(409, message, code="run_exists", param="id")
-        return await self._show(info, status)
+        if not known:
+            self.work.begin(info)
+        return await self._show(info, 200 if known else 201)
 
     async def _continued(self, earlier: RunRow, session: Session) -> Session:
         if earlier.status != "done":
             raise _conflict(earlier, "Only a run that is done can be continued.")
-        before = (await in_thread(lambda: self._store.get_run(earlier.id))).session
+        before = (await in_thread(lambda: self._rows.get(earlier.id))).session
         return Session(before.chunk_table.appended(*session.chunk_table))
 
     async def _get(self, request: Request) -> Response:
@@ -88,10 +87,7 @@ class RunsApi:
 
     async def _cancel(self, request: Request) -> Response:
         info = await self._named(request)
-        if runner := self.work.runners.get(info.workflow):
-            await runner.acancel(info.id)
-        else:
-            await in_thread(lambda: self._store.cancel_run(info.id))
+        await self.work.cancel(info.id)
         return await self._show(info)
 
     async def _decide(self, request: Request) -> Response:
@@ -103,7 +99,7 @@ class RunsApi:
         self._service.workflow(info.workflow, "workflow")
         given = await self._service.read_json(request, read_verdicts)
         try:
-            await in_thread(lambda: self._store.decide(info.id, given))
+            await in_thread(lambda: self._rows.decide(info.id, given))
         except ConfigError as error:
             message = str(error).replace(repr(info.id), repr(summary(info)["id"]))
             raise ApiError(409, message, code="not_pending", param="verdicts") from None
@@ -114,11 +110,11 @@ class RunsApi:
         self._service.workflow(info.workflow, "workflow")
         if info.status == "cancelled":
             raise _conflict(info, "Start a new one.")
-        await in_thread(lambda: self._store._runs.reopen(info.id))
+        await in_thread(lambda: self._rows.reopen(info.id))
         return await self._go_on(info)
 
     async def _go_on(self, info: RunRow) -> Response:
-        now = await in_thread(lambda: self._store._runs.info(info.id))
+        now = await in_thread(lambda: self._rows.info(info.id))
         response = await self._show(now)
         if now.due:
             self.work.begin(now)
@@ -130,7 +126,7 @@ class RunsApi:
             message = f"The server is at its limit of {MAX_FOLLOWERS} event streams."
             raise ApiError(429, message, code="too_many_streams", headers={"retry-after": "1"})
         heard = self._service.live_paths.get(info.workflow, set())
-        follower = Follower(self._store, info, after, self.work.drafts, heard)
+        follower = Follower(self._rows, info, after, self.work.drafts, heard)
 
         async def counted() -> AsyncIterator[str]:
             self._followers += 1
@@ -145,7 +141,7 @@ class RunsApi:
         return StreamingResponse(events, headers=headers, media_type="text/event-stream")
 
     async def _show(self, info: RunRow, status: int = 200) -> Response:
-        return Json(await in_thread(lambda: whole(self._store, info.id)), status)
+        return Json(await in_thread(lambda: whole(self._rows, info.id)), status)
 
     async def _named(self, request: Request) -> RunRow:
         return await self._own(await self._service.caller(request), request.path_params["id"])
@@ -159,7 +155,7 @@ class RunsApi:
         owner = _owner(caller)
         with suppress(NotFoundError):
             if re.fullmatch(ID, id):
-                info = await in_thread(lambda: self._store._runs.info(f"{owner}/{id}"))
+                info = await in_thread(lambda: self._rows.info(f"{owner}/{id}"))
                 return info if info.owner == owner else None
         return None
 

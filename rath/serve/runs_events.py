@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -13,11 +13,13 @@ from rath._base.jsonvalue import digest, dumps
 from rath._base.threads import in_thread
 from rath.errors import NotFoundError
 from rath.runs.records import RunInfo, RunRow
-from rath.runs.store import Store
 from rath.serve.answer import Paths, answer_of
 from rath.serve.errors import ApiError, public_error
 from rath.serve.runs_work import Draft
 from rath.session.entry import Entry
+
+if TYPE_CHECKING:
+    from rath.runs.run_rows import RunRows
 
 KEEP_ALIVE_SECONDS = 15.0
 _TICK_SECONDS = 0.05
@@ -53,13 +55,11 @@ def summary(run: RunInfo) -> dict[str, Any]:
     }
 
 
-def whole(store: Store, id: str) -> dict[str, Any]:
+def whole(rows: RunRows, id: str) -> dict[str, Any]:
     """The run as it is now. This blocks."""
-    run = store.get_run(id)
+    run = rows.get(id)
     # With a new verdict it is about to go on, and its client has nothing to do.
-    if run.status == "waiting" and (
-        (now := store._runs.info(id)).ready or now.updated > run.updated
-    ):
+    if run.status == "waiting" and ((now := rows.info(id)).ready or now.updated > run.updated):
         run = attrs.evolve(run, status="running")
     usage = run.trace.usage
     return summary(run) | {
@@ -95,13 +95,13 @@ class Follower:
 
     def __init__(
         self,
-        store: Store,
+        rows: RunRows,
         info: RunRow,
         after: int,
         drafts: Mapping[str, dict[str, Draft]],
         heard: Paths,
     ) -> None:
-        self._store, self._info, self._after, self._drafts = store, info, after, drafts
+        self._rows, self._info, self._after, self._drafts = rows, info, after, drafts
         self._heard = heard  # A `forward` may drop or redact what the other agents say.
         self._seq = 0
         self._recorded: set[str] = set()
@@ -142,10 +142,10 @@ class Follower:
 
     def _read(self) -> tuple[list[tuple[int, Entry]], dict[str, Any] | None]:
         """The state is read first, so that an end is never told before the last step."""
-        rows, state = self._store._runs, None
+        rows, state = self._rows, None
         info = rows.info(self._info.id, self._info.nonce)
         if info.status != "running" and info.updated != self._told:
-            state = whole(self._store, info.id)
+            state = whole(rows, info.id)
             self._told = None if state["status"] == "running" else state["updated"]
         self._info = info
         return rows.entries(info.id, self._seq), state

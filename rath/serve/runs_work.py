@@ -7,7 +7,7 @@ import contextvars
 from collections.abc import Coroutine
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -15,12 +15,15 @@ from rath._base.terminal import one_line
 from rath._base.threads import cancel_and_wait, in_thread
 from rath.errors import NotFoundError, RathError
 from rath.events import Event, Retrying, TextDelta
+from rath.runs.attempt import Executor
 from rath.runs.records import LEASE_SECONDS, RunRow
-from rath.runs.runner import Runner
-from rath.runs.store import Store
 from rath.serve.errors import ApiError, log
 from rath.serve.service import Service
 from rath.session.scope import current_scope, describe, override_provider
+
+if TYPE_CHECKING:
+    from rath.runs.run_rows import RunRows
+    from rath.runs.temporal import Fleet
 
 SWEEP_SECONDS = 1.0
 _DISPATCHES = 32  # How many calls to Temporal may be under way.
@@ -41,19 +44,13 @@ class Work:
         drafts: For each run that this process executes, its text by the key of the step.
     """
 
-    def __init__(self, service: Service, store: Store) -> None:
-        self._service, self._rows = service, store._runs
-        self.runners = {
-            name: Runner(
-                workflow,
-                store=store,
-                provider=None if service.temporal else service.provider,  # Workers have their own.
-                make_deps=None if service.temporal else service.make_deps,
-                lease_seconds=LEASE_SECONDS,
-                temporal=service.temporal,
-            )
-            for name, workflow in service.workflows.items()
-        }
+    def __init__(self, service: Service, rows: RunRows) -> None:
+        self._service, self._rows = service, rows
+        self._fleet: Fleet | None = None
+        if service.temporal is not None:
+            from rath.runs import temporal  # An extra, and slow to import.
+
+            self._fleet = temporal.Fleet(service.temporal, rows, LEASE_SECONDS)
         self.drafts: dict[str, dict[str, Draft]] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._handed: dict[str, float] = {}  # When the run had last changed, as Temporal got it.
@@ -72,22 +69,27 @@ class Work:
             await asyncio.wait(self._tasks.values(), timeout=timeout)
         await cancel_and_wait(list(self._tasks.values()))
 
+    async def cancel(self, id: str) -> None:
+        await in_thread(lambda: self._rows.cancel(id))
+        if self._fleet:
+            await self._fleet.wake(id)
+
     def begin(self, info: RunRow) -> None:
         """Take a run further in the background, if there is room."""
         service, id = self._service, info.id
         if id in self._tasks or service.draining:
             return
-        runner, slot = self.runners[info.workflow], ExitStack()
-        if service.temporal:
+        slot = ExitStack()
+        if self._fleet:
             if len(self._tasks) >= _DISPATCHES or self._handed.get(id) == info.updated:
                 return
-            work = self._hand_over(runner, info)
+            work = self._hand_over(self._fleet, info)
         else:
             try:
                 slot.enter_context(service.slot())
             except ApiError:
                 return
-            work = self._execute(runner, info)
+            work = self._execute(info)
 
         def ended(task: asyncio.Task[None]) -> None:
             slot.close()
@@ -109,25 +111,27 @@ class Work:
                 self._handed = {i.id: self._handed[i.id] for i in due if i.id in self._handed}
                 for info in due:
                     # A run with no owner is some program's own, and may need that one's deps.
-                    if info.owner is not None and info.workflow in self.runners:
+                    if info.owner is not None and info.workflow in self._service.workflows:
                         self.begin(info)
-                        if self._service.temporal and len(self._tasks) >= _DISPATCHES:
+                        if self._fleet and len(self._tasks) >= _DISPATCHES:
                             await asyncio.wait(self._tasks.values())
             await asyncio.sleep(SWEEP_SECONDS)
 
-    async def _hand_over(self, runner: Runner, info: RunRow) -> None:
+    async def _hand_over(self, fleet: Fleet, info: RunRow) -> None:
         # A sweep's list can be old, and dispatching a run that has failed since would repeat it.
         if (await in_thread(lambda: self._rows.info(info.id))).status != "failed":
-            await runner._dispatch(info.id)
+            await fleet.dispatch(info.id)
         self._handed[info.id] = info.updated
 
-    async def _execute(self, runner: Runner, info: RunRow) -> None:
+    async def _execute(self, info: RunRow) -> None:
+        service, workflow = self._service, self._service.workflows[info.workflow]
+        executor = Executor(workflow, self._rows, service.provider, service.make_deps)
         # Unlike `Runner.resume`, this neither waits for another's attempt nor repeats its failure.
         with suppress(NotFoundError):  # It was deleted.
-            while lease := await runner._claim(info, {}, only_if_due=True):
+            while lease := await executor.claim(info, LEASE_SECONDS, {}, only_if_due=True):
                 hear = partial(_note, self.drafts.setdefault(info.id, {}))
-                info = await runner._attempt(lease, None, {}, hear)
-                if not info.ready or self._service.draining:
+                info = await executor.attempt(lease, {}, hear=hear)
+                if not info.ready or service.draining:
                     break
 
 

@@ -6,7 +6,7 @@ import asyncio
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 from starlette.requests import Request
@@ -16,14 +16,12 @@ from rath._base.threads import in_thread
 from rath.errors import ConfigError, DataError
 from rath.flow.workflow import Workflow
 from rath.llm.provider import Provider
+from rath.runs.store import Store
 from rath.serve.access import Caller, require_key
 from rath.serve.answer import Paths
 from rath.serve.errors import ApiError
 from rath.session.budget import Budget
 from rath.session.hooks import called
-
-if TYPE_CHECKING:
-    from rath.runs.store import Store
 
 T = TypeVar("T")
 BODY_SECONDS = 60.0

@@ -84,8 +84,9 @@ def submit(runner, context, *ids):
 
     async def each():
         for id in ids:
-            await runner._create(rath.Session().user(id), id, context, None, None)
-            await runner._dispatch(id)
+            asked = rath.Session().user(id)
+            runner.store._runs.create(id, runner.workflow.name, asked, context, None, None)
+            await runner._fleet.dispatch(id)
 
     asyncio.run(each())
 
