@@ -1,7 +1,7 @@
 """What a tool knows of the run that calls it."""
 
 from collections.abc import Callable
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, TypeVar
 
 import attrs
 
@@ -38,17 +38,24 @@ class Context(Generic[Deps]):
     )
 
 
-class WithoutDeps(Context[Any]):
-    """The context of a tool that is typed to have `deps`, in a run that was given none."""
+@attrs.frozen
+class _Missing:
+    """Stands for the `deps` that this tool's type asks for."""
 
-    def __init__(self, ctx: Context[Any], tool: str) -> None:
-        for field in attrs.fields(Context)[1:]:
-            object.__setattr__(self, field.name, getattr(ctx, field.name))
-        vars(self)["_tool"] = tool
+    tool: str
 
-    @property
-    def deps(self) -> NoReturn:
-        raise no_deps(vars(self)["_tool"])
+
+class _Guarded(Context[Any]):
+    def __getattribute__(self, name: str) -> Any:
+        if isinstance(value := super().__getattribute__(name), _Missing):
+            raise no_deps(value.tool)
+        return value
+
+
+def without_deps(ctx: Context[Any], tool: str) -> Context[Any]:
+    """A copy whose `deps` raises when it is read, for a tool that is typed to have some."""
+    rest = {field.name: getattr(ctx, field.name) for field in attrs.fields(Context)[1:]}
+    return _Guarded(_Missing(tool), **rest)
 
 
 def no_deps(tool: str) -> ConfigError:

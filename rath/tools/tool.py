@@ -26,7 +26,7 @@ from rath._base.threads import in_thread
 from rath.errors import ConfigError
 from rath.llm.messages import ToolSpec
 from rath.tools.arguments import Arguments, SchemaArguments, TypedArguments
-from rath.tools.context import Context, WithoutDeps, no_deps
+from rath.tools.context import Context, no_deps, without_deps
 from rath.tools.result import ToolResult
 from rath.tools.signature import (
     check_callable,
@@ -158,7 +158,7 @@ class Tool:
         if ctx.deps is None and parameters.needs_deps:
             if self.approval:  # At once, or the failure would use up a person's yes.
                 raise no_deps(self.name)
-            ctx = WithoutDeps(ctx, self.name)
+            ctx = without_deps(ctx, self.name)
         return parameters.apply(self.fn, self._parse(arguments), ctx)
 
     def _parse(self, arguments: str) -> dict[str, Any]:

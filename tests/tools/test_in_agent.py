@@ -8,6 +8,7 @@ import subprocess
 import sys
 from typing import TYPE_CHECKING, Any
 
+import attrs
 import pytest
 
 import rath
@@ -55,6 +56,14 @@ def test_no_deps_are_fine_if_the_type_allows_it_or_the_tool_does_not_read_them()
 
     replies = call("allows"), call("ignores")
     assert results([allows, ignores], *replies) == ["[null,null,null]", "[true,[]]"]
+
+
+def test_a_context_without_deps_can_be_given_some():
+    def lends(ctx: rath.Context[Connection]):
+        lent = attrs.evolve(ctx, deps="spare")
+        return [lent.deps, lent.call_id == ctx.call_id != ""]
+
+    assert results([lends], call("lends")) == ['["spare",true]']
 
 
 def test_methods_keep_the_state_of_their_instance():
