@@ -13,8 +13,7 @@ from rath.tools.signature import Parameters
 
 _COMPOSITES = {"$ref", "allOf", "anyOf", "oneOf", "patternProperties", "if"}
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
-_STRICT = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
-_TOO_LARGE = "A number is too large."
+_STRICT = json.JSONEncoder(ensure_ascii=False)
 
 
 @contextmanager
@@ -29,14 +28,12 @@ def _blaming(tool: str, parameter: str) -> Iterator[None]:
 
 
 def _strict_loads(text: str) -> Any:
-    """JSON that can be passed on. MCP's SDK would send `1e999` as null, and die of a surrogate."""
+    """JSON that can be passed on. MCP's SDK would die of half a surrogate pair."""
     values = loads(text)
     try:
         _STRICT.encode(values).encode()
     except UnicodeEncodeError:
         raise DataError("A string holds half a surrogate pair. Write whole characters.") from None
-    except ValueError:
-        raise DataError(_TOO_LARGE) from None
     except RecursionError:
         raise DataError("The JSON is nested too deeply.") from None
     return values
@@ -146,7 +143,7 @@ class SchemaArguments:
         except RecursionError:
             raise DataError("The JSON is nested too deeply.") from None
         except OverflowError:
-            raise DataError(_TOO_LARGE) from None
+            raise DataError("A number is too large.") from None
         except Unresolvable as error:
             raise ConfigError(
                 f"Tool '{self._tool}': the schema refers to '{error.ref}', which is not in it. "
