@@ -1,6 +1,7 @@
 import base64
 import errno
 import json
+import logging
 import re
 import zlib
 from unittest.mock import Mock
@@ -78,6 +79,16 @@ def test_failed_write_is_one_line_and_leaves_the_old_file(demo, tmp_path, monkey
     [line] = result.stderr.splitlines()
     assert (result.exit_code, line.startswith("error: Cannot save new.xml")) == (1, True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--debug"]])
+def test_tool_error_has_a_traceback_only_with_debug(demo, monkeypatch, flags):
+    # As in a new process: pytest's handlers, and those of earlier demos, would take the record.
+    monkeypatch.setattr(logging.getLogger("rath.tools"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("rath.tools"), "propagate", False)
+    result = demo("--build", SAMPLE, *flags, "Hi", replies=[make("Hat"), "Done."])
+    assert "There is no slot" in result.stdout
+    assert (result.exit_code, "Traceback" in result.stderr) == (0, bool(flags))
 
 
 @pytest.mark.parametrize(
