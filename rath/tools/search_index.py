@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from rath._base.cache import cache_dir
 from rath._base.extras import needs_extra
+from rath._base.progress import progress_bar
 from rath.errors import ConfigError, RathError
 from rath.events import SearchResult
 from rath.llm.encoder import Encoder, load_encoder
@@ -27,8 +28,6 @@ from rath.tools.search_files import Stamp, in_words, no_text, read_passages, rea
 from rath.tools.search_store import FORMAT, Store
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from rath.tools.search_vectors import Vectors
 
 T = TypeVar("T")
@@ -62,36 +61,29 @@ class Index:
 
     def update(self) -> tuple[str, ...]:
         """Catch up with the folder, and give the reason for each file that is left out."""
-
-        def work(store: Store) -> tuple[str, ...]:
-            self._catch_up(store)
-            return tuple(self._skipped)
-
-        return self._with_store(work)
+        return self._with_store(self._catch_up)
 
     def search(self, query: str, limit: int) -> dict[int, SearchResult]:
         """The best passages, best first, by numbers that rise through each file."""
-        query = query[:_MAX_QUERY_CHARS]
+        return self._with_store(lambda store: self._search(store, query[:_MAX_QUERY_CHARS], limit))
 
-        def work(store: Store) -> dict[int, SearchResult]:
-            if time.monotonic() >= self._next_look or store.version() != self._version:
-                self._catch_up(store)
-            wanted = max(limit, _CANDIDATES)
-            if self._vectors and any(map(str.isalnum, query)):
-                scores = self._vectors.blend(query, store.evidence(query, wanted), wanted)
-            else:
-                scores = store.match(query, wanted)
-            results = {}
-            earlier: Counter[str] = Counter()
-            for number, score in scores.items():
-                if hit := store.passage(number):
-                    name, text = hit
-                    share = _REPEAT ** min(earlier[name], 2)
-                    results[number] = SearchResult(text, score * share, name)
-                    earlier[name] += 1
-            return dict(sorted(results.items(), key=lambda item: -item[1].score)[:limit])
-
-        return self._with_store(work)
+    def _search(self, store: Store, query: str, limit: int) -> dict[int, SearchResult]:
+        if time.monotonic() >= self._next_look or store.version() != self._version:
+            self._catch_up(store)
+        wanted = max(limit, _CANDIDATES)
+        if self._vectors and any(map(str.isalnum, query)):
+            scores = self._vectors.blend(query, store.evidence(query, wanted), wanted)
+        else:
+            scores = store.match(query, wanted)
+        results = {}
+        earlier: Counter[str] = Counter()
+        for number, score in scores.items():
+            if hit := store.passage(number):
+                name, text = hit
+                share = _REPEAT ** min(earlier[name], 2)
+                results[number] = SearchResult(text, score * share, name)
+                earlier[name] += 1
+        return dict(sorted(results.items(), key=lambda item: -item[1].score)[:limit])
 
     def _with_store(self, work: Callable[[Store], T]) -> T:
         """Run `work` on a connection of its own, so the file may be replaced between two uses."""
@@ -136,7 +128,7 @@ class Index:
             weakref.finalize(self, shutil.rmtree, self._home, ignore_errors=True)
         return True
 
-    def _catch_up(self, store: Store) -> None:
+    def _catch_up(self, store: Store) -> tuple[str, ...]:
         self._next_look = 0.0
         problems: dict[str, str] = {}
         began = time.monotonic()
@@ -160,6 +152,7 @@ class Index:
         if store.is_empty():
             raise no_text(self._folder, skipped)
         self._next_look = time.monotonic() + rest
+        return tuple(skipped)
 
     def _read(self, store: Store, files: dict[str, Stamp]) -> None:
         stored = store.stamps()
@@ -207,23 +200,10 @@ class Index:
                 load = 0
             batches[-1].append(item)
             load += 1 + extra(item)
-        if len(batches) < 2 or not self._progress or not (console := _terminal()):
-            yield from batches
-            return
-        from rich.progress import MofNCompleteColumn, Progress
-
-        columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        with Progress(*columns, console=console, redirect_stdout=False) as bar:
-            task = bar.add_task(label, total=len(items))
+        with progress_bar(label, len(items), wanted=self._progress and len(batches) > 1) as advance:
             for batch in batches:
                 yield batch
-                bar.advance(task, len(batch))
-
-
-def _terminal() -> Console | None:
-    from rich.console import Console
-
-    return console if (console := Console(stderr=True)).is_terminal else None
+                advance(len(batch))
 
 
 def _vectors(encoder: str | Encoder) -> Vectors | None:
