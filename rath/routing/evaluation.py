@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Protocol, SupportsFloat, runtime_checkable
 
 import attrs
 
+from rath._base.progress import progress_bar
 from rath._base.threads import block, in_thread, together
 from rath.errors import ConfigError, DataError
 from rath.llm.provider import Provider, as_provider
@@ -17,8 +17,6 @@ from rath.llm.usage import NO_USAGE, total_usage
 from rath.routing.classifier import Guess
 from rath.routing.examples import as_examples, check_labels
 from rath.routing.report import Report, Result
-
-Progress = Callable[[int, int], object]
 
 _MAX_CONCURRENCY = 1000
 
@@ -106,8 +104,18 @@ async def aevaluate(
         DataError: There is no example, or one is malformed or names no route. Nothing was sent.
         ConfigError: A setting is wrong, so that no request could succeed.
     """
-    judge = _judge_of(chooser, as_provider(provider), deps)
-    concurrency = judge.concurrency if concurrency is None else concurrency
+    provider = as_provider(provider)
+    if isinstance(chooser, Selector):
+        name, labels, usual = chooser.name, tuple(w.name for w in chooser.workflows), 8
+        score = partial(_ask_router, chooser, labels, provider, deps)
+    elif not isinstance(chooser, Predictor) or isinstance(chooser, type):
+        raise ConfigError(f"evaluate takes a Router or a Classifier, not {chooser!r:.80}.")
+    elif provider is not None:
+        raise ConfigError("A classifier calls no model. Name none, or evaluate a Router.")
+    else:  # A local encoder already uses every core, and more threads only slow it.
+        name, labels, usual = "classifier", tuple(chooser.labels), 1
+        score = partial(_ask_classifier, chooser, labels)
+    concurrency = usual if concurrency is None else concurrency
     if not isinstance(concurrency, int) or not 1 <= concurrency <= _MAX_CONCURRENCY:
         raise ConfigError(
             f"concurrency must be from 1 to {_MAX_CONCURRENCY:,}, not {concurrency!r}."
@@ -119,17 +127,20 @@ async def aevaluate(
     waiting = enumerate(cases)
     results: dict[int, Result] = {}
 
-    async def work(advance: Progress) -> None:
+    async def work(advance: Callable[[int], None]) -> None:
         for index, (text, label) in waiting:
-            result = await judge.score(text, label)
+            result = await score(text, label)
             results[index] = attrs.evolve(result, in_training=_key(text) in learnt)
-            advance(len(results), len(cases))
+            advance(1)
+            if callable(progress):
+                progress(len(results), len(cases))
 
     concurrency = min(concurrency, len(cases))
-    with _shown(progress, len(cases)) as advance:
+    wanted = not callable(progress) and progress
+    with progress_bar("Routing", len(cases), wanted=wanted, transient=True) as advance:
         await together(work(advance) for _ in range(concurrency))
     ordered = tuple(results[index] for index in range(len(cases)))
-    return Report(judge.name, judge.labels, ordered, concurrency)
+    return Report(name, labels, ordered, concurrency)
 
 
 def route_names(chooser: Selector | Predictor) -> list[str]:
@@ -143,69 +154,56 @@ def _key(text: str) -> str:
     return " ".join(text.casefold().split()).strip(".?! ")
 
 
-def _judge_of(chooser: object, provider: Provider | None, deps: Any) -> _OfRouter | _OfClassifier:
-    if isinstance(chooser, Selector):
-        return _OfRouter(chooser, provider, deps)
-    if not isinstance(chooser, Predictor) or isinstance(chooser, type):
-        raise ConfigError(f"evaluate takes a Router or a Classifier, not {chooser!r:.80}.")
-    if provider is not None:
-        raise ConfigError("A classifier calls no model. Name none, or evaluate a Router.")
-    return _OfClassifier(chooser)
+async def _ask_classifier(
+    classifier: Predictor, labels: Sequence[str], text: str, expected: str | None
+) -> Result:
+    started = time.perf_counter()
+    try:
+        guess = await in_thread(lambda: classifier.predict(text))
+    except Exception as error:
+        return _failed(text, expected, started, error)
+    seconds = time.perf_counter() - started
+    if not (
+        isinstance(guess, Guess)
+        and (guess.label is None or (isinstance(guess.label, str) and guess.label in labels))
+        and isinstance(guess.confidence, SupportsFloat)
+        and 0 <= guess.confidence <= 1
+    ):
+        raise ConfigError(
+            "predict must return a Guess of one of its labels or None, with a confidence "
+            f"from 0 to 1, not {guess!r:.200}."
+        )
+    confidence = float(guess.confidence)  # JSON takes no number of numpy's.
+    return Result(text, expected, guess.label, confidence, False, seconds, NO_USAGE)
 
 
-class _OfClassifier:
-    name = "classifier"
-    concurrency = 1  # A local encoder already uses every core, and more threads only slow it.
+async def _ask_router(
+    router: Selector,
+    labels: Sequence[str],
+    provider: Provider | None,
+    deps: Any,
+    text: str,
+    expected: str | None,
+) -> Result:
+    default = router.default.name if router.default else None
 
-    def __init__(self, classifier: Predictor) -> None:
-        self.classifier = classifier
-        self.labels = tuple(classifier.labels)
-        self.known = {*self.labels, None}
-
-    async def score(self, text: str, expected: str | None) -> Result:
-        started = time.perf_counter()
-        try:
-            guess = await in_thread(lambda: self.classifier.predict(text))
-        except Exception as error:
-            return _failed(text, expected, started, error)
-        seconds = time.perf_counter() - started
-        if not (
-            isinstance(guess, Guess) and guess.label in self.known and 0 <= guess.confidence <= 1
-        ):
-            raise ConfigError(
-                "predict must return a Guess of one of its labels or None, with a confidence "
-                f"from 0 to 1, not {guess!r:.200}."
-            )
-        confidence = float(guess.confidence)  # JSON takes no number of numpy's.
-        return Result(text, expected, guess.label, confidence, False, seconds, NO_USAGE)
-
-
-class _OfRouter:
-    concurrency = 8
-
-    def __init__(self, router: Selector, provider: Provider | None, deps: Any) -> None:
-        self.router, self.provider, self.deps, self.name = router, provider, deps, router.name
-        self.labels = tuple(workflow.name for workflow in router.workflows)
-        self.default = router.default.name if router.default else None
-
-    def _route(self, name: str | None) -> str | None:
+    def route(name: str | None) -> str | None:
         """A default that is not on the menu is another name for "none"."""
-        return name if name != self.default or name in self.labels else None
+        return name if name != default or name in labels else None
 
-    async def score(self, text: str, expected: str | None) -> Result:
-        started, expected = time.perf_counter(), self._route(expected)
-        try:
-            decision = await self.router.aselect(text, provider=self.provider, deps=self.deps)
-        except Exception as error:
-            return _failed(text, expected, started, error)
-        seconds, asked = time.perf_counter() - started, decision.decided_by == "model"
-        if decision.outcome == "unreadable":
-            fault = f"The model named no single workflow. It replied {decision.reply!r:.200}."
-            return Result(text, expected, None, None, asked, seconds, decision.usage, error=fault)
-        chosen = self._route(decision.workflow.name if decision.workflow else None)
-        if {expected, chosen} == {None, self.default}:  # Either way, the same workflow runs.
-            chosen = expected
-        return Result(text, expected, chosen, decision.confidence, asked, seconds, decision.usage)
+    started, expected = time.perf_counter(), route(expected)
+    try:
+        decision = await router.aselect(text, provider=provider, deps=deps)
+    except Exception as error:
+        return _failed(text, expected, started, error)
+    seconds, asked = time.perf_counter() - started, decision.decided_by == "model"
+    if decision.outcome == "unreadable":
+        fault = f"The model named no single workflow. It replied {decision.reply!r:.200}."
+        return Result(text, expected, None, None, asked, seconds, decision.usage, error=fault)
+    chosen = route(decision.workflow.name if decision.workflow else None)
+    if {expected, chosen} == {None, default}:  # Either way, the same workflow runs.
+        chosen = expected
+    return Result(text, expected, chosen, decision.confidence, asked, seconds, decision.usage)
 
 
 def _failed(text: str, expected: str | None, started: float, error: Exception) -> Result:
@@ -215,20 +213,3 @@ def _failed(text: str, expected: str | None, started: float, error: Exception) -
     seconds, usage = time.perf_counter() - started, total_usage(step.usage for step in requests)
     fault = f"{type(error).__name__}: {error}"
     return Result(text, expected, None, None, bool(requests), seconds, usage, error=fault)
-
-
-@contextmanager
-def _shown(progress: bool | Progress, total: int) -> Iterator[Progress]:
-    if callable(progress):
-        yield progress
-    elif progress and sys.stderr and sys.stderr.isatty():
-        from rich import progress as bars
-        from rich.console import Console
-
-        columns = (*bars.Progress.get_default_columns(), bars.MofNCompleteColumn())
-        console = Console(stderr=True)
-        with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task("Routing", total=total)
-            yield lambda done, _: bar.update(task, completed=done)
-    else:
-        yield lambda done, total: None

@@ -58,7 +58,17 @@ def test_own_predictor_is_scored_and_its_exception_is_one_failure():
     assert json.loads(report.to_json())["results"][0]["confidence"] == 0.5
 
 
-@pytest.mark.parametrize("guess", ["tech", Guess("sales", 1, ()), Guess("tech", float("nan"), ())])
+@pytest.mark.parametrize(
+    "guess",
+    [
+        "tech",
+        Guess("sales", 1, ()),
+        Guess(["tech"], 1, ()),
+        Guess("tech", float("nan"), ()),
+        Guess("tech", None, ()),
+        Guess("tech", "0.9", ()),
+    ],
+)
 def test_own_predictor_must_return_a_sound_guess(guess):
     with pytest.raises(ConfigError, match="must return a Guess"):
         evaluate(baseline(lambda text: guess), [("a", "tech")])
