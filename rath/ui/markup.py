@@ -18,6 +18,7 @@ from rath._base import terminal
 from rath.llm import Usage
 
 MAX_CHARS = 200_000  # A browser stalls on a tool result of megabytes.
+MAX_BRACKETS = 5_000  # The parser looks up to 100 brackets ahead from each for the end of a link.
 
 
 def _cut(value: str) -> str:
@@ -65,6 +66,10 @@ class _Renderer(RendererHTML):
         self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType
     ) -> str:
         link = tokens[idx]
+        # A reference repeats its address wherever it is used, which could come to gigabytes.
+        env["linked"] = env.get("linked", 0) + len(str(link.attrs["href"]))
+        if env["linked"] > MAX_CHARS:
+            return "<a>"
         # The title shows where a link leads, whatever its words say.
         link.attrs.update(target="_blank", rel="noopener noreferrer", title=link.attrs["href"])
         return self.renderToken(tokens, idx, options, env)
@@ -75,9 +80,14 @@ class _Markdown(MarkdownIt):
         return re.match(r"https?://|mailto:", url, re.IGNORECASE) is not None
 
 
-_MARKDOWN = _Markdown("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
+_OPTIONS = {"html": False, "breaks": True}
+_MARKDOWN = _Markdown("js-default", _OPTIONS, renderer_cls=_Renderer)
+_NO_LINKS = _Markdown("js-default", _OPTIONS, renderer_cls=_Renderer)
+_NO_LINKS.disable(["link", "image", "reference"])
 
 
 def markdown(value: str) -> str:
     """Markdown with tables, and with no raw HTML and no images."""
-    return tag("div", "answer", _MARKDOWN.render(_cut(value)))
+    shown = _cut(value)
+    parser = _MARKDOWN if shown.count("[") <= MAX_BRACKETS else _NO_LINKS
+    return tag("div", "answer", parser.render(shown))
