@@ -39,9 +39,8 @@ def locate(target: object) -> Path | sa.URL | None:
     if scheme not in ("postgres", "postgresql"):
         raise StoreError(f"A store is SQLite or PostgreSQL, not {scheme}. {_FORMS}")
     # After an @ in a password or an option, the rest would be taken for the host, and be shown.
-    if url.password is not None and (
-        "@" in target.split(":", 2)[2].partition("@")[2] or re.match(r"\d+/.*\?.*=", url.password)
-    ):
+    written, _, rest = target.split(":", 2)[-1].partition("@")
+    if url.password is not None and ("@" in rest or re.match(r"\d+/.*\?.*=", written)):
         raise StoreError("The store's URL has an @ too many. In a password or option, write %40.")
     return url.set(drivername="postgresql+psycopg")
 

@@ -13,6 +13,7 @@ import pytest
 from rath import Session
 from rath.errors import StoreError
 from rath.runs import schema
+from rath.runs.engines import locate
 from rath.runs.store import open_store
 from tests.support.stores import sql
 
@@ -122,6 +123,10 @@ def refusal(target):
     assert caught.value.__context__ is None
     assert "s3cret" not in "".join(traceback.format_exception(caught.value))
     return str(caught.value)
+
+
+def test_any_password_is_taken_once_it_is_escaped():
+    assert locate("postgresql://u:12%2Fa%3Fb%3Dc%40@/db").password == "12/a?b=c@"
 
 
 def test_a_bad_target_is_explained_without_its_password(tmp_path, monkeypatch):
