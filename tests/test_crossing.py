@@ -176,6 +176,28 @@ def test_a_cancel_stops_everything_and_a_durable_run_resumes(seed):
 
 
 @seeded
+def test_a_run_in_which_a_request_failed_resumes_and_replays(seed):
+    _, effects = plain(seed)
+    fatal, count = random.Random(seed).randrange(requests(effects)), itertools.count()
+
+    async def on_request():
+        if next(count) == fatal:
+            raise rath.ProviderError("Refused.", status=400)
+
+    tree = Tree(seed)
+    tree.on_request = on_request
+    with rath.open_store(":memory:") as store:
+        try:  # The tree may catch the failure, or hand it to a model.
+            run = durable(tree, store)
+        except rath.ProviderError as error:
+            assert_every_call_has_a_result(error.session)
+            assert error.session.chunk_table[0].text == "Begin."
+            run = durable(tree, store)
+    with replay(run):
+        assert outcome(tree.root.run("Begin.")) == outcome(run.session)
+
+
+@seeded
 def test_a_budget_holds_exactly_also_across_attempts(seed):
     tree = Tree(seed)
     [*_, done] = tree.root.stream("Begin.", **options(tree))
@@ -187,6 +209,7 @@ def test_a_budget_holds_exactly_also_across_attempts(seed):
     with pytest.raises(rath.LimitError) as spent:
         tree.root.run("Begin.", budget=short, **options(tree))
     assert_every_call_has_a_result(spent.value.session)
+    assert spent.value.session.chunk_table[0].text == "Begin."  # It is no delegate's session.
     with rath.open_store(":memory:") as store, pytest.raises(rath.LimitError):
         durable(Tree(seed), store, budget=short)
 

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from rath.errors import ConfigError, ContextOverflowError, OutputError
+from rath.errors import ConfigError, ContextOverflowError, OutputError, RunError
 from rath.flow.workflow import Workflow
 from rath.llm.history import as_plain_text
-from rath.llm.messages import RathLLMMessage
+from rath.llm.messages import RathLLMChoice, RathLLMMessage
 from rath.llm.parts import File, Image, ToolOutput
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import NO_USAGE, Usage
@@ -19,6 +19,7 @@ from rath.session.replies import require_whole
 from rath.session.scope import current_scope
 from rath.session.select import without_tools
 from rath.session.session import Session, continued
+from rath.session.steps import blame_last_step
 
 # Counting needs no tokenizer and no usage, so that equal sessions are cut in the same place.
 _BYTES_A_TOKEN, _MESSAGE_TOKENS, _ATTACHMENT_TOKENS = 3, 4, 1500
@@ -115,17 +116,23 @@ class Compact(Workflow):
                 if (size := len(piece) // _BYTES_A_TOKEN // 2) < _SMALLEST_PIECE:
                     raise
                 continue
-            require_whole(response.primary_choice)
-            reply = response.primary_choice.message
-            summary = (reply.content or "").strip()
-            if reply.tool_calls or not summary:
-                raise OutputError(
-                    f"The model gave {self.name!r} no summary. Try again, or give it another "
-                    "provider.",
-                    summary,
-                )
+            try:
+                summary = self._summary_in(response.primary_choice)
+            except RunError as error:
+                blame_last_step(current_scope(), error)
+                raise
             usage, at = usage + response.usage, at + len(piece)
         return summary, usage
+
+    def _summary_in(self, choice: RathLLMChoice) -> str:
+        require_whole(choice)
+        summary = (choice.message.content or "").strip()
+        if choice.message.tool_calls or not summary:
+            raise OutputError(
+                f"The model gave {self.name!r} no summary. Try again, or give it another provider.",
+                summary,
+            )
+        return summary
 
 
 def _places(chunks: Sequence[Chunk]) -> list[int]:

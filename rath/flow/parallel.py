@@ -12,7 +12,8 @@ from rath.session.session import Session
 class Parallel(Workflow):
     """Runs each workflow on the same session, and merges the results in the order given.
 
-    If one fails, the others are cancelled, and the error holds the work of them all.
+    If one fails, the others are cancelled, and the error holds the work of them all. How far
+    they got is a race, so in a durable run, catch that failure inside a `rath.step`.
     """
 
     description = ""

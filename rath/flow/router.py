@@ -17,7 +17,7 @@ from rath.flow.talking import Turn, exchange_of, turns_of
 from rath.flow.workflow import RunOptions, Workflow, checked_options, distinct_workflows
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import NO_USAGE, Usage
-from rath.routing.classifier import Classifier, Guess
+from rath.routing.classifier import Classifier, Guess, with_names
 from rath.routing.followup import Exchange, FollowUps
 from rath.session.chunk import Chunk
 from rath.session.entry import Entry, steps_of
@@ -112,8 +112,6 @@ class Router(Workflow):
                 "Use Classifier.fit(examples) or Classifier.load(path), from rath.routing."
             )
         if classifier and set(classifier.labels) - self._named.keys():
-            from rath.routing.classifier import with_names
-
             classifier = with_names(classifier, self._named)
         labels = set(classifier.labels) if classifier else set()
         self._unlearned = [w for w in self.workflows if w.name not in labels]
@@ -181,6 +179,9 @@ class Router(Workflow):
                 async with doing.scope:
                     asking = self._guess(session) if first else self._ask(session, self.workflows)
                     decision = await asking
+                if doing.entry:  # A replay looked inside, and a recorded reply has no logprobs.
+                    confidence = self._recorded(doing.entry, scope).confidence
+                    decision = attrs.evolve(decision, confidence=confidence)
                 span.decided(route := _route(decision))
             step = doing.trace(route.workflow or "", decision.usage, None, **attrs.asdict(route))
             await doing.save(step, lambda: (None, None))

@@ -48,7 +48,7 @@ class Branch:
 
     Attributes:
         halt: A sticky error that came through here. The branch begins no further step.
-        returned: Its scope was left without an error.
+        returned: Its scope was left without an error, or its step was recorded with a result.
     """
 
     def __init__(self, run: RunState, parent: Branch | None = None, key: str | None = "") -> None:
@@ -100,6 +100,10 @@ class Branch:
                 equals[name] += 1
                 self.key = f"{self.parent.key}/{name}.{equals[name]}"
         self.count += 1
+        return self.last_key
+
+    @property
+    def last_key(self) -> str:
         return f"{self.key}/{self.count}"
 
     def fork(self, identity: Identity) -> Branch:

@@ -43,7 +43,7 @@ class Budget:
 
 
 class Meter:
-    """What has been spent of one budget. `error` is set once it has run out.
+    """What has been spent of one budget. `errors` has those that it has raised.
 
     What earlier attempts spent counts from the start. Or a branch could spend it again, before
     its siblings have read their part of the journal.
@@ -53,7 +53,7 @@ class Meter:
         if not isinstance(budget, Budget):
             raise ConfigError(f"budget= takes a rath.Budget(...), not {type(budget).__name__}.")
         self.budget = budget
-        self.error: Exception | None = None
+        self.errors: list[Exception] = []
         self._seconds = seconds
         self._spent: dict[str, float | None] = {"tokens": 0, "cost": 0, "requests": 0}
         self._lock = threading.Lock()
@@ -67,11 +67,11 @@ class Meter:
         with self._lock:
             for name, spent in self._spent.items():
                 limit = getattr(self.budget, name)
-                if self.error is None and limit is not None and (spent is None or spent >= limit):
-                    self.error = _spent(name, limit, spent)
-            if self.error:
-                branch.halt_with(self.error)
-                raise self.error
+                if limit is not None and (spent is None or spent >= limit):
+                    # Each branch gets its own, since an error holds that branch's session.
+                    self.errors.append(error := _spent(name, limit, spent))
+                    branch.halt_with(error)
+                    raise error
             self._add("requests", 1)
         if self.budget.cost is not None and not has_price(provider):
             raise ConfigError(
@@ -102,9 +102,11 @@ class Meter:
         except TimeoutError as error:
             if limit is None or not timer.expired():
                 raise
-            self.error = _spent("seconds", limit, limit)
-            vars(self.error).update(vars(error.__cause__ or error))  # The session so far.
-            raise self.error from None
+            with self._lock:
+                self._spent["seconds"] = limit  # So work that outlives the cancel is refused too.
+            late = _spent("seconds", limit, limit)
+            vars(late).update(vars(error.__cause__ or error))  # The session so far.
+            raise late from None
 
 
 def _spent(name: str, limit: float, spent: float | None) -> LimitError:

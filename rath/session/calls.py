@@ -14,7 +14,7 @@ from rath.llm.history import INTERRUPTED
 from rath.llm.parts import Artifact, ToolCall, ToolOutput
 from rath.session.approval import verdict_on
 from rath.session.chunk import Chunk
-from rath.session.entry import artifact_steps
+from rath.session.entry import Entry, artifact_steps
 from rath.session.scope import Scope, describe
 from rath.session.steps import Asked, Doing
 from rath.session.telemetry import tool_span
@@ -91,7 +91,7 @@ class Round:
 
     async def _run_call(self, call: ToolCall, doing: Doing) -> None:
         tool = self.tools.get(call.name)
-        if entry := doing.recorded(look_inside=hasattr(tool and tool.fn, "runs_a_workflow")):
+        if entry := doing.recorded(look_inside=_ran_a_workflow(tool, doing.entry)):
             self._results[call.id] = entry.chunks[0]
             if doing.shown:
                 self._announce(call, entry.data["step"]["detail"]["size_bytes"])
@@ -138,7 +138,9 @@ class Round:
         )
         try:
             bound = tool._bind(call.arguments, context)
-            needed = tool._needs_approval(call.arguments, context)
+            journal = scope.branch.run.journal
+            granted = journal is not None and journal.is_replay  # It has steps inside, so it ran.
+            needed = not granted and tool._needs_approval(call.arguments, context)
             verdict = await verdict_on(call, scope, needed=needed)
         except DataError as error:
             raise _Refused(error) from None
@@ -189,6 +191,12 @@ def arguments_of(text: str) -> Mapping[str, Any]:
         if isinstance(arguments := freeze(loads(text)), dict):
             return arguments
     return FrozenDict()
+
+
+def _ran_a_workflow(tool: Tool | None, entry: Entry | None) -> bool:
+    """Whether the call ran a workflow to its end. Steps that were cut off have no record."""
+    ended = entry is not None and entry.data["step"]["error"] is None
+    return ended and hasattr(tool and tool.fn, "runs_a_workflow")
 
 
 def _is_interruption(error: BaseException) -> bool:

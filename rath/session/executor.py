@@ -133,7 +133,7 @@ async def ask(
 
     emit = scope.emit if heard and own is None else filtered
     doing = Doing(scope, "request", "/".join(scope.path), asked)
-    if scope.meters and doing.is_new:  # A replay too must meet the limit that its record met.
+    if scope.meters and not doing.entry:  # A replay too must meet the limit that its record met.
         with doing.scope:
             for meter in reversed(scope.meters):  # What an inner refuses, no outer one counts.
                 meter.admit(request.provider, doing.scope.branch)

@@ -47,6 +47,7 @@ class Journal:
         seconds: float = 0.0,
     ) -> None:
         self.log, self.nonce, self.approvals, self.seconds = log, nonce, approvals or {}, seconds
+        self.is_replay = log is None
         self.entries = {entry.key: entry for entry in entries}
         self.unused = {key: at for at, key in enumerate(self.entries)}
         self.chunks = {c._digest: c for entry in self.entries.values() for c in entry.chunks}
@@ -75,7 +76,7 @@ class Journal:
             )
 
     def check_used(self, branch: Branch) -> None:
-        if self.log is None and self.unused and branch.run.stop is None:
+        if self.is_replay and self.unused and branch.run.stop is None:
             diverge(branch, f"it ended without {label(self.entries[next(iter(self.unused))])}")
 
     def difference(self, recorded: str | None, now: Chunk | None) -> str:

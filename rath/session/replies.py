@@ -13,7 +13,7 @@ from rath.llm.usage import NO_USAGE
 from rath.session.executor import SessionLoopExecutor, ask
 from rath.session.scope import Scope
 from rath.session.session import parse_answer
-from rath.session.steps import blame_last_step
+from rath.session.steps import blame_last_step, last_step_is_shown
 
 OUTPUT_RETRIES = 2
 
@@ -49,7 +49,8 @@ async def usable_reply(
             if not isinstance(error, OutputError) or (attempt := attempt + 1) > OUTPUT_RETRIES:
                 blame_last_step(scope, error)
                 raise
-            scope.emit(Retrying(attempt, error))
+            if last_step_is_shown(scope):
+                scope.emit(Retrying(attempt, error))
             wasted += response.usage
             mend = RathLLMMessage("user", f"{error}\nAnswer again, with only the corrected JSON.")
             request = attrs.evolve(request, messages=(*request.messages, message, mend))

@@ -129,7 +129,7 @@ async def _outermost(scope: Scope, body: Callable[[Session], Awaitable[Session]]
             await _settle(scope)
             run.journal.check_used(scope.branch)
         # What came up in the background may have reached nobody.
-        spent = next((meter.error for meter in scope.meters if meter.error), None)
+        spent = next((error for meter in scope.meters for error in meter.errors), None)
         waiting = ApprovalRequired(run.approvals) if run.approvals else None
         if unseen := run.stop or spent or waiting:
             hold(unseen, session=result)

@@ -88,10 +88,12 @@ class Scope:
             self.branch.returned = error is None
             return
         inherited = self.parent.meters if self.parent else ()
-        own_budget = any(meter.error is halt for meter in self.meters[len(inherited) :])
+        own_budget = any(halt in meter.errors for meter in self.meters[len(inherited) :])
         if self.branch.parent and not (self.detached or own_budget):
             self.branch.parent.halt_with(halt)
         if error is not halt and isinstance(error, Exception | None):
+            if error is not None and (so_far := held_session(error)):
+                hold(halt, session=so_far)  # Its own may be that of one branch, or of a tool.
             raise halt
 
     async def __aenter__(self) -> Scope:

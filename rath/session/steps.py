@@ -41,6 +41,7 @@ class Doing:
 
     Attributes:
         scope: For the work inside it.
+        entry: What the journal has in its place, not yet compared with it.
         shown: Whether to send events. A resumed run does not repeat what an earlier attempt sent.
     """
 
@@ -51,12 +52,9 @@ class Doing:
         self._key = branch.claim(lambda: (name, what.input))
         self._outer, self._kind, self._name = outer, kind, name
         self.scope = Scope(outer, Branch(branch.run, branch, self._key))
+        self.entry = self._journal.entries.get(self._key) if self._journal else None
         self.shown = True
         self._started = time.time()
-
-    @property
-    def is_new(self) -> bool:
-        return self._journal is None or self._key not in self._journal.entries
 
     def recorded(self, *, look_inside: bool = False) -> Entry | None:
         """Its entry, if it has been done. A recorded failure is raised again.
@@ -66,10 +64,10 @@ class Doing:
         self._started = time.time()
         if (journal := self._journal) is None or (entry := self._matching(journal)) is None:
             return None
-        if look_inside and journal.log is None and journal.inside(self._key):
+        if look_inside and journal.is_replay and journal.inside(self._key):
             del journal.unused[self._key]
             return None
-        self.shown = journal.log is None
+        self.shown = journal.is_replay
         for step in (step for taken in journal.take(self._key) for step in steps_of(taken)):
             self._outer.record(step)
         if "error" in entry.data:
@@ -79,9 +77,9 @@ class Doing:
 
     def _matching(self, journal: Journal) -> Entry | None:
         now, asked = f"the {self._kind} {self._name!r}", self._asked
-        entry = journal.entries.get(self._key) or next(iter(journal.inside(self._key + "w")), None)
+        entry = self.entry or next(iter(journal.inside(self._key + "w")), None)
         if entry is None:
-            if journal.log is not None:
+            if not journal.is_replay:
                 journal.write_now(self._branch, lambda log: log.confirm())
                 return None
             if not journal.unused:
@@ -95,11 +93,7 @@ class Doing:
         if entry.data["input"] != asked.input:
             shown = journal.difference(entry.data.get("last"), asked.last)
             diverge(self._branch, f"{now} has another input", shown)
-        if (
-            journal.log is None
-            and asked.prompt
-            and entry.data.get("prompt") != asked.prompt._digest
-        ):
+        if journal.is_replay and asked.prompt and entry.data.get("prompt") != asked.prompt._digest:
             shown = journal.difference(entry.data.get("prompt"), asked.prompt)
             diverge(self._branch, f"{now} has other instructions or tools", shown)
         return entry
@@ -137,12 +131,8 @@ class Doing:
     ) -> Callable[[Log], object] | None:
         # A cancel, a sticky error and a bad setting say nothing of how the step itself ends.
         interrupted = isinstance(outcome, BaseException) and not isinstance(outcome, Exception)
-        if (
-            not journal.log
-            or interrupted
-            or self.scope.branch.halted
-            or isinstance(outcome, ConfigError)
-        ):
+        unended = interrupted or self.scope.branch.halted or isinstance(outcome, ConfigError)
+        if unended or journal.is_replay:
             return None
         data = {"name": self._name, "input": self._asked.input, "step": step_to_json(step)}
         chunks = []
@@ -152,6 +142,7 @@ class Doing:
         elif callable(outcome):
             data["value"], content = outcome()
             chunks += [content] if content else []
+            self.scope.branch.returned = True  # Also where a failure inside became its result.
         for name, chunk in (("last", self._asked.last), ("prompt", self._asked.prompt)):
             if chunk is not None:
                 data[name] = chunk._digest
@@ -167,10 +158,17 @@ def about(session: Session) -> Asked:
     return Asked(session.id, next(reversed(session.chunk_table), None))
 
 
+def last_step_is_shown(scope: Scope) -> bool:
+    """`Doing.shown` of the step that was just taken."""
+    branch = scope.branch.here()
+    journal = branch.run.journal
+    return not journal or journal.is_replay or branch.last_key not in journal.entries
+
+
 def blame_last_step(scope: Scope, error: Exception) -> None:
     """The step went through, but its result is unusable. A resume is to do it again."""
     branch = scope.branch.here()
     if journal := branch.run.journal:
-        key = f"{branch.key}/{branch.count}"
+        key = branch.last_key
         for blamed in (key, f"{key}/1", f"{key}/2"):  # A decision holds up to two requests.
             journal.failed(blamed, error, branch)

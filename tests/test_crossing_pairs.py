@@ -1,0 +1,215 @@
+"""Features that meet in ways that the random trees do not reach."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+
+import rath
+from rath.events import Retrying
+from rath.llm import RathLLMChatResponse, RathLLMChoice, RathLLMMessage, ToolCall, Usage
+from rath.testing import call, replay, scripted
+from tests.support.responses_server import ResponsesServer
+from tests.support.trees import Typed
+
+
+@pytest.fixture
+def store():
+    with rath.open_store(":memory:") as store:
+        yield store
+
+
+@rath.tool(approval=True)
+def pay() -> str:
+    return "Paid."
+
+
+def workflow(forward, name="flow"):
+    return type(name, (rath.Workflow,), {"forward": staticmethod(forward)})()
+
+
+def payer():
+    return rath.Agent(name="payer", tools=[pay], provider=scripted(call("pay"), "Settled."))
+
+
+def granted(runner, run):
+    return runner.resume(run.id, {run.pending[0].id: True})
+
+
+def reply(text, finish="stop", **more):
+    choice = RathLLMChoice(RathLLMMessage("assistant", text), finish, **more)
+    return RathLLMChatResponse(choice, Usage(1, 1))
+
+
+async def never(request):
+    await asyncio.sleep(60)
+
+
+@pytest.mark.parametrize("unusable", [reply("The user", "length"), " "])
+def test_a_resume_asks_again_for_a_summary_that_was_unusable(store, unusable):
+    runner = rath.Runner(rath.Compact(10, provider=scripted(unusable, "Short.")), store=store)
+    with pytest.raises((rath.IncompleteError, rath.OutputError)):
+        runner.run(rath.Session().user("word " * 50).assistant("Yes.").user("And?"), id="a")
+    assert runner.resume("a").session.chunk_table[-1].text == "Short."
+
+
+@pytest.mark.parametrize("replies", [["no"] * 3, [rath.ProviderError("Down.")]])
+def test_a_failure_that_became_a_tools_result_stays_recorded_through_a_wait(store, replies):
+    child = rath.Agent(name="child", output=Typed, provider=scripted(*replies))
+    model = scripted([call("child", input="Hi"), call("pay")], "Done.")
+    boss = rath.Agent(tools=[child, pay], provider=model)
+    runner = rath.Runner(boss, store=store)
+    run = granted(runner, runner.run("Go."))
+    assert sum(step.kind == "request" for step in run.trace) == 2 + len(replies)
+    with replay(run):
+        assert boss.run("Go.") == run.session
+
+
+def test_a_resume_does_not_report_an_earlier_attempts_invalid_answer(store):
+    typed = rath.Agent(output=Typed, provider=scripted("no", '{"mark": 1}'))
+    second = payer()
+    flow = workflow(lambda session: second.run(typed.run(session)))
+    runner = rath.Runner(flow, store=store)
+    first = list(runner.stream("Go.", id="a"))
+    later = list(runner.stream_resume("a", {first[-1].run.pending[0].id: True}))
+    with replay(store.get_run("a")):
+        again = list(flow.stream("Go."))
+    retries = [sum(isinstance(e, Retrying) for e in events) for events in (first, later, again)]
+    assert retries == [1, 0, 1]
+
+
+def test_a_replay_keeps_the_models_confidence(store):
+    model = scripted(reply("0", logprobs=(("0", -0.1),)))
+    router = rath.Router([rath.Agent(name="a"), rath.Agent(name="b")], provider=model)
+    flow = workflow(lambda session: session.assistant(str(router.select(session).confidence)))
+    run = rath.Runner(flow, store=store).run("Go.")
+    assert run.session.text.startswith("0.90")
+    with replay(run):
+        assert flow.run("Go.") == run.session
+
+
+def test_branches_that_spend_one_budget_each_keep_their_work():
+    both = threading.Barrier(2, timeout=10)
+
+    def branch(name):
+        agent = rath.Agent(name=name, provider=scripted(name))
+
+        def forward(session):
+            session = agent.run(session)
+            both.wait()
+            try:
+                return agent.run(session)
+            finally:
+                both.wait()
+
+        return workflow(forward, name)
+
+    with pytest.raises(rath.LimitError) as spent:
+        rath.Parallel([branch("a"), branch("b")]).run("Go.", budget=rath.Budget(requests=2))
+    assert [answer.text for answer in spent.value.session.answers] == ["a", "b"]
+
+
+@pytest.mark.parametrize("rival", ["clock", "failure"])
+def test_a_race_holds_inside_a_step(store, rival):
+    slow, second = rath.Agent(name="slow", provider=scripted(never, "Late.")), payer()
+    down = rath.Agent(name="down", provider=scripted(rath.ProviderError("Down.")))
+
+    def race(session) -> str:
+        try:
+            if rival == "clock":
+                return slow.run(session, budget=rath.Budget(seconds=0.1)).text
+            return rath.Parallel([slow, down]).run(session).text
+        except (rath.LimitError, rath.ProviderError):
+            return "Never mind."
+
+    flow = workflow(lambda session: second.run(session.user(rath.step(race, session))))
+    runner = rath.Runner(flow, store=store)
+    run = granted(runner, runner.run("Go."))
+    assert (run.session.user_text, run.session.text) == ("Never mind.", "Settled.")
+    with replay(run):
+        assert flow.run("Go.") == run.session
+
+
+def test_a_wait_for_approval_spends_no_seconds(store):
+    runner = rath.Runner(payer(), store=store)
+    run = runner.run("Go.", budget=rath.Budget(seconds=0.5))
+    time.sleep(0.5)
+    assert granted(runner, run).session.text == "Settled."
+
+
+@pytest.mark.parametrize("how", ["cancel", "close"])
+def test_stopping_a_run_reaches_what_its_tools_started(how):
+    asked, stopped = threading.Event(), threading.Event()
+
+    async def hang(request):
+        asked.set()
+        try:
+            await never(request)
+        finally:
+            stopped.set()
+
+    inner = rath.Agent(name="inner", provider=scripted(hang))
+    child = workflow(lambda session: inner.start(session), "child")
+    boss = rath.Agent(tools=[child], provider=scripted(call("child", input="Hi")))
+    if how == "cancel":
+        pending = boss.start("Go.")
+        assert asked.wait(10)
+        pending.cancel()
+        with pytest.raises(rath.RunError, match="cancelled") as error:
+            pending.synchronize()
+        assert [c.kind for c in error.value.session.chunk_table] == ["user", "assistant", "tool"]
+    else:
+        with boss.stream("Go.") as events:
+            next(events)
+            assert asked.wait(10)
+    assert stopped.is_set()
+
+
+def test_a_delegate_that_timed_out_replays(store):
+    child = rath.Agent(name="child", provider=scripted(call("unknown"), never))
+    hurried = rath.tool(child.as_tool(), timeout=0.3)
+    boss = rath.Agent(tools=[hurried], provider=scripted(call("child", input="Hi"), "Done."))
+    run = rath.Runner(boss, store=store).run("Go.")
+    with replay(run):
+        assert boss.run("Go.") == run.session
+
+
+def test_a_wait_inside_a_delegate_holds_the_callers_session_when_a_sibling_fails():
+    waiting = asyncio.Event()
+
+    @rath.tool(on_error="raise")
+    async def broken() -> str:
+        await waiting.wait()
+        await asyncio.sleep(0.02)
+        raise rath.RunError("Broken.")
+
+    paying = scripted(lambda _: waiting.set() or call("pay"))
+    child = rath.Agent(name="child", tools=[pay], provider=paying)
+    model = scripted([call("child", input="Inner."), call("broken")])
+    with pytest.raises(rath.RunError) as error:
+        rath.Agent(tools=[child, broken], provider=model).run("Go.")
+    assert error.value.session.user_text == "Go."
+
+
+def test_a_delegate_that_needed_approval_replays(store):
+    child = rath.Agent(name="child", provider=scripted("Here."))
+    guarded = rath.tool(child.as_tool(), approval=True)
+    boss = rath.Agent(tools=[guarded], provider=scripted(call("child", input="Hi"), "Done."))
+    runner = rath.Runner(boss, store=store)
+    run = granted(runner, runner.run("Go."))
+    with replay(run):
+        assert boss.run("Go.") == run.session
+        child.instructions = "Be brief."
+        with pytest.raises(rath.DivergedError, match="Be brief"):
+            boss.run("Go.")
+
+
+def test_a_response_id_that_expired_during_a_wait_is_replaced_by_the_history(store):
+    replies = iter([[ToolCall("call_1", "pay", "{}")], ["Settled."]])
+    with ResponsesServer(lambda body: next(replies)) as server:
+        runner = rath.Runner(rath.Agent(tools=[pay], provider=server.provider()), store=store)
+        run = runner.run("Go.")
+        server.expire()
+        assert granted(runner, run).session.text == "Settled."
+    assert ["previous_response_id" in body for body in server.requests] == [False, True, False]
