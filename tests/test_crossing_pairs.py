@@ -79,6 +79,19 @@ def test_a_resume_does_not_report_an_earlier_attempts_invalid_answer(store):
     assert retries == [1, 0, 1]
 
 
+@pytest.mark.parametrize("budget", [None, rath.Budget(requests=2)])
+def test_a_typed_answer_is_mended_across_attempts_and_all_of_it_is_counted(store, budget):
+    invalid = ["no"] * (2 if budget else 3)
+    agent = rath.Agent(output=Typed, provider=scripted(*invalid, '{"mark": 1}'))
+    runner = rath.Runner(agent, store=store)
+    with pytest.raises(rath.LimitError if budget else rath.OutputError):
+        runner.run("Go.", id="a", budget=budget)
+    run = runner.resume("a", budget=rath.Budget(requests=3))
+    assert (run.session.parse(Typed), run.session.usage) == (Typed(1), run.trace.usage)
+    with replay(run):
+        assert agent.run("Go.") == run.session
+
+
 def test_a_replay_keeps_the_models_confidence(store):
     model = scripted(reply("0", logprobs=(("0", -0.1),)))
     router = rath.Router([rath.Agent(name="a"), rath.Agent(name="b")], provider=model)

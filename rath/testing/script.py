@@ -106,7 +106,10 @@ def _index_of(name: str | None) -> int | None:
         return -1 if name is None else scope.menu.index(name)
     if name in scope.path or (name is None and scope.by_default):
         return None
-    asker = f"a router that offers {', '.join(scope.menu)}" if scope.menu else "/".join(scope.path)
+    if scope.menu:
+        asker = f"a router that offers {', '.join(scope.menu)}"
+    else:
+        asker = f"{'/'.join(scope.path)}, which is not choosing. A classifier may have chosen it"
     raise ConfigError(f"The script has route({name!r}) next, but this request is from {asker}.")
 
 

@@ -33,7 +33,7 @@ def test_a_route_holds_whoever_decides(min_confidence, requests, text, name):
 
 @pytest.mark.parametrize("name", ["shipping", None])
 def test_a_route_that_the_classifier_did_not_take_is_an_error(name):
-    with pytest.raises(rath.ConfigError, match=rf"route\({name!r}\) next.*router/billing"):
+    with pytest.raises(rath.ConfigError, match=rf"route\({name!r}\) next.*r/billing.*classifier"):
         desk(0).run("pay this invoice", provider=scripted(route(name), "Yes."))
 
 
