@@ -103,18 +103,18 @@ def test_a_replay_keeps_the_models_confidence(store):
 
 
 def test_branches_that_spend_one_budget_each_keep_their_work():
-    both = threading.Barrier(2, timeout=10)
+    both = asyncio.Barrier(2)
 
     def branch(name):
         agent = rath.Agent(name=name, provider=scripted(name))
 
-        def forward(session):
-            session = agent.run(session)
-            both.wait()
+        async def forward(session):
+            session = await agent.arun(session)
+            await both.wait()
             try:
-                return agent.run(session)
+                return await agent.arun(session)
             finally:
-                both.wait()
+                await both.wait()
 
         return workflow(forward, name)
 
