@@ -52,7 +52,8 @@ TargetOrDesk = Annotated[
     ),
 ]
 
-_TARGET = re.compile(r"(.+\.py|\w[\w.-]*):(\w+(?:\.\w+)*)")
+# Python 3.15 takes many seconds to fail on a module's name with thousands of dots.
+_TARGET = re.compile(r"(.+\.py|\w[\w.-]{0,254}):(\w+(?:\.\w+)*)")
 
 
 def is_target(argument: str) -> bool:

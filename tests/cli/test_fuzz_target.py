@@ -53,6 +53,7 @@ def test_any_target(project):
     @example("app:lazy.desk")
     @example("\0.py:desk")
     @example("loop.py:desk")
+    @example("a." * 2000 + "app:desk")
     @example("~nobody-here/app.py:desk")
     @example("x" * 5000 + ".py:desk")
     def load(target):
