@@ -1,5 +1,6 @@
 """`rath serve` as a process, with real clients."""
 
+import asyncio
 import os
 import re
 import signal
@@ -105,6 +106,14 @@ REPLIES = (
 )
 
 
+@pytest.fixture
+def current_loop():
+    """Or litellm makes one and never closes it, which fails whatever test then collects it."""
+    with asyncio.Runner():
+        yield
+
+
+@pytest.mark.usefixtures("current_loop")
 def test_three_real_clients_each_hold_a_streamed_conversation_with_the_hr_desk():
     with ChatServer(*REPLIES * 3) as model:
         variables = {
