@@ -21,6 +21,7 @@ from tests.test_reference import MODULES, methods, public
 SNAPSHOT = Path(__file__).parent / "fixtures" / "surface.txt"
 # The paths that the manual gives beside the packages' own names.
 PATHS = [
+    "rath.__version__",
     "rath.llm.local.DEFAULT_MODEL",
     "rath.session.chat_request_build.provider_into_chat_request",
     "rath.session.chunk.chunk_table_to_messages",
@@ -57,6 +58,7 @@ def signature(value):
 def attributes(cls):
     names = {field.name for field in attrs.fields(cls)} if attrs.has(cls) else set()
     for base in (base for base in cls.__mro__ if base.__module__.startswith("rath.")):
+        names |= {*vars(base).get("__slots__", ())}  # attrs makes a slot of a cached property.
         [body] = ast.parse(textwrap.dedent(inspect.getsource(base))).body
         names |= {node.target.id for node in body.body if isinstance(node, ast.AnnAssign)}
         for node in ast.walk(body):
