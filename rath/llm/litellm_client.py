@@ -31,7 +31,7 @@ from rath.llm.litellm_reply import (
 )
 from rath.llm.messages import RathLLMChatRequest
 from rath.llm.parts import UnreadableAttachment
-from rath.llm.provider import Provider
+from rath.llm.provider import Provider, ambient_headers
 from rath.llm.retry import Item
 
 # Without these, importing litellm downloads two lists, and loads any .env file that it finds.
@@ -114,9 +114,29 @@ def _options(provider: Provider, body: str | bytes, timeout: float | None) -> di
     """The arguments of a call of litellm, for a body in OpenAI's form."""
     options = {"api_key": _key(provider), "api_base": provider.base_url, **json.loads(body)}
     options |= {"timeout": timeout or _NO_TIMEOUT, "max_retries": 0, "num_retries": 0}
-    if provider.headers:
-        options["extra_headers"] = dict(provider.headers)
+    headers = dict(provider.headers or options.get("extra_headers") or {})
+    if headers := _cancelled(provider, options["api_key"], headers) | headers:
+        options["extra_headers"] = headers
     return options
+
+
+def _is_like_openai(vendor: str) -> bool:
+    """Whether litellm may serve it with the code for OpenAI, which reads OpenAI's variables."""
+    return vendor == "custom_openai" or vendor in litellm.openai_compatible_providers
+
+
+def _cancelled(provider: Provider, key: str | None, given: dict[str, str]) -> dict[str, str]:
+    """Headers to replace those that are meant for OpenAI. litellm has no way to leave one out."""
+    model = provider.model or ""
+    # Azure's models are served by other code, and an `api-key` header of theirs must stay.
+    if not _is_like_openai(model.partition("/")[0]) or model.startswith("azure_ai/"):
+        return {}
+    names = set(map(str.lower, ambient_headers())) - set(map(str.lower, given))
+    headers = dict.fromkeys(names - {"authorization"}, "")
+    if "authorization" in names:
+        key = key or litellm.get_llm_provider(model)[2] or litellm.api_key
+        headers["Authorization"] = f"Bearer {key}"
+    return headers
 
 
 def _translated(model: str, **settings: Any) -> dict[str, Any]:
@@ -205,7 +225,7 @@ def _key(provider: Provider) -> str | None:
         if missing and all(name.endswith("_API_KEY") for name in missing):
             raise ConfigError(f"{model!r} needs a key. Set {missing[0]}, or pass api_key=.")
     # For these, litellm would fall back on OPENAI_API_KEY, and send it to another company.
-    borrows = vendor in (*litellm.openai_compatible_providers, "custom_openai")
+    borrows = _is_like_openai(vendor) or (provider.base_url and vendor.endswith("openai"))
     return os.environ.get(f"{vendor.upper()}_API_KEY", "none") if borrows else None
 
 

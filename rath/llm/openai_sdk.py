@@ -22,7 +22,7 @@ from rath.errors import ConfigError
 from rath.llm.failures import Failures
 from rath.llm.own_client import BlockingExchange, for_this_loop
 from rath.llm.prepared_sdk import PreparedAzureOpenAI, PreparedOpenAI
-from rath.llm.provider import Provider, public_url
+from rath.llm.provider import Provider, ambient_headers, public_url
 
 _AZURE_VERSION = "2024-10-21"
 _PROXY_NAMES = [f"{kind}_proxy" for kind in ("http", "https", "all", "no")]
@@ -150,20 +150,12 @@ class _Pool:
             "timeout": httpx2.Timeout(None, connect=_CONNECT_SECONDS),
         }
         if endpoint.foreign:
-            options["default_headers"] = _without_ambient(options["api_key"])
+            omitted = {n: openai.omit for n in ambient_headers() if n.lower() != "authorization"}
+            options["default_headers"] = omitted | {"Authorization": f"Bearer {options['api_key']}"}
         if not endpoint.deployment:
             return PreparedOpenAI(**options)
         version = query.get("api-version") or _env("OPENAI_API_VERSION") or _AZURE_VERSION
         return PreparedAzureOpenAI(api_version=version, **options)
-
-
-def _without_ambient(key: str) -> dict[str, Any]:
-    """Default headers that cancel those which the SDK takes from the environment."""
-    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-    names = ["OpenAI-Organization", "OpenAI-Project"]
-    names += [line.partition(":")[0].strip() for line in lines if ":" in line]
-    omitted = {name: openai.omit for name in names if name.lower() != "authorization"}
-    return {**omitted, "Authorization": f"Bearer {key}"}
 
 
 def _headers(endpoint: Endpoint, provider: Provider) -> dict[str, Any]:

@@ -14,6 +14,11 @@ from rath.errors import ConfigError
 from rath.llm.usage import Price
 
 ToolChoice = str | Mapping[str, Any]
+_AMBIENT = {
+    "OPENAI_ORG_ID": "OpenAI-Organization",
+    "OPENAI_ORGANIZATION": "OpenAI-Organization",  # litellm passes it to the package.
+    "OPENAI_PROJECT_ID": "OpenAI-Project",
+}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -132,6 +137,13 @@ def url_of(provider: Provider) -> str:
     """The base URL that the openai package is given, or `""` for OpenAI's own."""
     url = getattr(provider.client, "base_url", None) or provider.base_url
     return str(url or os.environ.get("OPENAI_BASE_URL", "").strip())
+
+
+def ambient_headers() -> set[str]:
+    """The headers that the openai package would fill from the environment."""
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+    names = {line.partition(":")[0].strip() for line in lines if ":" in line}
+    return names | {name for variable, name in _AMBIENT.items() if variable in os.environ}
 
 
 def public_url(url: str) -> str:

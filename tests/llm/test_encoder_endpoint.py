@@ -62,6 +62,16 @@ def test_failure_is_a_provider_error_without_the_key(model, reply):
     assert KEY not in "".join(traceback.format_exception(caught.value))
 
 
+def test_openais_variables_reach_no_other_vendor(monkeypatch):
+    for name in ("API_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "ambient")
+    # litellm would keep the connection until the process ends.
+    reply = as_json({"data": [{"index": 0, "embedding": [1.0]}]}, headers={"Connection": "close"})
+    with ChatServer(reply, strict=False) as server:
+        EndpointEncoder(Provider("together_ai/m", base_url=server.url)).embed(["hello"])
+    assert "ambient" not in str(server.headers)
+
+
 def test_saved_file_holds_no_key_or_url_and_loads_only_with_a_provider(tmp_path, monkeypatch):
     with ChatServer(vectors, strict=False) as server:
         provider = Provider("openai/m", base_url=server.url, api_key=KEY)

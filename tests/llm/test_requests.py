@@ -154,6 +154,29 @@ def test_openais_other_variables_go_only_where_its_key_goes(key, monkeypatch):
     assert (named["openai-organization"], named["x-gate"]) == ("ambient-org", "ambient")
 
 
+@pytest.mark.parametrize("key", [None, "own"])
+@pytest.mark.parametrize("vendor", ["custom_openai", "aiohttp_openai", "deepinfra", "groq"])
+def test_openais_variables_reach_no_other_vendor(vendor, key, monkeypatch):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "ORGANIZATION", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "ambient")
+    lines = ["x-gate: ambient", "x-team: ambient", "authorization: Bearer ambient"]
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "\n".join(lines))
+    with ChatServer("a") as server:
+        stream(Provider(f"{vendor}/m", base_url=server.url, api_key=key, headers={"X-Team": "t"}))
+    [sent] = server.headers
+    assert "ambient" not in str(sent)
+    assert sent["authorization"] == f"Bearer {key or 'none'}"
+    assert vendor == "aiohttp_openai" or sent["x-team"] == "t"  # There litellm drops all headers.
+
+
+def test_a_vendors_own_key_outranks_one_in_openais_custom_headers(monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer ambient")
+    monkeypatch.setenv("DEEPINFRA_API_KEY", "own")
+    with ChatServer("a") as server:
+        stream(Provider("deepinfra/m", base_url=server.url))
+    assert server.headers[0]["authorization"] == "Bearer own"
+
+
 def test_the_openai_key_goes_to_openai_and_to_the_url_in_the_environment(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "k")
     assert endpoint_of(Provider("m", base_url="https://eu.api.openai.com/v1")).key == "k"
