@@ -5,9 +5,8 @@ from typing import Any
 
 import attrs
 
-from rath._base.jsonvalue import dumps, loads
 from rath._base.threads import block
-from rath.errors import ConfigError, DataError, ProviderError
+from rath.errors import ConfigError, ProviderError
 from rath.llm.connect import import_slow, on_openai_sdk
 from rath.llm.encoder import clipped
 from rath.llm.provider import Provider
@@ -37,11 +36,8 @@ class EndpointEncoder:
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """A vector for each text, or a `ProviderError`."""
-        if on_openai_sdk(self.provider):
-            import_slow("rath.llm.openai_sdk")  # Now, and not on the event loop.
-            ask = _ask_openai
-        else:
-            ask = import_slow("rath.llm.litellm_client").embeddings
+        module = "openai_sdk" if on_openai_sdk(self.provider) else "litellm_client"
+        ask = import_slow(f"rath.llm.{module}").embeddings  # Now, and not on the event loop.
         cut = [clipped(text) for text in texts]
 
         async def in_batches() -> list[list[float]]:
@@ -52,23 +48,6 @@ class EndpointEncoder:
             return rows
 
         return block(in_batches)
-
-
-async def _ask_openai(provider: Provider, texts: list[str]) -> Any:
-    from rath.llm.openai_sdk import endpoint_of, fetch
-
-    endpoint = endpoint_of(provider)
-    failures = endpoint.failures(provider, "/embeddings")
-    body = dumps({"model": endpoint.model, "input": texts, **provider.extra}).encode()
-    headers = {"Content-Type": "application/json"}
-    reply = await fetch(endpoint, "/embeddings", body, failures, headers)
-    try:
-        value = loads(reply.decode(errors="replace"))
-    except DataError:
-        return None
-    if isinstance(value, dict) and value.get("error"):
-        raise failures.reported(value)
-    return value
 
 
 def _rows(reply: Any, count: int, provider: Provider) -> list[list[float]]:

@@ -84,9 +84,10 @@ class Failures:
 
     def unreadable(self, body: object) -> ProviderError:
         """The server said 200, and sent something that is no reply."""
-        wanted = "an OpenAI object" if re.search("/(responses$|files|vector_s)", self.where) else ""
+        other = re.search("/(responses$|embeddings$|files|vector_s)", self.where)
+        wanted = "an OpenAI object" if other else "a chat completion"
         return ProviderError(
-            f"{self.where} answered 200, but not with {wanted or 'a chat completion'}: "
+            f"{self.where} answered 200, but not with {wanted}: "
             f"{self._clean(_read(body)[0])} Check the base_url, and any proxy on the way.",
             status=200,
         )

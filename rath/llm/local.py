@@ -106,8 +106,6 @@ def _answer(
 ) -> RathLLMChatResponse:
     provider = request.provider
     name = (provider.model or "").removeprefix("local/")
-    if name == (provider.model or ""):
-        raise ConfigError(f"A local model is local/HUB_ID or local/FOLDER, not {provider.model!r}.")
     # What can be refused is refused before a load that may take minutes.
     settings = _sampling(provider)
     switches = {key: settings.pop(key) for key in settings.keys() & {"enable_thinking"}}

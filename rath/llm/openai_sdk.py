@@ -8,7 +8,7 @@ import re
 import ssl
 import sys
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -17,8 +17,9 @@ import attrs
 import httpx2
 import openai
 
+from rath._base.jsonvalue import dumps, loads
 from rath._base.loops import loop_local
-from rath.errors import ConfigError
+from rath.errors import ConfigError, DataError
 from rath.llm.failures import Failures
 from rath.llm.own_client import BlockingExchange, for_this_loop
 from rath.llm.prepared_sdk import PreparedAzureOpenAI, PreparedOpenAI
@@ -230,17 +231,32 @@ async def post(
 
 
 async def fetch(
+    provider: Provider,
     endpoint: Endpoint,
     path: str,
     body: bytes | Mapping[str, Any] | None,
-    failures: Failures,
     headers: Mapping[str, str],
-) -> bytes:
-    """`post`, for a response that is read whole."""
+) -> Any:
+    """`post`, for a response that is one JSON object."""
+    failures, failure = endpoint.failures(provider, path), None
     async with post(endpoint, path, body, failures, headers) as pieces:
         try:
-            async with asyncio.timeout(failures.provider.timeout):
-                return b"".join([piece async for piece in pieces])
+            async with asyncio.timeout(provider.timeout):
+                reply = b"".join([piece async for piece in pieces])
         except Exception as error:
             failure = failures.unreachable(error)
-    raise failure
+    if failure:
+        raise failure
+    with suppress(DataError):
+        if isinstance(value := loads(reply.decode(errors="replace")), dict):
+            if value.get("error"):
+                raise failures.reported(value)
+            return value
+    raise failures.unreadable(reply)
+
+
+async def embeddings(provider: Provider, texts: list[str]) -> Any:
+    """One attempt at the vectors of `texts`: the reply as JSON, or a `ProviderError`."""
+    endpoint, headers = endpoint_of(provider), {"Content-Type": "application/json"}
+    body = dumps({"model": endpoint.model, "input": texts, **provider.extra}).encode()
+    return await fetch(provider, endpoint, "/embeddings", body, headers)

@@ -172,13 +172,9 @@ class Artifact:
     data: Any = attrs.field(converter=_artifact_data)
 
 
-def _json(data: object) -> Any:
-    return freeze(data)
-
-
 @attrs.frozen
 class Opaque:
     """JSON that only the provider named by `owner` understands, such as a reasoning signature."""
 
     owner: str = attrs.field(validator=_STR)
-    data: Any = attrs.field(converter=_json)
+    data: Any = attrs.field(converter=freeze)

@@ -5,7 +5,7 @@ from typing import Any
 
 from rath.errors import ConfigError
 from rath.llm import wire
-from rath.llm.call_ids import wire_id
+from rath.llm.dialects import wire_id
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, ToolSpec
 from rath.llm.parts import File, Image, Text, ToolCall
 from rath.llm.responses_chain import Chain, receipt_of

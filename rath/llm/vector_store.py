@@ -3,8 +3,7 @@
 from typing import Any
 from urllib.parse import quote
 
-from rath._base.jsonvalue import dumps, loads
-from rath.errors import DataError
+from rath._base.jsonvalue import dumps
 from rath.llm.openai_sdk import endpoint_of, fetch
 from rath.llm.provider import Provider
 from rath.llm.retry import retried
@@ -41,14 +40,11 @@ class VectorStores:
         self, steps: list[str], body: Any = None, kind: str = "application/json"
     ) -> Any:
         path = "".join(f"/{quote(str(step), safe='')}" for step in steps)
-        failures = self._endpoint.failures(self._provider, path)
         headers = {"Content-Type": kind, "OpenAI-Beta": "assistants=v2"}
+        provider, endpoint = self._provider, self._endpoint
         reply = await retried(
-            lambda: fetch(self._endpoint, path, body, failures, headers), self._provider.max_retries
+            lambda: fetch(provider, endpoint, path, body, headers), provider.max_retries
         )
-        try:
-            if isinstance(value := loads(reply.decode(errors="replace")), dict) and "id" in value:
-                return value
-        except DataError:
-            pass
-        raise failures.unreadable(reply)
+        if "id" not in reply:
+            raise endpoint.failures(provider, path).unreadable(reply)
+        return reply
