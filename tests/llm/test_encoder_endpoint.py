@@ -62,6 +62,14 @@ def test_failure_is_a_provider_error_without_the_key(model, reply):
     assert KEY not in "".join(traceback.format_exception(caught.value))
 
 
+def test_an_error_inside_a_200_is_retried_and_a_page_names_its_url():
+    busy = as_json({"error": {"message": "Busy."}})
+    with ChatServer(busy, Raw(b"<html>Sign in"), strict=False) as server:
+        encoder = EndpointEncoder(Provider("openai/m", base_url=server.url))
+        with pytest.raises(ProviderError, match=r"/v1/embeddings answered 200.*Sign in"):
+            encoder.embed(["hello"])
+
+
 def test_openais_variables_reach_no_other_vendor(monkeypatch):
     for name in ("API_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", "ambient")
