@@ -35,7 +35,8 @@ def _chunk(message: Any) -> Chunk:
         message = {"role": message[0], "content": message[1]}
     if not isinstance(message, Mapping):
         raise TypeError(f"it is a {type(message).__name__}, not a dict or a (role, text) pair")
-    role = str(message["role"]).lower()
+    role = message["role"]
+    role = (role if isinstance(role, str) else str(role)).lower()  # `str` gives an enum's name.
     if role == "assistant":
         if message.get("function_call"):
             raise ValueError("function_call is not supported; use tool_calls")

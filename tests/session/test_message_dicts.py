@@ -1,3 +1,4 @@
+import enum
 import functools
 
 import pytest
@@ -29,3 +30,9 @@ def test_attachments_that_were_written_can_be_read():
     parts = Image("HTTPS://files.invalid/a.png"), File(b"a,b", filename="t.csv")
     session = Session().user("See", *parts)
     assert Session.from_messages(session.to_messages()) == session
+
+
+def test_a_role_may_be_a_member_of_a_string_enum():
+    role = enum.Enum("Role", {"USER": "user"}, type=str).USER
+    read = Session.from_messages([{"role": role, "content": "Hi"}])
+    assert read.to_messages() == [{"role": "user", "content": "Hi"}]
