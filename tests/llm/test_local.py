@@ -81,6 +81,7 @@ def real_engine():
     return mistralrs
 
 
+@pytest.mark.service  # It needs the local extra.
 def test_the_real_engine_takes_every_setting_that_is_sent(real_engine, ask):
     extra = {"top_k": 5, "min_p": 0.1, "repetition_penalty": 1.1, "enable_thinking": False}
     ask("0", "stop", choices=("0", "-1"), stop="x", top_p=0.9, presence_penalty=0.1, extra=extra)
