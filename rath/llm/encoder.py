@@ -70,6 +70,7 @@ class OnnxEncoder:
     """
 
     def __init__(self, name: str) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports its use to Microsoft.
         with needs_extra("routing", "The sentence encoder"):
             import onnxruntime
             from tokenizers import Tokenizer

@@ -222,7 +222,7 @@ def _vectors(encoder: str | Encoder) -> Vectors | None:
     with needs_extra("search", "File search with an encoder"):
         from rath.tools.search_vectors import Vectors
 
-        if isinstance(encoder, str):
-            for module in _ENCODER_MODULES:  # Or else the error would name the `routing` extra.
-                __import__(module)
+        for module in _ENCODER_MODULES if isinstance(encoder, str) else ():
+            if not find_spec(module):  # Or else the error would name the `routing` extra.
+                raise ImportError(f"No module named {module!r}")
     return Vectors(load_encoder(encoder) if isinstance(encoder, str) else encoder)

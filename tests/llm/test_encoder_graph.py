@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 from itertools import product
 from pathlib import Path
 
@@ -63,6 +66,17 @@ def test_relative_name_means_the_folder_that_is_there_now(folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
     with pytest.raises(ConfigError, match="is not an encoder"):
         load_encoder(".")
+
+
+@needs_the_extra
+def test_onnxruntime_keeps_no_telemetry(folder, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    env = {name: value for name, value in os.environ.items() if not name.startswith("ORT_")}
+    env |= {"HOME": str(home), "XDG_CACHE_HOME": str(home)}
+    code = "import rath; print(rath.FileSearch('.', encoder='./').search('rain')[0].text)"
+    (folder / "weather.md").write_text("Rain.")
+    found = subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=env)
+    assert (found.strip(), list(home.rglob("*onnxruntime*"))) == (b"Rain.", [])
 
 
 @pytest.mark.real

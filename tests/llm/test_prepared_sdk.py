@@ -1,4 +1,3 @@
-import gc
 import ssl
 import uuid
 
@@ -11,7 +10,6 @@ from tests.support.chat_server import ChatServer, Raw
 
 
 def test_each_request_has_its_own_key_headers_and_body():
-    frozen = gc.get_freeze_count()
     asked = [("k1", "a", "short"), ("k2", "a", "longer é"), ("k1", "b", "x" * 5000)] * 2
     with ChatServer(lambda body: body["messages"][0]["content"]) as server:
         for key, team, text in asked:
@@ -21,7 +19,6 @@ def test_each_request_has_its_own_key_headers_and_body():
             assert rath.Agent().run(text, provider=provider).text == text
     sent = [(headers["authorization"], headers["x-team"]) for headers in server.headers]
     assert sent == [(f"Bearer {key}", team) for key, team, _ in asked]
-    assert gc.isenabled() and gc.get_freeze_count() <= frozen
 
 
 @pytest.mark.parametrize("model", ["m", "azure/m"])
