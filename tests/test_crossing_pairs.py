@@ -1,6 +1,7 @@
 """Features that meet in ways that the random trees do not reach."""
 
 import asyncio
+import queue
 import threading
 import time
 
@@ -226,3 +227,24 @@ def test_a_response_id_that_expired_during_a_wait_is_replaced_by_the_history(sto
         server.expire()
         assert granted(runner, run).session.text == "Settled."
     assert ["previous_response_id" in body for body in server.requests] == [False, True, False]
+
+
+def test_a_forward_that_was_cancelled_starts_nothing_in_the_background():
+    began, cancelled, started = threading.Event(), threading.Event(), queue.SimpleQueue()
+    model = scripted("Too late.")
+
+    def forward(session):
+        began.set()
+        assert cancelled.wait(10)
+        started.put(late := rath.Agent(provider=model).start(session))
+        return late
+
+    pending = workflow(forward, "slow").start("Go.")
+    assert began.wait(10)
+    pending.cancel()
+    with pytest.raises(rath.RunError, match="cancelled"):
+        pending.synchronize()
+    cancelled.set()
+    with pytest.raises(rath.RunError, match="cancelled"):
+        started.get(timeout=10).synchronize()
+    assert model.client.requests == []

@@ -201,6 +201,8 @@ class Job(Generic[T]):
 
     def start(self) -> None:
         if self._thread.ident is None:
+            if (home := _home.get()) and home.cancelled:
+                self.cancel()
             _jobs.add(self)
             self._thread.start()
 

@@ -207,10 +207,12 @@ class Background(Job[T]):
     """Work that stops if the workflow that started it fails or is cancelled."""
 
     def __init__(self, scope: Scope | None, work: Work[T], *, start: bool = True) -> None:
-        super().__init__(lambda: within(scope, work), start=start)
+        super().__init__(lambda: within(scope, work), start=False)
         self._scope = scope
         if scope and scope.parent:
-            scope.parent.jobs.append(self)
+            scope.parent.jobs.append(self)  # First, or a cancel could pass over running work.
+        if start:
+            self.start()
 
     def result(self) -> T:
         try:
