@@ -182,6 +182,22 @@ def block(work: Work[T]) -> T:
     return outcome.result() if outcome else run_here(carried)
 
 
+def cancel_check() -> Callable[[], None]:
+    """For a blocking wait to call now and then. It raises once the caller has been cancelled.
+
+    A caller that blocks its own loop can learn of a cancel, or of Ctrl-C, only by looking.
+    """
+    task = asyncio.current_task() if running_loop() else None
+    cancels = task.cancelling() if task else 0
+    home = _home.get()
+
+    def check() -> None:
+        if (task and task.cancelling() > cancels) or (home and home.cancelled):
+            raise asyncio.CancelledError
+
+    return check
+
+
 class Job(Generic[T]):
     """Async work on a thread of its own. Interrupting a wait for it cancels it.
 
@@ -232,15 +248,11 @@ class Job(Generic[T]):
 
     def result(self) -> T:
         """Wait for the work, and give its result or raise its error."""
-        # A caller that blocks its own loop can learn of a cancel, or of Ctrl-C, only by looking.
-        task = asyncio.current_task() if running_loop() else None
-        cancels = task.cancelling() if task else 0
-        home = _home.get()
+        check = cancel_check()
         try:
             self.start()
             while not self.outcome.done():
-                if (task and task.cancelling() > cancels) or (home and home.cancelled):
-                    raise asyncio.CancelledError
+                check()
                 if not self._thread.is_alive() and not self.outcome.done():
                     raise RuntimeError("This run belongs to the process that this one forked from.")
                 with suppress(TimeoutError):

@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import suppress
 from typing import Any
 
-from rath._base.threads import cancel_and_wait
+from rath._base.threads import cancel_and_wait, cancel_check
 from rath.errors import ConfigError
 from rath.events import Done, Event, Failed, Waiting
 from rath.session.running import Background, reached, within
@@ -108,11 +108,14 @@ def _blocking_events(
 
 
 def _next_of(events: queue.SimpleQueue[Event | None]) -> Event | None:
+    check = cancel_check()
     while True:
         try:
             return events.get(timeout=0.2)  # An endless wait can miss a Ctrl-C that just came.
         except queue.Empty:
             continue
+        finally:
+            check()
 
 
 async def _async_events(

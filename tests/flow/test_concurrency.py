@@ -222,7 +222,8 @@ def test_a_failed_workflow_stops_what_it_started():
         "Outer().run('hi')",
         "list(agent.stream('hi'))",
         "agent.start('hi').text",
-        "asyncio.run(main())",
+        "asyncio.run(main(agent.run))",
+        "asyncio.run(main(lambda text: list(agent.stream(text))))",
     ],
 )
 def test_ctrl_c_stops_the_request_and_the_next_run_works(waiting):
@@ -231,8 +232,8 @@ def test_ctrl_c_stops_the_request_and_the_next_run_works(waiting):
             def forward(self, session):
                 return agent.run(session)
 
-        async def main():
-            agent.run("hi")
+        async def main(blocking):
+            blocking("hi")
 
         try:
             {waiting}
