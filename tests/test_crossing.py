@@ -136,12 +136,13 @@ def requests(effects):
 
 async def cancelled_in_request(tree, number, work):
     """The error of work that is cancelled while its request of that number is open."""
-    loop, count, errors = asyncio.get_running_loop(), itertools.count(), []
+    loop, count, errors, outlived = asyncio.get_running_loop(), itertools.count(), [], []
 
     async def on_request():
         if next(count) == number:
             loop.call_soon_threadsafe(task.cancel)
-            await asyncio.sleep(60)
+            await asyncio.sleep(20)
+            outlived.append(number)
 
     async def caught():
         try:
@@ -149,9 +150,10 @@ async def cancelled_in_request(tree, number, work):
         except asyncio.CancelledError as error:
             errors.append(error)
 
-    tree.on_request = on_request
+    tree.on_request, tree.blocks_loop = on_request, False  # A blocked loop delivers no cancel.
     await (task := asyncio.create_task(caught()))
     tree.on_request = None
+    assert not outlived, "The cancel did not stop the request."
     return errors[0]
 
 

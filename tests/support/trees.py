@@ -92,7 +92,10 @@ class Tree:
         features: The kinds of workflow and tool that it has.
         effects: A line for each request, tool call and step that really ran.
         on_request: If set, it is awaited inside each request of the in-process model.
+        blocks_loop: Whether an async `forward` may read a stream with a blocking `for`.
     """
+
+    blocks_loop = True
 
     def __init__(self, seed, provider=None):
         self.effects, self.features, self.on_request = [], set(), None
@@ -201,8 +204,9 @@ class Tree:
 
     def _streamed(self, name, first, second):
         async def forward(session):
-            session = list(first.stream(session))[-1].session
-            return [event async for event in second.stream(session)][-1].session
+            stream = first.stream(session)
+            events = list(stream) if self.blocks_loop else await asyncio.to_thread(list, stream)
+            return [event async for event in second.stream(events[-1].session)][-1].session
 
         return forward
 
