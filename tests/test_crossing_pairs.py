@@ -152,6 +152,17 @@ def test_a_wait_for_approval_spends_no_seconds(store):
     assert granted(runner, run).session.text == "Settled."
 
 
+@pytest.mark.parametrize("asked", ["Go.", rath.Session()])
+def test_a_resume_with_no_seconds_left_keeps_the_stored_session(store, asked):
+    agent = payer()
+    runner = rath.Runner(workflow(lambda _: agent.run("Pay.")), store=store)
+    waiting = runner.run(asked)
+    with pytest.raises(rath.LimitError, match="seconds"):
+        runner.resume(waiting.id, budget=rath.Budget(seconds=0))
+    failed = store.get_run(waiting.id)
+    assert (failed.status, failed.session) == ("failed", waiting.session)
+
+
 @pytest.mark.parametrize("how", ["cancel", "close"])
 def test_stopping_a_run_reaches_what_its_tools_started(how):
     asked, stopped = threading.Event(), threading.Event()

@@ -136,6 +136,12 @@ _LOOSE = (
 )
 
 
+def begins_with(connection: sa.Connection, head: str | None, start: str | None) -> bool:
+    """Whether the stored chain `head` begins with the chain `start`."""
+    found = sa.select(_all.c.id).where(_all.c.id == start).limit(1)
+    return start is None or connection.scalar(found, {"heads": [head]}) is not None
+
+
 class Chains:
     """Chains on their way out. They are read at once, and parsed after the transaction."""
 

@@ -123,7 +123,8 @@ class Run(RunInfo):
 
     Attributes:
         input: The session that it started from.
-        session: What the last attempt ended with, or until then the input.
+        session: What the last attempt ended with, or until then the input. An attempt that stops
+            short of an earlier one leaves it as it was.
         pending: The approvals that nobody has decided. A run that has ended has none.
         trace: The recorded steps of all its attempts.
     """

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from rath._base.jsonvalue import dumps, loads
 from rath.errors import ConfigError, DataError, NotFoundError, StoreError
-from rath.runs.chains import Chain, Chains, batches, hashed, release, stored_session
+from rath.runs.chains import Chain, Chains, batches, begins_with, hashed, release, stored_session
 from rath.runs.database import Database, clock, insert_new, read_page
 from rath.runs.records import FINAL, LeaseLost, Page, Run, RunInfo, RunRow, Status, check_verdicts
 from rath.runs.schema import Now, approvals, checked_name, entries, runs, versions
@@ -377,7 +377,8 @@ class Lease:
             if self._check(connection, even_if_cancelled=True) != "cancelled":
                 values |= {"status": status, "error": error, "failure": failure}
             unused: list[str | None] = []
-            if session is not None:
+            cut_short = status not in ("done", "waiting")
+            if session is not None and not (cut_short and self._holds_more(connection, chain)):
                 unused += {self._row.head} - {self._row.input_head, chain.head}
                 values |= {"head": chain.head, "lineage": attrs.asdict(session.lineage)}
                 chain.write(connection)
@@ -389,3 +390,8 @@ class Lease:
             if any(unused):
                 release(connection, unused)
             return _record(RunRow, _reread(connection, self._run))
+
+    def _holds_more(self, connection: sa.Connection, chain: Chain) -> bool:
+        """Whether an earlier attempt stored a session that goes further than `chain`."""
+        head, input = self._row.head, self._row.input_head
+        return head != input and (chain.head == input or begins_with(connection, head, chain.head))

@@ -357,3 +357,29 @@ def test_a_context_that_is_not_plain_json_is_refused_and_not_stored(store, conte
     with pytest.raises(rath.ConfigError, match="Pass objects as deps="):
         Runner(agent, store=store).run("hi", context=context)
     assert not store.list_runs()
+
+
+def test_an_attempt_that_ends_sooner_keeps_the_longer_session(store):
+    class Twice(rath.Workflow):
+        broken = False
+
+        def forward(self, session):
+            session = agent.run(session)
+            if self.broken:
+                error = rath.RunError("Broken.")
+                error.session = session
+                raise error
+            return agent.run(agent.run(session))
+
+    model = scripted("One.", "Two.", rath.ProviderError("Down."), "Three.")
+    runner = Runner(twice := Twice(), store=store, provider=model)
+    for twice.broken in False, True:
+        with pytest.raises(rath.RathError, match="Broken" if twice.broken else "Down"):
+            runner.run("hi", id="a")
+        assert [chunk.text for chunk in store.get_run("a").session.chunk_table] == [
+            "hi",
+            "One.",
+            "Two.",
+        ]
+    twice.broken = False
+    assert runner.resume("a").session.chunk_table[-1].text == "Three."
