@@ -75,7 +75,7 @@ class Names:
 
     def complaint(self, label: str, where: str) -> str:
         """The start of the error for a label that has no match."""
-        close = difflib.get_close_matches(loose(label)[:100], self._similar, 1, 0)
+        close = difflib.get_close_matches(loose(label)[:100], self._similar, 1, 0.5)
         nearest = f" The nearest is {self._similar[close[0]][0]!r}." if close else ""
         return f"{where}: the label {label!r:.100} is not the name of a workflow.{nearest}"
 
@@ -93,15 +93,18 @@ def check_labels(examples: Iterable[tuple[str, str | None]], names: Iterable[str
 
     Raises:
         DataError: An example is malformed, or its label matches no name. The message gives the
-            row and the nearest name.
+            row, and the nearest name if one is near.
     """
-    routes, checked = Names(names), []
+    routes, checked = Names(names := list(names)), []
     for example in as_examples(examples):
         written = example._written
         label = routes.match(written) if written else None
         if written and label is None and not routes.means_none(written):
             complaint = routes.complaint(written, example.where)
-            raise DataError(f"{complaint} Correct it, or leave it empty if no route fits.")
+            raise DataError(
+                f"{complaint} The names are {names!r:.300}. Correct it, or leave it empty if no "
+                "route fits."
+            )
         checked.append(Example(example.text, label, where=example.where))
         checked[-1]._written = label or written
     return checked

@@ -250,6 +250,8 @@ def test_unknown_label_names_its_row_and_the_nearest_name(read):
         check_labels([("a", "Tech"), ("b", "biling")], ["tech", "billing"])
     with pytest.raises(DataError, match="Example 1: "):
         check_labels([("a", "TECH")], ["tech", "Tech"])
+    with pytest.raises(DataError, match=r"a workflow\. The names are \['tech', 'billing'\]"):
+        check_labels([("a", "warranty")], ["tech", "billing"])
 
 
 @given(
