@@ -67,8 +67,11 @@ def list_runs(
     debug: Debug = False,
 ) -> None:
     """List runs, newest first."""
+    from rath.runs.store import rows_of
+
     with _opened(store, debug) as opened:
         page = opened.list_runs(limit=limit, after=after, status=status, owner=owner)  # type: ignore[arg-type]
+        due = {run.id for run in rows_of(opened).unfinished()}
     rows = [("RUN", "STATUS", "WORKFLOW", "CREATED", "TOOK")] + [
         (exact(r.id), r.status, one_line(r.workflow, 40), _when(r.created), f"{r.seconds:.2f} s")
         for r in page
@@ -76,6 +79,8 @@ def list_runs(
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     print("\n".join(table) if page else "No runs.")
+    if decided := ", ".join(run.id for run in page if run.status == "waiting" and run.id in due):
+        print(f"With a new verdict, and not yet resumed: {exact(decided)}", file=sys.stderr)
     if page.next:
         print(f"There are more: add --after {page.next}", file=sys.stderr)
 
@@ -100,6 +105,8 @@ def show(run_id: RunId, store: Where = None, debug: Debug = False) -> None:
         print(f"\nError: {one_line(run.error)}")
     if run.status == "done":
         print("\nAnswer:", printable(run.session.text).replace("\n", "\n  "))
+    if run.status == "waiting" and not run.pending:
+        print("\nEvery approval is decided, and the run has not been resumed yet.")
     for approval in run.pending:
         asker = exact(" > ".join(approval.path))
         print(f"\nApproval {exact(approval.id)}: {asker} wants to call {exact(approval.name)}")

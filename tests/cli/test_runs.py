@@ -61,6 +61,13 @@ def test_verdicts_are_recorded_and_say_what_comes_next(store):
     assert journal.approvals == {"a1": ("granted", None), "a2": ("denied", "too much")}
 
 
+def test_a_decided_run_is_told_from_one_that_needs_a_verdict(store):
+    assert "resumed" not in runs("list").output + runs("show", "t7").output
+    runs("approve", "t7", "a1", "a2")
+    assert runs("list").stderr == "With a new verdict, and not yet resumed: t7\n"
+    assert "Every approval is decided" in runs("show", "t7").stdout
+
+
 def test_export_writes_the_journal_but_never_over_the_store(store, project):
     assert runs("export", "t7", "--out", "t7.json").exit_code == 0
     assert (project / "t7.json").read_text() == runs("export", "t7").stdout
