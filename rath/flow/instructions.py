@@ -25,5 +25,5 @@ async def agent_session(instructions: Instructions, session: Session) -> Session
     """The instructions for one run, as the session that goes in front of `session`."""
     if isinstance(instructions, str):
         return Session.from_agent_prompt(instructions)
-    text = instructions(Context(current_scope().deps, artifacts=session.artifacts))
+    text = instructions(current_scope().context(session))
     return Session.from_agent_prompt(await text if inspect.isawaitable(text) else text)

@@ -64,7 +64,7 @@ class Scope:
             self.id = os.urandom(8).hex()
         self.parent = parent
         self.branch = branch or Branch(RunState())
-        self.detached = False
+        self.detached = self._gave_no_deps = False
         self.steps: list[Step] = []
         self.jobs: list[Job[Any]] = []
 
@@ -82,6 +82,8 @@ class Scope:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         active_scope.set(self._outer)
         self.branch.run.open.discard(self)
+        if self._gave_no_deps and isinstance(error, AttributeError | TypeError):
+            _blame_deps(error)
         if self.parent:
             self.parent.jobs += [job for job in self.jobs if not job.outcome.done()]
         if (halt := self.branch.halted) is None:
@@ -120,6 +122,11 @@ class Scope:
     def trace(self) -> Trace:
         return Trace(tuple(self.steps))
 
+    def context(self, session: Session) -> Context[Any]:
+        """What instructions or a `forward` know of the run."""
+        self._gave_no_deps = self.deps is None
+        return Context(self.deps, artifacts=session.artifacts)
+
     def providers(self, own: Provider | None, session: Session) -> tuple[Provider | None, ...]:
         """The providers that could run, in their order of rank."""
         return override_provider.get(), own, self.provider, session.provider or self.bound
@@ -147,6 +154,12 @@ class Scope:
             scope = scope.parent
 
 
+def _blame_deps(error: Exception) -> None:
+    note = "This run has no deps, so ctx.deps was None. Pass deps= on every turn and resume."
+    if "NoneType" in str(error) and note not in getattr(error, "__notes__", ()):
+        error.add_note(note)
+
+
 def current_scope() -> Scope:
     """The scope of the running workflow, or outside any an empty one."""
     return active_scope.get() or Scope()
@@ -160,7 +173,7 @@ def current_context() -> Context[Any]:
     """
     if (scope := active_scope.get()) is None:
         raise ConfigError("current_context() works only inside a run, such as in a forward.")
-    return Context(scope.deps, artifacts=scope.input.artifacts)
+    return scope.context(scope.input)
 
 
 def describe(error: BaseException) -> str:

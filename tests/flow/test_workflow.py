@@ -284,3 +284,35 @@ def test_workflows_nest_as_tools_up_to_the_limit():
         model = scripted(call("agent", input="Down."), lambda asked: asked.messages[-1].content)
         agent = Agent(tools=[agent], provider=model)
     assert agent.run("Down.").text == "The bottom."
+
+
+def test_an_error_from_forgotten_deps_says_so_once():
+    greeter = rath.Agent(lambda ctx: f"Greet {ctx.deps.name}.", provider=scripted())
+
+    class Reader(rath.Workflow):
+        def forward(self, session):
+            return session.assistant(rath.current_context().deps["name"])
+
+    class Outer(rath.Workflow):
+        def forward(self, session):
+            rath.current_context()
+            return greeter.run(session)
+
+    router = rath.Router([greeter], instructions=lambda ctx: ctx.deps.rules, provider=scripted())
+    for workflow in greeter, Reader(), Outer(), router:
+        with pytest.raises((AttributeError, TypeError)) as error:
+            workflow.run("Hi")
+        [note] = error.value.__notes__
+        assert "Pass deps=" in note
+
+
+def test_another_error_about_none_does_not_blame_deps():
+    class Unrelated(rath.Workflow):
+        def forward(self, session):
+            return None.text
+
+    greeter = rath.Agent(lambda ctx: ctx.deps["user"].name)
+    for workflow, deps in (Unrelated(), None), (greeter, {"user": None}):
+        with pytest.raises(AttributeError, match="NoneType") as error:
+            workflow.run("Hi", deps=deps)
+        assert not hasattr(error.value, "__notes__")
