@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from rath._base.extras import needs_extra
+from rath._base.native import native_call
 from rath.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -89,7 +90,8 @@ class OnnxEncoder:
             pooling = _at_hand(name, _POOLING)
             self._first_token = pooling and _read(pooling).get("pooling_mode_cls_token")
             model = bert_graph(_read(_fetch(name, _CONFIG)), weights) if self._built else weights
-            self._model = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+            with native_call():
+                self._model = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         except Exception as error:  # Neither library has an error class of its own to catch.
             raise ConfigError(
                 f"The encoder {name!r} is damaged ({error}). "
@@ -129,6 +131,7 @@ class OnnxEncoder:
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4) if self._built else 1) as pool:
             return np.concatenate(list(pool.map(self._batch, batches)))[np.argsort(order)]
 
+    @native_call()
     def _batch(self, texts: list[str]) -> NDArray[np.float32]:
         import numpy as np
 

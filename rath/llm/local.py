@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any
 
+from rath._base.native import native_call
 from rath.errors import ConfigError, ProviderError
 from rath.events import Event, ReasoningDelta, TextDelta
 from rath.llm.local_calls import CallSplitter
@@ -125,7 +126,7 @@ def _answer(
         for delta in deltas:
             show(TextDelta(calling.feed(delta.text)) if isinstance(delta, TextDelta) else delta)
 
-    with engine_for(name, cancel) as engine:
+    with engine_for(name, cancel) as engine, native_call(cancel):
         prompt = engine.template.prompt(turns, tools, **switches)
         opened = "<think>" if prompt.rstrip().endswith("<think>") else ""
         start = ("</think>" if opened else "") + engine.template.call_start(tools) if forced else ""

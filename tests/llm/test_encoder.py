@@ -89,3 +89,25 @@ def test_folder_without_a_whole_encoder_is_a_config_error(tmp_path):
     (tmp_path / "onnx/model_quantized.onnx").write_text("")
     with pytest.raises(ConfigError, match="damaged"):
         load_encoder(str(tmp_path))
+
+
+@pytest.mark.real
+def test_a_process_exits_cleanly_while_a_thread_embeds():
+    code = """if True:
+        import asyncio, threading, rath
+        from rath.llm.encoder import load_encoder
+
+        encoder, begun = load_encoder(), threading.Event()
+
+        class Busy(rath.Workflow):
+            def forward(self, session):
+                while True:
+                    encoder.embed(["Where is my order? " * 20])
+                    begun.set()
+
+        pending = Busy().start("Go.")
+        begun.wait()
+    """
+    for _ in range(5):
+        ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+        assert (ended.returncode, ended.stderr) == (0, "")

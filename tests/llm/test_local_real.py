@@ -157,3 +157,14 @@ def test_a_killed_first_load_leaves_nothing_and_later_loads_work_offline(tmp_pat
             said = later.communicate(timeout=20)[1]
         assert later.returncode == -signal.SIGINT
         assert ("quantising" in said) == (not env)
+
+
+def test_ctrl_c_in_mid_reply_does_not_abort_the_process():
+    for pause in 0, 0.01, 0.02, 0.03, 0.04:
+        pipe = subprocess.PIPE
+        with subprocess.Popen([sys.executable, "-c", PROGRAM], stdout=pipe, stderr=pipe) as process:
+            assert process.stdout.readline() == b"delta\n"
+            time.sleep(pause)
+            process.send_signal(signal.SIGINT)
+            said = process.communicate(timeout=20)[1]
+        assert (process.returncode, said.split()[-1]) == (-signal.SIGINT, b"KeyboardInterrupt")
