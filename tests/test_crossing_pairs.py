@@ -147,9 +147,20 @@ def test_a_race_holds_inside_a_step(store, rival):
 
 def test_a_wait_for_approval_spends_no_seconds(store):
     runner = rath.Runner(payer(), store=store)
-    run = runner.run("Go.", budget=rath.Budget(seconds=0.5))
-    time.sleep(0.5)
-    assert granted(runner, run).session.text == "Settled."
+    began = time.monotonic()
+    waiting = runner.run("Go.", budget=rath.Budget(seconds=60))
+    time.sleep(pause := 0.1)
+    run = granted(runner, waiting)
+    assert 0 < waiting.seconds < run.seconds <= time.monotonic() - began - pause
+    assert run.session.text == "Settled."
+
+
+def test_a_resume_counts_the_seconds_of_earlier_attempts(store):
+    runner = rath.Runner(payer(), store=store)
+    waiting = runner.run("Go.")
+    limit = waiting.seconds / 2
+    with pytest.raises(rath.LimitError, match=f"reached {waiting.seconds:g} of {limit:g}"):
+        runner.resume(waiting.id, budget=rath.Budget(seconds=limit))
 
 
 @pytest.mark.parametrize("asked", ["Go.", rath.Session()])

@@ -21,7 +21,7 @@ from rath.cli import main
 main()
 """
 APP = """
-import asyncio, sys, time
+import asyncio, select, sys, time
 import rath
 from rath.testing import call, scripted
 
@@ -62,7 +62,7 @@ async def reply(request):
         raise rath.ProviderError("The model is down.")
     if last.content == "late":
         print("thinking")
-        await asyncio.sleep(0.5)
+        select.select([sys.stdin], [], [], 30)  # Until a line has been typed ahead.
     return {
         "pay": call("pay", to="ann"),
         "late": call("pay", to="ann"),

@@ -14,7 +14,14 @@ from rath.events import Retrying, TextDelta
 from rath.llm import Provider
 from rath.llm.connect import client_for
 from rath.llm.openai_sdk import endpoint_of
-from tests.support.asking import LITELLM, OPENAI, TRANSLATED, answer, stream
+from tests.support.asking import (
+    LITELLM,
+    OPENAI,
+    TRANSLATED,
+    answer,
+    assert_a_timeout_hangs_up,
+    stream,
+)
 from tests.support.chat_server import ChatServer, Raw, as_json, chunk, drop, error, events, stall
 
 both = pytest.mark.parametrize("model", [OPENAI, LITELLM])
@@ -104,10 +111,11 @@ def test_retry_after_may_be_a_date():
 @every
 def test_silence_times_out_and_hangs_up(model):
     def check(reply):
-        with ChatServer(reply) as server:
-            with pytest.raises(ProviderError, match="timed out"):
-                stream(Provider(model, base_url=server.url, timeout=0.15, max_retries=0))
-            assert not server.stalled.is_set() or server.hung_up.wait(5)
+        def ask(timeout):
+            stream(Provider(model, base_url=server.url, timeout=timeout, max_retries=0))
+
+        with ChatServer(lambda body: reply) as server:
+            assert_a_timeout_hangs_up(server, ask)
 
     answer(model, "Warm.")
     with ThreadPoolExecutor() as pool:  # So that they wait together.

@@ -9,6 +9,7 @@ import pytest
 import rath
 from rath.errors import ConfigError, ProviderError
 from rath.llm import Provider
+from tests.support.asking import assert_a_timeout_hangs_up
 from tests.support.chat_server import ChatServer, error, stall
 from tests.support.responses_server import ResponsesServer
 
@@ -147,11 +148,12 @@ def test_an_http_client_that_is_built_differently_is_a_config_error(monkeypatch)
 
 @both_kinds
 def test_a_timeout_hangs_up(kind):
-    with ChatServer(stall()) as server:
+    def ask(timeout):
+        AGENT.run("Hi", provider=Provider("m", client=client, timeout=timeout, max_retries=0))
+
+    with ChatServer(lambda body: stall()) as server:
         client = kind(base_url=server.url, api_key=KEY)
-        with pytest.raises(ProviderError, match="timed out"):
-            AGENT.run("Hi", provider=Provider("m", client=client, timeout=0.3, max_retries=0))
-        assert server.hung_up.wait(5)
+        assert_a_timeout_hangs_up(server, ask)
         close(client)
 
 

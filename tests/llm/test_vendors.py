@@ -10,7 +10,7 @@ from rath.errors import ConfigError, ContextOverflowError, IncompleteError, Prov
 from rath.events import ReasoningDelta, Retrying
 from rath.llm import File, Image, Provider, Reasoning, Text, ToolCall, ToolSpec
 from rath.llm import RathLLMMessage as M
-from tests.support.asking import HI, LITELLM, OPENAI, stream
+from tests.support.asking import HI, LITELLM, OPENAI, assert_a_timeout_hangs_up, stream
 from tests.support.chat_server import ChatServer, Raw, error
 from tests.support.vendor_servers import (
     AnthropicServer,
@@ -67,9 +67,9 @@ def test_an_error_in_the_stream_voids_the_attempt(vendor):
 def test_a_stalled_reply_times_out(vendor):
     with vendor("Warm.", lambda body: server.stream("Hel", cut="stall")) as server:
         stream(server.provider())
-        with pytest.raises(ProviderError, match="timed out"):
-            stream(server.provider(timeout=0.3, max_retries=0))
-        assert server.hung_up.wait(5)
+        assert_a_timeout_hangs_up(
+            server, lambda timeout: stream(server.provider(timeout=timeout, max_retries=0))
+        )
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """Asks a provider's client directly, without the loop."""
 
+import pytest
+
 from rath._base.threads import block
+from rath.errors import ProviderError
 from rath.llm import Provider, RathLLMChatRequest, RathLLMMessage
 from rath.llm.connect import client_for
 from tests.support.chat_server import ChatServer
@@ -25,3 +28,13 @@ def answer(model, *replies, **settings):
     """The response that the client makes of a server's replies."""
     with ChatServer(*replies) as server:
         return stream(Provider(model, base_url=server.url, **{"max_retries": 0} | settings))[-1]
+
+
+def assert_a_timeout_hangs_up(server, ask):
+    """`ask(timeout)` makes a request to a server whose every reply stalls."""
+    for timeout in (0.15, 1.5, 15):  # On a busy machine, a short one ends before the request comes.
+        with pytest.raises(ProviderError, match="timed out"):
+            ask(timeout)
+        if server.stalled.is_set():
+            break
+    assert server.hung_up.wait(20)
