@@ -16,6 +16,7 @@ from rath.errors import ApprovalRequired
 if TYPE_CHECKING:
     from rath.session.approval import Approval
     from rath.session.journal import Journal
+    from rath.session.scope import Scope
 
 # Gives a step's name and a hash of its input. It is called only where they are needed.
 Identity = Callable[[], tuple[str, str]]
@@ -28,7 +29,7 @@ class RunState:
         stop: The error after which no step may begin.
         approvals: What the run waits for.
         open: Its scopes that have been entered and not left.
-        tasks: The tasks that user code started, and that have called rath.
+        tasks: The tasks that user code started and that have called rath, with their branches.
     """
 
     def __init__(self, journal: Journal | None = None) -> None:
@@ -36,8 +37,8 @@ class RunState:
         self.lock = threading.Lock()
         self.stop: Exception | None = None
         self.approvals: list[Approval] = []
-        self.open: set[object] = set()
-        self.tasks: set[asyncio.Task[Any]] = set()
+        self.open: set[Scope] = set()
+        self.tasks: dict[asyncio.Task[Any], Branch] = {}
 
 
 class Branch:
@@ -72,9 +73,15 @@ class Branch:
             branch.halt = self.halt
             if running_loop() and (task := asyncio.current_task()):
                 branch._task = task
-                self.run.tasks.add(task)
-                task.add_done_callback(self.run.tasks.discard)
+                self.run.tasks[task] = branch
+                task.add_done_callback(lambda _: self.run.tasks.pop(task, None))
         return self._spawned[token]
+
+    def holds(self, other: Branch | None) -> bool:
+        """Whether `other` is this branch, or one inside it."""
+        while other and other is not self:
+            other = other.parent
+        return other is self
 
     @property
     def halted(self) -> Exception | None:

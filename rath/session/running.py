@@ -109,8 +109,14 @@ def _checked(approve: Approver | None) -> Approver | None:
 
 
 async def _nested(scope: Scope, body: Callable[[Session], Awaitable[Session]]) -> Session:
-    async with scope:
-        return await body(scope.input)
+    try:
+        async with scope:
+            return await body(scope.input)
+    except ApprovalRequired:
+        # A loop that ends with this scope would cut off the tasks that user code has on it.
+        if scope.parent and scope.parent.loop is not scope.loop and _has_tasks(scope):
+            await _settle(scope)
+        raise
 
 
 async def _outermost(scope: Scope, body: Callable[[Session], Awaitable[Session]]) -> Session:
@@ -146,13 +152,19 @@ async def _outermost(scope: Scope, body: Callable[[Session], Awaitable[Session]]
 
 
 async def _settle(scope: Scope) -> None:
+    """Wait until the branches inside a scope that has been left have ended, or wait too."""
     run, busy_at = scope.branch.run, time.monotonic()
     while run.stop is None:
-        if run.open or any(not job.outcome.done() for job in scope.jobs):
+        working = any(scope.branch.holds(inner.branch) for inner in list(run.open))
+        if working or any(not job.outcome.done() for job in scope.jobs):
             busy_at = time.monotonic()
-        elif not run.tasks or time.monotonic() - busy_at > _IDLE_SECONDS:
+        elif not _has_tasks(scope) or time.monotonic() - busy_at > _IDLE_SECONDS:
             return
         await asyncio.sleep(0.005)
+
+
+def _has_tasks(scope: Scope) -> bool:
+    return any(map(scope.branch.holds, list(scope.branch.run.tasks.values())))
 
 
 def _bound(result: Session, given: Provider | None, start: Session | None) -> Session:

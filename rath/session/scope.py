@@ -9,6 +9,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from rath._base.loops import running_loop
 from rath._base.threads import Job, strand
 from rath.errors import ApprovalRequired, ConfigError
 from rath.events import Event, ReasoningDelta, TextDelta
@@ -42,6 +43,7 @@ class Scope:
         in_tool: A tool call is running it.
         by_default: A router is running it because nothing else applies.
         detached: It runs in the background, so its errors reach only those who read its result.
+        loop: The event loop on which it was made.
         jobs: What was started in the background here. A failure or a cancel stops it.
     """
 
@@ -62,7 +64,7 @@ class Scope:
             self.__dict__.update(parent.__dict__)
         else:
             self.id = os.urandom(8).hex()
-        self.parent = parent
+        self.parent, self.loop = parent, running_loop()
         self.branch = branch or Branch(RunState())
         self.detached = self._gave_no_deps = False
         self.steps: list[Step] = []

@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import datetime
+import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -184,6 +185,90 @@ def test_siblings_go_on_while_one_waits(store, way, pay):
     one, two = sorted(run.pending, key=lambda approval: approval.arguments["amount"])
     assert runner.resume(run.id, {two.id: True}).pending == (one,) and len(pay.calls) == 1
     assert len(runner.resume(run.id, {one.id: True}).session.answers) == 3
+
+
+def on_its_own_loop(way, inner):
+    """A workflow that runs `inner` on another event loop than the run's."""
+
+    async def started(session):
+        return await inner.start(session)
+
+    async def blocks_the_loop(session):
+        return inner.run(session)
+
+    async def in_a_thread(session):
+        return await asyncio.to_thread(inner.run, session)
+
+    ways = {
+        "start": started,
+        "stream": lambda session: list(inner.stream(session))[-1].session,
+        "run": blocks_the_loop,
+        "thread": in_a_thread,
+        "asyncio.run": lambda session: asyncio.run(inner.arun(session)),
+    }
+    return workflow(ways[way])
+
+
+@pytest.mark.parametrize("way", ["start", "stream", "run", "thread", "asyncio.run"])
+def test_a_wait_cuts_off_no_sibling_on_another_loop(store, way, pay):
+    looks, looking = [], threading.Event()
+
+    async def look() -> str:
+        looks.append("begun")
+        looking.set()
+        await asyncio.sleep(0.1)
+        looks.append("ended")
+        return "Seen."
+
+    async def pay_meanwhile(request):
+        await asyncio.to_thread(looking.wait, 20)
+        return call("pay", amount=1)
+
+    first = Agent(name="first", tools=[pay], provider=scripted(pay_meanwhile, "one"))
+    model = scripted(call("look"), call("pay", amount=2), "two")
+    second = Agent(name="second", tools=[look, pay], provider=model)
+
+    async def both(session):
+        return rath.Session.merge(*await asyncio.gather(first.arun(session), second.arun(session)))
+
+    runner = Runner(on_its_own_loop(way, workflow(both)), store=store)
+    run = runner.run("hi")
+    assert sorted(approval.arguments["amount"] for approval in run.pending) == [1, 2]
+    assert len(runner.resume(run.id, grants(run)).session.answers) == 2
+    assert looks == ["begun", "ended"]
+
+
+@pytest.mark.parametrize("way", ["TaskGroup", "asyncio.run"])
+def test_a_tool_that_asyncio_cuts_off_in_a_wait_runs_again_with_the_same_key(store, way, pay):
+    keys, looking = [], asyncio.Event()
+
+    async def look(ctx: rath.Context[None]) -> str:
+        keys.append(ctx.idempotency_key)
+        looking.set()
+        await asyncio.sleep(20 if len(keys) == 1 else 0)
+        return "Seen."
+
+    async def pay_meanwhile(request):
+        await looking.wait()
+        return call("pay", amount=1)
+
+    first = Agent(name="first", tools=[pay], provider=scripted(pay_meanwhile, "one"))
+    second = Agent(name="second", tools=[look], provider=scripted(call("look"), "two"))
+
+    async def gathered(session):
+        return rath.Session.merge(*await asyncio.gather(first.arun(session), second.arun(session)))
+
+    async def grouped(session):
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(each.arun(session)) for each in (first, second)]
+        return rath.Session.merge(*(task.result() for task in tasks))
+
+    forward = grouped if way == "TaskGroup" else lambda session: asyncio.run(gathered(session))
+    runner = Runner(workflow(forward), store=store)
+    run = runner.run("hi")
+    assert (run.status, len(run.pending)) == ("waiting", 1)
+    assert len(runner.resume(run.id, grants(run)).session.answers) == 2
+    assert len(keys) == 2 and len(set(keys)) == 1
 
 
 def test_two_approvals_inside_as_tool_one_granted_and_one_denied(store, pay):
