@@ -146,6 +146,16 @@ def loads(text: str) -> Any:
         raise DataError(f"Not valid JSON: {error}.") from None
 
 
+def too_deep(value: Any) -> bool:
+    """Whether what `loads` gave is nested more than `MAX_DEPTH` levels deep."""
+    level: list[Any] = [[value]]
+    for _ in range(MAX_DEPTH + 1):
+        groups = (each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [v for group in groups for v in group if type(v) in (dict, list)]):
+            return False
+    return True
+
+
 def dumps(value: object) -> str:
     """Compact JSON in ASCII, in which NUL and lone surrogates survive any file or database."""
     return _ASCII.encode(value)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import attrs
 from starlette.requests import Request
 
-from rath._base.jsonvalue import MAX_DEPTH, loads
+from rath._base.jsonvalue import MAX_DEPTH, loads, too_deep
 from rath._base.threads import in_thread
 from rath.errors import ConfigError, DataError
 from rath.flow.workflow import Workflow
@@ -153,11 +153,7 @@ def _parsed(body: bytearray) -> dict[str, Any]:
         raise ApiError(400, f"The body cannot be read. {error}", code="invalid_json") from None
     if not isinstance(value, dict):
         raise ApiError(400, "The body must be a JSON object.", code="invalid_json")
-    level: list[Any] = [value]
-    for _ in range(MAX_DEPTH):
-        groups = (each.values() if type(each) is dict else each for each in level)
-        if not (level := [v for group in groups for v in group if type(v) in (dict, list)]):
-            return value
-    raise ApiError(
-        400, f"The body is nested more than {MAX_DEPTH} levels deep.", code="invalid_json"
-    )
+    if too_deep(value):
+        message = f"The body is nested more than {MAX_DEPTH} levels deep."
+        raise ApiError(400, message, code="invalid_json")
+    return value

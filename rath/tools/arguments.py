@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from rath._base.jsonvalue import dumps, freeze, loads
+from rath._base.jsonvalue import MAX_DEPTH, dumps, freeze, loads, too_deep
 from rath.errors import ConfigError, DataError
 from rath.llm.schema import Member, Shape, invalid
 from rath.tools.signature import Parameters
@@ -29,13 +29,12 @@ def _blaming(tool: str, parameter: str) -> Iterator[None]:
 
 def _strict_loads(text: str) -> Any:
     """JSON that can be passed on. MCP's SDK would die of half a surrogate pair."""
-    values = loads(text)
+    if too_deep(values := loads(text)):
+        raise DataError(f"The JSON is nested more than {MAX_DEPTH} levels deep.")
     try:
         _STRICT.encode(values).encode()
     except UnicodeEncodeError:
         raise DataError("A string holds half a surrogate pair. Write whole characters.") from None
-    except RecursionError:
-        raise DataError("The JSON is nested too deeply.") from None
     return values
 
 

@@ -41,6 +41,9 @@ def typed(
 ): ...
 
 
+def typed_any(a: int, g: Any): ...
+
+
 ARGUMENTS = {"a": 1, "b": 2, "c": "x", "d": "2020-01-01", "e": {"n": 1, "children": [{"n": 2}]}}
 ARGUMENTS |= {"f": {"x": 1}, "g": [1], "h": {"1": "a"}, "i": 1}
 SCHEMA = {
@@ -92,6 +95,18 @@ def test_half_a_surrogate_pair_is_named_to_the_model(text):
     for tool in rath.tool(typed), by_schema(SCHEMA):
         with pytest.raises(DataError, match="half a surrogate pair"):
             bind(tool, text)
+
+
+@pytest.mark.parametrize(
+    ("make", "limit"), [(lambda: by_schema(SCHEMA), 100), (lambda: rath.tool(typed_any), 200)]
+)
+def test_arguments_may_nest_up_to_a_limit(make, limit):
+    def nested(levels):
+        return '{"a": 1, "g": ' + "[" * (levels - 1) + "]" * (levels - 1) + "}"
+
+    assert bind(make(), nested(limit)).keywords["a"] == 1
+    with pytest.raises(DataError, match=r"more than 100 levels|recursion limit"):
+        bind(make(), nested(limit + 2))
 
 
 def test_schema_works_or_is_a_config_error():
