@@ -8,6 +8,7 @@ import asyncio
 import atexit
 import contextvars
 import threading
+import weakref
 from collections.abc import Callable, Collection, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -51,7 +52,9 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
         raise
 
 
-_strand: contextvars.ContextVar[tuple[object, object]] = contextvars.ContextVar("rath_strand")
+# The token, and its task or thread. A task owns its context, so a strong reference would be a
+# cycle that keeps the task's result until the next full collection.
+_strand = contextvars.ContextVar[tuple[object, weakref.ref[object]]]("rath_strand")
 
 
 def _executing() -> object:
@@ -64,14 +67,14 @@ def strand() -> object:
     It is the same across `block` and `in_thread`, where one side only waits for the other. It is
     new in any other task or thread.
     """
-    token, executing = _strand.get((None, None))
-    if executing is not (now := _executing()):
-        _strand.set((token := object(), now))
+    token, executing = _strand.get((None, lambda: None))
+    if executing() is not (now := _executing()):
+        _strand.set((token := object(), weakref.ref(now)))
     return token
 
 
 def _carried(token: object, fn: Callable[[], T]) -> T:
-    _strand.set((token, _executing()))
+    _strand.set((token, weakref.ref(_executing())))
     return fn()
 
 

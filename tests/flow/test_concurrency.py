@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -251,3 +252,20 @@ def test_the_process_exits_quietly_with_a_stream_left_open():
     code = "stream = agent.stream('hi'); print(next(stream).text)"
     with ChatServer(stall()) as server, python(code, server) as process:
         assert process.communicate() == ("Hel\n", "")
+
+
+@pytest.mark.parametrize("workflow", NESTINGS)
+def test_a_finished_task_is_freed_without_the_cycle_collector(workflow):
+    async def main():
+        task = asyncio.create_task(workflow.arun("Hi", provider=scripted("Hello.")))
+        assert (await task).text == "Hello."
+        seen = weakref.ref(task)
+        del task
+        await asyncio.sleep(0)  # The callback that woke us holds the task until we yield.
+        return seen()
+
+    gc.disable()
+    try:
+        assert asyncio.run(main()) is None
+    finally:
+        gc.enable()
