@@ -1,5 +1,6 @@
 """Runs the Python blocks of each page of the manual, in order, in an empty folder."""
 
+import json
 import re
 import sys
 import types
@@ -22,17 +23,39 @@ def pages():
             yield pytest.param(path, id=path.name, marks=marks)
 
 
-@pytest.mark.parametrize("path", list(pages()))
-def test_every_example_runs(path, tmp_path, monkeypatch, capsys):
-    text = path.read_text(encoding="utf-8")
+@pytest.fixture
+def run_block(tmp_path, monkeypatch):
+    """Runs an example, and the tests that it defines, after the earlier ones of its page."""
     page = types.ModuleType("page")
     monkeypatch.setitem(sys.modules, "page", page)
     monkeypatch.chdir(tmp_path)
-    for block in BLOCK.finditer(text):
-        code = "\n" * text.count("\n", 0, block.start(1)) + block[1]
-        exec(compile(code, path, "exec"), vars(page))
-        for name in re.findall(r"^def (test_\w+)\(\)", block[1], re.MULTILINE):
+
+    def run(code, filename):
+        exec(compile(code, filename, "exec"), vars(page))
+        for name in re.findall(r"^def (test_\w+)\(\)", code, re.MULTILINE):
             getattr(page, name)()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        pytest.param(blocks, id=f"{path.parent.name}-{name}")
+        for path in sorted(ROOT.glob("tests/fixtures/released/*/manual.json"))
+        for name, blocks in json.loads(path.read_text()).items()
+    ],
+)
+def test_every_example_of_a_released_manual_still_runs(blocks, run_block):
+    for block in blocks:
+        run_block(block, "released")
+
+
+@pytest.mark.parametrize("path", list(pages()))
+def test_every_example_runs(path, run_block, capsys):
+    text = path.read_text(encoding="utf-8")
+    for block in BLOCK.finditer(text):
+        run_block("\n" * text.count("\n", 0, block.start(1)) + block[1], path)
         if path.name == "tutorial.md":  # There, a comment on a `print` is its output.
             promised = re.findall(r"^print\(.*\)  # (.*)", block[1], re.MULTILINE)
             assert set(promised) <= set(capsys.readouterr().out.splitlines())

@@ -1,0 +1,41 @@
+"""Runs that a release left unfinished must still finish. Mend the code, never the files."""
+
+import json
+import pickle
+import shutil
+
+import pytest
+
+import rath
+from tests.support.released_waiting import FOLDER, workflows
+
+FACTS = {path.parent: json.loads(path.read_text()) for path in FOLDER.glob("*/waiting.json")}
+RUNS = [
+    pytest.param(folder, id, facts, id=f"{folder.name}-{id}")
+    for folder, runs in FACTS.items()
+    for id, facts in runs.items()
+]
+
+
+@pytest.fixture
+def store(folder, tmp_path):
+    with rath.open_store(shutil.copy(folder / "waiting.db", tmp_path)) as store:
+        yield store
+
+
+@pytest.mark.parametrize(("folder", "id", "facts"), RUNS)
+def test_it_finishes_with_the_same_approvals_keys_and_session(store, id, facts):
+    pending = [approval.id for approval in store.get_run(id).pending]
+    assert pending == ([] if id == "granted" else facts["pending"])
+    runner = rath.Runner(workflows(ran := [])[id], store=store)
+    run = runner.resume(id, dict.fromkeys(pending, True))
+    assert (run.status, run.session.id) == ("done", facts["done"])
+    assert sorted(ran) == facts["resume runs"]
+
+
+@pytest.mark.parametrize("folder", FACTS, ids=lambda folder: folder.name)
+def test_pickled_values_open(folder, store):
+    session, trace, pending = pickle.loads((folder / "run.pickle").read_bytes())
+    run = store.get_run("routed")
+    assert (session, pending) == (run.session, run.pending)
+    assert list(trace) == list(run.trace[: len(trace)]) != []
