@@ -19,7 +19,7 @@ import numpy as np
 import rath
 from rath.examples.hr_routes import EXAMPLES
 from rath.routing import Classifier
-from rath.routing.followup import Exchange, FollowUps
+from rath.routing.classifier.followup import Exchange, FollowUps
 from rath.testing import scripted
 
 Line = tuple[str | None, list[str]]

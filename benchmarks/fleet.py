@@ -12,7 +12,7 @@ from pathlib import Path
 
 import rath
 from rath.runs.store import rows_of
-from rath.runs.temporal import Fleet
+from rath.runs.temporal.client import Fleet
 from rath.testing import call, scripted
 from tests.support.postgres import Cluster
 from tests.support.stores import sql

@@ -18,9 +18,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rath.llm.encoder import load_encoder
+from rath.encoders.onnx import load_encoder
 from rath.routing import Classifier
-from rath.routing.classifier import DEFAULT_ENCODER
+from rath.routing.classifier import ROUTING_ENCODER
 
 TASKS = ("domains", "intents", "banking")
 COLUMNS = ("score", "routed", "none", "ECE", "top 5", "settled", "right")
@@ -127,7 +127,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (speed, large, scores, draws)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--encoder", default=DEFAULT_ENCODER)
+    parser.add_argument("--encoder", default=ROUTING_ENCODER)
     parser.add_argument("--only", choices=parts)
     arguments = parser.parse_args()
     for part in [arguments.only] if arguments.only else parts:

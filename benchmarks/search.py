@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import rath
-from rath.llm.encoder import DEFAULT_ENCODER
+from rath.encoders.onnx import SEARCH_ENCODER
 
 with Path(__file__).with_name("search_questions.tsv").open(encoding="utf-8") as table:
     QUESTIONS = [(row["question"], row["file"]) for row in csv.DictReader(table, delimiter="\t")]
@@ -25,7 +25,7 @@ with Path(__file__).with_name("search_questions.tsv").open(encoding="utf-8") as 
 def quality(handbook: Path, scratch: Path) -> None:
     if absent := {file for _, file in QUESTIONS} - {path.name for path in handbook.rglob("*")}:
         raise SystemExit(f"{handbook} lacks {', '.join(sorted(absent))}.")
-    for encoder in (None, DEFAULT_ENCODER):
+    for encoder in (None, SEARCH_ENCODER):
         search = rath.FileSearch(handbook, encoder=encoder, index_dir=scratch)
         first, missed = 0, []
         for question, file in QUESTIONS:
@@ -48,7 +48,7 @@ def speed(handbook: Path, scratch: Path, files: int) -> None:
     time.sleep(2)  # Files newer than this are read twice.
 
     for label in ("index", "reopen"):
-        search = rath.FileSearch(scratch / "docs", encoder=DEFAULT_ENCODER, index_dir=scratch)
+        search = rath.FileSearch(scratch / "docs", encoder=SEARCH_ENCODER, index_dir=scratch)
         wall, cpu = time.perf_counter(), time.process_time()
         search.index()
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu

@@ -38,6 +38,6 @@ def test_the_package_runs_as_a_module():
 
 
 def test_a_slow_import_leaves_the_collector_as_it_was():
-    code = "import gc, rath.llm.connect as c; frozen = gc.get_freeze_count(); c.import_slow('csv')"
+    code = "import gc, rath.llm.client as c; frozen = gc.get_freeze_count(); c.import_slow('csv')"
     code += "; print(gc.isenabled(), gc.get_freeze_count() <= frozen)"
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"True", b"True"]

@@ -4,23 +4,17 @@ import ast
 import functools
 import importlib
 import inspect
-import pkgutil
 import re
 import textwrap
 from pathlib import Path
 
 import pytest
 
-import rath
-
 REFERENCE = Path(__file__).parent.parent / "docs" / "reference"
 ENTRY = re.compile(r"^::: (\S+)\n((?:    .*\n)*)", re.MULTILINE)
 METHOD = (property, functools.cached_property, classmethod, staticmethod)
-MODULES = ["rath"] + [
-    f"rath.{module.name}"
-    for module in pkgutil.iter_modules(rath.__path__)
-    if not module.name.startswith("_") and module.name not in ("cli", "examples")
-]
+PACKAGES = "errors events flow llm routing runs serve session testing tools ui"
+MODULES = ["rath", *(f"rath.{name}" for name in PACKAGES.split())]
 
 
 def public(module_name):

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 import attrs
@@ -83,6 +83,11 @@ def freeze(value: object, depth: int = 0) -> Any:
     if isinstance(value, set | frozenset):
         return FrozenList(sorted((freeze(item, depth + 1) for item in value), key=dumps))
     return freeze(_simpler(value), depth + 1)
+
+
+def as_tuple(items: Iterable[Any] | None) -> tuple[Any, ...]:
+    """A converter for a field of a frozen value that takes any collection, or `None`."""
+    return tuple(items or ())
 
 
 def _key(key: object) -> str:

@@ -7,6 +7,8 @@ returns cannot keep the process alive.
 import asyncio
 import atexit
 import contextvars
+import functools
+import inspect
 import threading
 import weakref
 from collections.abc import Callable, Collection, Coroutine, Iterable
@@ -290,3 +292,16 @@ def _stop_jobs() -> None:
         job.cancel()
     for job in jobs:
         job.stop(_UNWIND_SECONDS)
+
+
+def is_async(fn: Any) -> bool:
+    """Whether calling `fn` only makes a coroutine, so that it needs no thread."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+async def call_user_function(fn: Callable[..., Any], *args: object) -> Any:
+    """What `fn(*args)` gives. A blocking one runs in a thread, and an awaitable is awaited."""
+    result = fn(*args) if is_async(fn) else await in_thread(lambda: fn(*args))
+    return await result if inspect.isawaitable(result) else result

@@ -176,7 +176,7 @@ def _run(
     from rath.llm import Provider
     from rath.llm.provider import can_answer
     from rath.routing import Classifier, evaluate
-    from rath.routing.classifier import DEFAULT_ENCODER
+    from rath.routing.classifier import ROUTING_ENCODER
     from rath.routing.evaluation import route_names
 
     provider = None if model is None else Provider(model)
@@ -184,7 +184,7 @@ def _run(
     if target:
         chooser = load_target(target, Router, Classifier)
     else:
-        chooser = Classifier.fit(training, encoder=encoder or DEFAULT_ENCODER)
+        chooser = Classifier.fit(training, encoder=encoder or ROUTING_ENCODER)
         if provider:
             routes = [Workflow(name=label) for label in chooser.labels]
             chooser = Router(routes, classifier=chooser)

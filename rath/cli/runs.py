@@ -157,7 +157,7 @@ def _decide(
         if handed:
             from rath._base.threads import block
             from rath.runs.store import rows_of
-            from rath.runs.temporal import Fleet
+            from rath.runs.temporal.client import Fleet
 
             block(lambda: Fleet(temporal, rows_of(opened)).dispatch(run_id))
     if run.pending:

@@ -12,13 +12,13 @@ from rath._base.threads import block, in_thread
 from rath._base.view import Row, View, Viewable
 from rath.errors import ConfigError, RoutingError
 from rath.events import RouteChosen
-from rath.flow.instructions import Instructions, agent_session, checked_instructions
-from rath.flow.talking import Turn, exchange_of, turns_of
+from rath.flow.agent import Instructions, agent_session, checked_instructions
+from rath.flow.turns import Turn, exchange_of, turns_of
 from rath.flow.workflow import RunOptions, Workflow, checked_options, distinct_workflows
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import NO_USAGE, Usage
 from rath.routing.classifier import Classifier, Guess, with_names
-from rath.routing.followup import Exchange, FollowUps
+from rath.routing.classifier.followup import Exchange, FollowUps
 from rath.session.chunk import Chunk
 from rath.session.entry import Entry, steps_of
 from rath.session.journal import diverge

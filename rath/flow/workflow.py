@@ -7,13 +7,12 @@ import re
 from collections.abc import Awaitable, Coroutine, Iterable
 from typing import Any, TypedDict, Unpack
 
-from rath._base.threads import block
+from rath._base.threads import block, call_user_function
 from rath.errors import ConfigError, RunError
 from rath.flow.stream import EventStream
 from rath.llm.provider import Provider
 from rath.session.approval import Approver
 from rath.session.budget import Budget
-from rath.session.hooks import called
 from rath.session.journal import Journal
 from rath.session.running import Background, aside, run_scoped
 from rath.session.scope import Listener
@@ -140,7 +139,7 @@ class Workflow:
 
     async def _forward(self, session: Session) -> Session:
         with workflow_span(self.name, agent=self._is_agent):
-            result = await called(self.forward, session)
+            result = await call_user_function(self.forward, session)
             if not isinstance(result, Session):
                 hint = " To answer with text, return session.assistant(text)."
                 raise ConfigError(

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any, Literal, Protocol, get_args, runtime_checkable
 
 import attrs
 
-from rath._base.jsonvalue import freeze
+from rath._base.jsonvalue import as_tuple, freeze
 from rath.events import Event
 from rath.llm.parts import File, Image, Opaque, Text, ToolCall
 from rath.llm.provider import Provider, ToolChoice
 from rath.llm.usage import UNKNOWN_USAGE, Usage
 
 Role = Literal["system", "user", "assistant", "tool"]
-
-
-def _tuple(items: Iterable[Any] | None) -> tuple[Any, ...]:
-    return tuple(items or ())
 
 
 def _schema(schema: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -48,14 +44,16 @@ class RathLLMMessage:
 
     role: Role = attrs.field(validator=attrs.validators.in_(get_args(Role)))
     content: str | None = None
-    tool_calls: tuple[ToolCall, ...] = attrs.field(default=(), converter=_tuple)
+    tool_calls: tuple[ToolCall, ...] = attrs.field(default=(), converter=as_tuple)
     tool_call_id: str | None = attrs.field(default=None, kw_only=True)
     name: str | None = attrs.field(default=None, kw_only=True)
     is_error: bool = attrs.field(default=False, kw_only=True)
-    parts: tuple[Text | Image | File, ...] = attrs.field(default=(), converter=_tuple, kw_only=True)
+    parts: tuple[Text | Image | File, ...] = attrs.field(
+        default=(), converter=as_tuple, kw_only=True
+    )
     reasoning: str | None = attrs.field(default=None, kw_only=True)
     refusal: str | None = attrs.field(default=None, kw_only=True)
-    opaque: tuple[Opaque, ...] = attrs.field(default=(), converter=_tuple, kw_only=True)
+    opaque: tuple[Opaque, ...] = attrs.field(default=(), converter=as_tuple, kw_only=True)
     response_id: str | None = attrs.field(default=None, eq=False, kw_only=True)
     held_by_server: bool = attrs.field(default=False, kw_only=True)
     receipt: Mapping[str, Any] | None = attrs.field(
@@ -88,7 +86,7 @@ class RathLLMChatRequest:
     sense, and a client may hold the model to them.
     """
 
-    messages: tuple[RathLLMMessage, ...] = attrs.field(converter=_tuple)
+    messages: tuple[RathLLMMessage, ...] = attrs.field(converter=as_tuple)
     tools: tuple[ToolSpec, ...] | None = None
     tool_choice: ToolChoice | None = None
     provider: Provider = attrs.field(factory=Provider)

@@ -14,6 +14,7 @@ from rath.errors import ConfigError
 from rath.llm.usage import Price
 
 ToolChoice = str | Mapping[str, Any]
+OPENAIS_OWN = re.compile(r"https://([\w-]+\.)*api\.openai\.com(:443)?(/|$)", re.IGNORECASE)
 _AMBIENT = {
     "OPENAI_ORG_ID": "OpenAI-Organization",
     "OPENAI_ORGANIZATION": "OpenAI-Organization",  # litellm passes it to the package.

@@ -2,8 +2,8 @@
 
 from rath.routing.classifier import Classifier, Guess
 from rath.routing.evaluation import Predictor, Selector, aevaluate, evaluate
-from rath.routing.example_file import read_examples
 from rath.routing.examples import Example
+from rath.routing.examples.file import read_examples
 from rath.routing.report import Confusion, CoveragePoint, Report, Result, RouteScore
 
 __all__ = [

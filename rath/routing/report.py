@@ -210,17 +210,17 @@ class Report(Viewable):
 
     def to_html(self) -> str:
         """One page with no script and no link to anything else. Save it as UTF-8."""
-        from rath.routing.report_html import as_html
+        from rath.routing.evaluation.html import as_html
 
         return as_html(self)
 
     def _view(self) -> View:
-        from rath.routing.report_text import as_view
+        from rath.routing.evaluation.text import as_view
 
         return as_view(self)
 
     def __str__(self) -> str:
-        from rath.routing.report_text import as_text
+        from rath.routing.evaluation.text import as_text
 
         return as_text(self)
 

@@ -13,26 +13,25 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from rath._base.threads import in_thread, uninterrupted
+from rath._base.threads import call_user_function, in_thread, uninterrupted
 from rath.errors import ApprovalRequired, ConfigError, StoreError
 from rath.events import Done, Event, Failed
 from rath.flow.workflow import RunOptions, Workflow
 from rath.llm.provider import Provider
 from rath.runs.records import FINAL, LeaseLost, RunRow, Status
 from rath.session.entry import error_to_json
-from rath.session.hooks import called
 from rath.session.journal import Journal
 from rath.session.scope import Listener, describe, held_session
 from rath.session.session import Session
 
 if TYPE_CHECKING:
-    from rath.runs.run_rows import Lease, RunRows
+    from rath.runs.store.run_rows import Lease, RunRows
 
 _LONGEST_BEAT = 1.0  # Also how soon an attempt learns of a cancel.
 
 
 @attrs.frozen
-class Executor:
+class AttemptRunner:
     """Executes one workflow's stored runs in this process."""
 
     workflow: Workflow
@@ -81,7 +80,9 @@ class Executor:
         async def work(session: Session, journal: Journal) -> Session:
             self.check_deps(lease.info, options)
             if options.get("deps") is None and self.make_deps is not None:
-                options["deps"] = await called(self.make_deps, copy.deepcopy(lease.info.context))
+                options["deps"] = await call_user_function(
+                    self.make_deps, copy.deepcopy(lease.info.context)
+                )
             return await self.workflow._run(session, options, hear and all_but_the_end, journal)
 
         return await _under_lease(lease, input, work, is_outage)

@@ -17,7 +17,7 @@ from rath.events import Failed, Waiting
 from rath.flow.stream import EventStream
 from rath.flow.workflow import RunOptions, Workflow, checked_options
 from rath.llm.provider import Provider, as_provider
-from rath.runs.attempt import Executor
+from rath.runs.attempt import AttemptRunner
 from rath.runs.records import FINAL, LEASE_SECONDS, Run, RunRow, checked_context
 from rath.runs.store import Store, open_store, rows_of
 from rath.session.approval import Verdict
@@ -27,7 +27,7 @@ from rath.session.scope import Listener
 from rath.session.session import Session, as_session
 
 if TYPE_CHECKING:
-    from rath.runs.temporal import Fleet
+    from rath.runs.temporal.client import Fleet
 
 _MAX_LEASE_SECONDS = 86_400
 _POLL_SECONDS = 0.05
@@ -77,10 +77,10 @@ class Runner:
         provider = as_provider(provider)
         self.store = store if isinstance(store, Store) else open_store(store)
         self._rows = rows_of(self.store)
-        self._executor = Executor(workflow, self._rows, provider, make_deps)
+        self._attempt_runner = AttemptRunner(workflow, self._rows, provider, make_deps)
         self._fleet: Fleet | None = None
         if temporal is not None:
-            from rath.runs import temporal as client  # An extra, and slow to import.
+            from rath.runs.temporal import client  # An extra, and slow to import.
 
             self._fleet = client.Fleet(temporal, self._rows, lease_seconds)
             self._check_crossing({"provider": provider, "make_deps": make_deps})
@@ -169,7 +169,7 @@ class Runner:
     def _check_options(self, info: RunRow, options: RunOptions) -> None:
         """Refuse what this run cannot go on with, before a verdict is stored or used."""
         if not self._fleet:
-            self._executor.check_deps(info, options)
+            self._attempt_runner.check_deps(info, options)
         elif options.get("budget") not in (None, info.budget or Budget()):
             raise ConfigError(f"Temporal's workers use the budget that {info.id!r} began with.")
 
@@ -217,21 +217,23 @@ class Runner:
         self, info: RunRow, session: Session | None, options: RunOptions, hear: Listener | None
     ) -> Run:
         """Attempt the run until it has nothing more to do. A live attempt elsewhere goes first."""
-        executor, runs, id, nonce = self._executor, self._rows, info.id, info.nonce
+        attempt_runner, runs, id, nonce = self._attempt_runner, self._rows, info.id, info.nonce
         lease = None
         if self._fleet:
             await self._fleet.dispatch(id)
             await self._fleet.outcome(info)
         while not self._fleet and info.status not in FINAL:
-            if lease := await executor.claim(info, self._lease_seconds, options):
-                info = await executor.attempt(lease, options, input=session, hear=hear)
+            if lease := await attempt_runner.claim(info, self._lease_seconds, options):
+                info = await attempt_runner.attempt(lease, options, input=session, hear=hear)
                 if not info.due:  # Or an approval was decided while it still ran.
                     break
             else:
                 await asyncio.sleep(_POLL_SECONDS)
                 info = await in_thread(lambda: runs.info(id, nonce))
         run = await in_thread(lambda: runs.get(id, nonce, lease.result if lease else None))
-        provider = options.get("provider") or executor.provider or (session or run.input).provider
+        provider = (
+            options.get("provider") or attempt_runner.provider or (session or run.input).provider
+        )
         return attrs.evolve(run, session=run.session.to(provider))
 
     async def _tell(self, start: Callable[[Listener], Any], hear: Listener) -> None:

@@ -3,8 +3,8 @@
 from rath.errors import ConfigError
 from rath.events import Event, ReasoningDelta, Retrying, TextDelta, ToolCallFinished
 from rath.flow import Agent, Parallel, Router, Workflow
+from rath.llm.openai.wire import well_formed
 from rath.llm.parts import Reasoning
-from rath.llm.wire import well_formed
 from rath.session.scope import current_scope
 from rath.session.session import Session
 

@@ -24,10 +24,10 @@ from rath.llm.provider import Provider, as_provider
 from rath.runs.store import Store, open_store
 from rath.serve.access import Caller, require_host, require_origin
 from rath.serve.answer import live_paths
-from rath.serve.chat import complete, list_models, show_model
+from rath.serve.chat.routes import complete, list_models, show_model
 from rath.serve.errors import FINAL, ApiError, Json, public_error
-from rath.serve.runs import RunsApi
-from rath.serve.runs_work import Work
+from rath.serve.runs.routes import RunsApi
+from rath.serve.runs.work import Work
 from rath.serve.service import Service
 from rath.session.budget import Budget
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
-from rath.serve.chat_request import IGNORED, MAX_MESSAGES
-from rath.serve.runs_request import ID, MAX_PAGE, NUMBER, STATUSES
+from rath.serve.chat.request import IGNORED, MAX_MESSAGES
+from rath.serve.runs.request import ID, MAX_PAGE, NUMBER, STATUSES
 from rath.serve.service import Service
 
 Schema = dict[str, Any]

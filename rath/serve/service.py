@@ -12,7 +12,7 @@ import attrs
 from starlette.requests import Request
 
 from rath._base.jsonvalue import MAX_DEPTH, loads, too_deep
-from rath._base.threads import in_thread
+from rath._base.threads import call_user_function, in_thread
 from rath.errors import ConfigError, DataError
 from rath.flow.workflow import Workflow
 from rath.llm.provider import Provider
@@ -21,7 +21,6 @@ from rath.serve.access import Caller, require_key
 from rath.serve.answer import Paths
 from rath.serve.errors import ApiError
 from rath.session.budget import Budget
-from rath.session.hooks import called
 
 T = TypeVar("T")
 BODY_SECONDS = 60.0
@@ -90,7 +89,7 @@ class Service:
             require_key(request, self.api_key)
         if self.identify is None:
             return Caller("default", can_approve=True)
-        caller = await called(self.identify, request)
+        caller = await call_user_function(self.identify, request)
         if caller is None:
             message = "This request's credentials are missing or wrong."
             raise ApiError(401, message, code="invalid_api_key")
@@ -103,7 +102,9 @@ class Service:
     async def deps(self, caller: Caller) -> Any:
         if self.make_deps is None:
             return None
-        return await called(self.make_deps, copy.deepcopy(caller.context))  # As a Runner's is.
+        return await call_user_function(
+            self.make_deps, copy.deepcopy(caller.context)
+        )  # As a Runner's is.
 
     async def read_json(self, request: Request, read: Callable[[dict[str, Any]], T]) -> T:
         """What `read` makes of the body, which must be a JSON object within the limits."""

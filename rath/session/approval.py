@@ -9,10 +9,10 @@ from typing import Any
 import attrs
 
 from rath._base.jsonvalue import digest, freeze, loads
+from rath._base.threads import call_user_function
 from rath.errors import ApprovalRequired, ConfigError
 from rath.events import ApprovalRequested
 from rath.llm.parts import ToolCall
-from rath.session.hooks import called
 from rath.session.scope import Scope
 
 
@@ -83,7 +83,7 @@ async def verdict_on(call: ToolCall, scope: Scope, *, needed: bool) -> Verdict:
 
 async def _ask(approve: Approver, approval: Approval) -> Verdict:
     try:
-        verdict: object = await called(approve, approval)
+        verdict: object = await call_user_function(approve, approval)
     except Exception as error:  # Or the model would take it for the tool's own failure.
         raise ConfigError(f"approve= raised {type(error).__name__}: {error}") from error
     if not isinstance(verdict, bool | str):

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 import attrs
 
 from rath.errors import ConfigError, LimitError
-from rath.llm.prices import has_price
+from rath.llm.client import has_price
 from rath.llm.provider import Provider
 from rath.llm.usage import Usage
 from rath.session.branch import Branch

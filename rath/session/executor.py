@@ -9,16 +9,13 @@ from typing import Any, Protocol
 import attrs
 
 from rath._base.jsonvalue import digest
-from rath._base.threads import block
+from rath._base.threads import block, call_user_function
 from rath.errors import ConfigError, IncompleteError
 from rath.events import Event, ReasoningDelta, Retrying, TextDelta
-from rath.llm.connect import client_for
+from rath.llm.client import client_for, closing, priced
 from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse, RathLLMChoice, RathLLMMessage
-from rath.llm.prices import priced
 from rath.llm.provider import Provider, as_provider, can_answer, choose_provider, layered
-from rath.llm.retry import closing
 from rath.llm.usage import UNKNOWN_USAGE
-from rath.session.hooks import called
 from rath.session.request_record import prompt_of, recorded_response, saved_response
 from rath.session.scope import Listener, Scope, current_scope
 from rath.session.session import Session
@@ -146,7 +143,7 @@ async def ask(
                 if isinstance(executor, _ClientExecutor):
                     response = await executor.stream(request, emit)
                 else:
-                    reply = await called(executor.complete, request)
+                    reply = await call_user_function(executor.complete, request)
                     response = priced(_whole(reply, emit), request.provider)
                 span.answered(response)
         except BaseException as error:

@@ -6,8 +6,8 @@ from typing import Any
 from rath._base.jsonvalue import dumps
 from rath.errors import DataError
 from rath.llm.messages import RathLLMMessage
+from rath.llm.openai.wire import part_dict
 from rath.llm.parts import File, Image, Reasoning, Text, ToolCall, ToolOutput
-from rath.llm.wire import part_dict
 from rath.session.chunk import Chunk
 
 

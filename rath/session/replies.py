@@ -5,10 +5,10 @@ from typing import Any
 import attrs
 
 from rath._base.jsonvalue import dumps, freeze
+from rath._base.schema import json_schema
 from rath.errors import IncompleteError, OutputError, ProviderError, RunError
 from rath.events import Retrying
 from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse, RathLLMChoice, RathLLMMessage
-from rath.llm.schema import json_schema
 from rath.llm.usage import NO_USAGE
 from rath.session.executor import SessionLoopExecutor, ask
 from rath.session.scope import Scope

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import attrs
 
+from rath._base.schema import parse_json
 from rath._base.threads import Job
 from rath._base.view import View, Viewable
 from rath.errors import ConfigError, DataError, OutputError
 from rath.llm.parts import Artifact, File, Image, Text
 from rath.llm.provider import Provider, as_provider
-from rath.llm.schema import parse_json
 from rath.llm.usage import Usage, total_usage
 from rath.session.chunk import Chunk, chunk_table_to_messages
 from rath.session.message_dicts import read_messages, write_message

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from json import detect_encoding
 from typing import Any
 
 import attrs
+from attrs.validators import deep_iterable, instance_of
 
-from rath._base.jsonvalue import dumps, loads
+from rath._base.jsonvalue import as_tuple, dumps, loads
 from rath.errors import DataError
 from rath.llm.usage import Usage
-from rath.session.chunk import Chunk
-from rath.session.part_json import part_from_json, part_to_json
+from rath.session.chunk import Chunk, part_from_json, part_to_json
 from rath.session.table import ChunkTable
 
 FORMAT = "rath.session"
 VERSION = 1
 _LABELS = ("author", "model", "finish_reason", "response_id", "first_id")
-
-
-def _ids(ids: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(ids, str) or not all(isinstance(id, str) for id in ids):
-        raise TypeError("parents must be a list of ids")
-    return tuple(ids)
 
 
 @attrs.frozen
@@ -33,8 +26,10 @@ class Lineage:
     The operations are `new`, `user`, `assistant`, `run` and `merge`.
     """
 
-    operation: str = attrs.field(default="new", validator=attrs.validators.instance_of(str))
-    parents: tuple[str, ...] = attrs.field(default=(), converter=_ids)
+    operation: str = attrs.field(default="new", validator=instance_of(str))
+    parents: tuple[str, ...] = attrs.field(
+        default=(), converter=as_tuple, validator=deep_iterable(instance_of(str))
+    )
 
 
 def chunk_to_json(chunk: Chunk) -> dict[str, Any]:
@@ -86,6 +81,8 @@ def read_session(text: str | bytes) -> tuple[ChunkTable, Lineage]:
     where, chunks = "its header", []
     try:
         lineage, saved_id = Lineage(**data["lineage"]), data["id"]
+        if isinstance(data["lineage"].get("parents"), str):
+            raise TypeError("parents must be a list of ids")
         for at, chunk in enumerate(data["chunks"]):
             where = f"chunk {at}"
             chunks.append(chunk_from_json(chunk))

@@ -8,12 +8,13 @@ from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar, cast
 
 from rath._base.jsonvalue import digest, dumps, freeze
+from rath._base.schema import parse_json
+from rath._base.threads import is_async
 from rath.errors import ConfigError, DataError
-from rath.llm.schema import parse_json
 from rath.session.scope import current_scope, describe
 from rath.session.session import Session
 from rath.session.steps import Asked, Doing
-from rath.tools.signature import is_async, layers, name_of
+from rath.tools.signature import layers, name_of
 
 P = ParamSpec("P")
 T = TypeVar("T")

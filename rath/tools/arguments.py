@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from rath._base.jsonvalue import MAX_DEPTH, dumps, freeze, loads, too_deep
+from rath._base.schema import Member, Shape, invalid
 from rath.errors import ConfigError, DataError
-from rath.llm.schema import Member, Shape, invalid
 from rath.tools.signature import Parameters
 
 _COMPOSITES = {"$ref", "allOf", "anyOf", "oneOf", "patternProperties", "if"}

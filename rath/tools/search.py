@@ -18,7 +18,7 @@ from rath.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
     from rath.llm import Provider
-    from rath.tools.search_index import Index
+    from rath.search.index import Index
 
 _MAX_HOSTED_RESULTS = 50
 
@@ -74,14 +74,14 @@ class FileSearch:
                 "encoder must be a Hugging Face id, a folder's name, an object with embed(texts), "
                 f"or None, not {encoder!r}."
             )
-        from rath.tools import search_files, search_index  # Keeps sqlite3 out of `import rath`.
+        from rath.search import documents, index  # Keeps sqlite3 out of `import rath`.
 
         root = _path(folder, "FileSearch")
         problems: dict[str, str] = {}
-        if not any(search_files.walk(root, problems)):
-            raise search_files.no_text(root, search_files.in_words(problems))
+        if not any(documents.walk(root, problems)):
+            raise documents.no_text(root, documents.in_words(problems))
         home = None if index_dir is None else _path(index_dir, "index_dir=")
-        self._index = search_index.Index(root, encoder, home, progress)
+        self._index = index.Index(root, encoder, home, progress)
 
     @staticmethod
     def upload(

@@ -18,7 +18,7 @@ from rath.errors import ConfigError, ProviderError
 from rath.llm.provider import Provider, as_provider
 
 if TYPE_CHECKING:
-    from rath.llm.vector_store import VectorStores
+    from rath.llm.openai.vector_store import VectorStores
 
 MAX_FILES = 10_000
 MAX_FILE_BYTES = 512 * 2**20
@@ -56,8 +56,8 @@ def upload_folder(
     max_wait: float,
 ) -> Upload:
     """The work of `FileSearch.upload`."""
-    from rath.llm.connect import on_openai_sdk
-    from rath.llm.vector_store import VectorStores  # It imports openai.
+    from rath.llm.client import on_openai_sdk
+    from rath.llm.openai.vector_store import VectorStores  # It imports openai.
 
     ambient = os.environ.get("RATH_MODEL", "").strip()
     provider = as_provider(provider) or Provider()
@@ -88,7 +88,7 @@ def upload_folder(
 
 def _listed(root: Path) -> tuple[dict[str, Path], dict[str, str]]:
     """The files to upload, and why the others are not."""
-    from rath.tools.search_files import walk
+    from rath.search.documents import walk
 
     def label(name: str) -> str:
         return os.fsencode(name).decode(errors="backslashreplace")

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
+from rath._base.schema import resolve
 from rath.errors import ConfigError
-from rath.llm.schema import resolve
 from rath.tools.context import Context
 
 # The part of a docstring that lists parameters, in the Google, NumPy and Sphinx styles.
@@ -61,13 +61,6 @@ def check_callable(fn: Any) -> None:
             raise ConfigError(
                 f"{name_of(fn)} is a generator, and a tool has one result. Return a list instead."
             )
-
-
-def is_async(fn: Any) -> bool:
-    """Whether calling `fn` only makes a coroutine, so that it needs no thread."""
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
 
 def name_of(fn: Any) -> str:

@@ -22,7 +22,7 @@ from typing import (
     overload,
 )
 
-from rath._base.threads import in_thread
+from rath._base.threads import in_thread, is_async
 from rath.errors import ConfigError
 from rath.llm.messages import ToolSpec
 from rath.tools.arguments import Arguments, SchemaArguments, TypedArguments
@@ -30,7 +30,6 @@ from rath.tools.context import Context, no_deps, without_deps
 from rath.tools.result import ToolResult
 from rath.tools.signature import (
     check_callable,
-    is_async,
     layers,
     name_of,
     predicate_arguments,

@@ -19,7 +19,7 @@ from rath.flow import Workflow
 from rath.llm import Provider
 from rath.runs import Runner, Store, open_store
 from rath.session import Approval
-from rath.ui.conversations import Conversations, Tree, Turn, live, unrecorded_error
+from rath.ui.conversations import Conversations, Tree, TurnRef, live, unrecorded_error
 from rath.ui.markup import MAX_CHARS, exact, figures, tag, text
 from rath.ui.reply import draw_artifact, draw_error, draw_note, draw_reply, draw_style
 from rath.ui.transcript import Transcript
@@ -167,21 +167,21 @@ class _Page:
     ) -> None:
         st.button(label, key=self._key(label, id), on_click=self._guarded(action, *args), **looks)
 
-    def _go(self, turn: Turn | None) -> None:
+    def _go(self, turn: TurnRef | None) -> None:
         if turn is None:
             st.query_params.pop(self.key, None)
         else:
             st.query_params[self.key] = f"{turn.chat}.{turn.id}"
 
-    def _ask(self, after: Turn | None) -> None:
+    def _ask(self, after: TurnRef | None) -> None:
         if (question := st.session_state[self._key("input")] or "").strip():
             self._go(self.chats.ask(question, after))
 
-    def _menu(self, tip: Turn | None, width: str) -> None:
+    def _menu(self, tip: TurnRef | None, width: str) -> None:
         labels: dict[str, str] = {}
         for id, used in self.chats.recent(_CHATS):
             if id not in self.memory.titles:
-                self.memory.titles[id] = one_line(self.chats.question(Turn(id, id, "")), 60)
+                self.memory.titles[id] = one_line(self.chats.question(TurnRef(id, id, "")), 60)
             label = f"{self.memory.titles[id]} · {time.strftime('%d %b', time.localtime(used))}"
             labels[id] = f"{label} ({len(labels) + 1})" if label in labels.values() else label
         key = self._key("list")
@@ -204,7 +204,7 @@ class _Page:
             disabled=not labels,
         )
 
-    def _turns(self, tree: Tree, tip: Turn) -> bool:
+    def _turns(self, tree: Tree, tip: TurnRef) -> bool:
         """Draw the branch that ends at `tip`, and tell whether it is too busy for a question."""
         path, count = tree.path(tip), self.memory.pages * _TURNS
         if len(path) > count:
@@ -230,7 +230,7 @@ class _Page:
                 self._button("Show later turns", "", self._go, tree.end(tip))
         return busy
 
-    def _ended(self, turn: Turn) -> _Ended:
+    def _ended(self, turn: TurnRef) -> _Ended:
         if turn.id in self.memory.done:
             return self.memory.done[turn.id]
         run, error = self.chats.run(turn), unrecorded_error(turn)
@@ -243,7 +243,7 @@ class _Page:
             self.memory.done[turn.id] = ended
         return ended
 
-    def _siblings(self, tree: Tree, turn: Turn) -> None:
+    def _siblings(self, tree: Tree, turn: TurnRef) -> None:
         if len(siblings := tree.children[turn.parent]) == 1:
             return
         at = siblings.index(turn)
@@ -253,14 +253,14 @@ class _Page:
                 end, off = tree.end(siblings[to % len(siblings)]), not 0 <= to < len(siblings)
                 self._button(label, turn.id, self._go, end, type="tertiary", disabled=off)
 
-    def _streaming(self, turn: Turn) -> None:
+    def _streaming(self, turn: TurnRef) -> None:
         if (shown := live(turn)) is None:
             st.rerun()
         with st.container():
             draw_reply(shown, live=True)
             draw_note(shown.retrying or "Working…")
 
-    def _reply(self, turn: Turn, ended: _Ended, last: bool, continued: bool) -> None:
+    def _reply(self, turn: TurnRef, ended: _Ended, last: bool, continued: bool) -> None:
         draw_reply(ended.shown, live=False)
         for at, artifact in enumerate(ended.shown.artifacts):
             draw_artifact(artifact, self._key("artifact", turn.id, at))
@@ -287,7 +287,7 @@ class _Page:
                 looks = {"type": "tertiary", "icon": ":material/call_split:"}
                 self._button("Branch from here", turn.id, self._go, turn, **looks)
 
-    def _approval(self, turn: Turn, approval: Approval) -> None:
+    def _approval(self, turn: TurnRef, approval: Approval) -> None:
         whose = "your" if self.can_approve else "someone else's"
         asked = f"<b>{text(approval.name)}</b> needs {whose} approval."
         st.html(tag("div", "approval", asked, exact(approval.arguments)))

@@ -30,7 +30,7 @@ from rath.ui.transcript import Transcript, stored
 
 
 @attrs.frozen
-class Turn:
+class TurnRef:
     """A question's place. A conversation has the id of its first turn, whose parent is `""`."""
 
     chat: str
@@ -45,19 +45,19 @@ class Turn:
 class Tree:
     """The turns of one conversation."""
 
-    def __init__(self, turns: list[Turn]) -> None:
+    def __init__(self, turns: list[TurnRef]) -> None:
         self.turns = {turn.id: turn for turn in turns}
-        self.children: dict[str, list[Turn]] = {}
+        self.children: dict[str, list[TurnRef]] = {}
         for turn in turns:
             self.children.setdefault(turn.parent, []).append(turn)
 
-    def path(self, turn: Turn) -> list[Turn]:
+    def path(self, turn: TurnRef) -> list[TurnRef]:
         path = [turn]
         while parent := self.turns.get(path[-1].parent):
             path.append(parent)
         return path[::-1]
 
-    def end(self, turn: Turn) -> Turn:
+    def end(self, turn: TurnRef) -> TurnRef:
         """The last turn of the newest branch that goes through this one."""
         while later := self.children.get(turn.id):
             turn = later[-1]
@@ -70,13 +70,13 @@ _live: dict[str, Transcript] = {}
 _unrecorded: dict[str, str] = {}
 
 
-def live(turn: Turn) -> Transcript | None:
+def live(turn: TurnRef) -> Transcript | None:
     """What the turn has shown so far, if this process is working on it."""
     with _lock:
         return _live[turn.id].copy() if turn.id in _live else None
 
 
-def unrecorded_error(turn: Turn) -> str | None:
+def unrecorded_error(turn: TurnRef) -> str | None:
     """Why the last attempt failed, if the store could not take that down."""
     return _unrecorded.get(turn.id)
 
@@ -102,45 +102,45 @@ class Conversations:
 
     def tree(self, chat: str) -> Tree:
         names = self._names(f"{self._space}/turn/{chat}/")
-        return Tree([Turn(chat, *name.split("/")) for name in names][::-1])
+        return Tree([TurnRef(chat, *name.split("/")) for name in names][::-1])
 
-    def question(self, turn: Turn) -> str:
+    def question(self, turn: TurnRef) -> str:
         return self._input(turn).chunk_table[-1].text
 
-    def run(self, turn: Turn) -> Run | None:
+    def run(self, turn: TurnRef) -> Run | None:
         """`None` if the process died before it had begun."""
         with suppress(NotFoundError):
             return self.store.get_run(turn.run_id)
         return None
 
-    def transcript(self, turn: Turn, run: Run | None) -> Transcript:
+    def transcript(self, turn: TurnRef, run: Run | None) -> Transcript:
         return Transcript() if run is None else stored(run, self._searches(turn))
 
-    def ask(self, question: str, after: Turn | None) -> Turn:
+    def ask(self, question: str, after: TurnRef | None) -> TurnRef:
         """Add a turn, and start on it. If `after` has a next turn already, this is a branch."""
         id = secrets.token_hex(12)
         if after is None:
-            turn, session = Turn(id, id, ""), Session()
+            turn, session = TurnRef(id, id, ""), Session()
         else:
-            turn, run = Turn(after.chat, id, after.id), self.run(after)
+            turn, run = TurnRef(after.chat, id, after.id), self.run(after)
             session = self._input(after) if run is None else run.session
         self.store.save(session.user(question), self._name(turn))
-        self.store.save(self._input(Turn(turn.chat, turn.chat, "")), self._list + turn.chat)
+        self.store.save(self._input(TurnRef(turn.chat, turn.chat, "")), self._list + turn.chat)
         self.resume(turn)
         return turn
 
-    def decide(self, turn: Turn, approval_id: str, verdict: bool | str) -> None:
+    def decide(self, turn: TurnRef, approval_id: str, verdict: bool | str) -> None:
         self.store.decide(turn.run_id, {approval_id: verdict})
         self.resume(turn)
 
-    def stop(self, turn: Turn) -> None:
+    def stop(self, turn: TurnRef) -> None:
         for _ in range(50):  # The thread of a new turn may not have stored its run yet.
             with suppress(NotFoundError):
                 return self.store.cancel_run(turn.run_id)
             time.sleep(0.1)
         return None
 
-    def resume(self, turn: Turn) -> None:
+    def resume(self, turn: TurnRef) -> None:
         """Work on the turn in a thread, unless one does. No recorded step runs again."""
         run = self.run(turn)
         shown = self.transcript(turn, run)
@@ -155,7 +155,7 @@ class Conversations:
                 work = (turn, stream, shown)
                 threading.Thread(target=self._work, args=work, name="rath-ui", daemon=True).start()
 
-    def _work(self, turn: Turn, stream: EventStream, shown: Transcript) -> None:
+    def _work(self, turn: TurnRef, stream: EventStream, shown: Transcript) -> None:
         try:
             with stream:
                 for event in stream:
@@ -177,7 +177,7 @@ class Conversations:
             with _lock:
                 del _live[turn.id]
 
-    def _searches(self, turn: Turn) -> list[events.FileSearchDone]:
+    def _searches(self, turn: TurnRef) -> list[events.FileSearchDone]:
         try:
             kept = self.store.load(f"{self._space}/found/{turn.id}")
         except NotFoundError:
@@ -192,10 +192,10 @@ class Conversations:
             for search in json.loads(kept.chunk_table[0].text)
         ]
 
-    def _name(self, turn: Turn) -> str:
+    def _name(self, turn: TurnRef) -> str:
         return f"{self._space}/turn/{turn.chat}/{turn.id}/{turn.parent}"
 
-    def _input(self, turn: Turn) -> Session:
+    def _input(self, turn: TurnRef) -> Session:
         return self.store.load(self._name(turn))
 
     def _names(self, prefix: str) -> Iterator[str]:

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from rath.cli import app
-from rath.llm import encoder
+from rath.encoders import onnx as encoder
 from tests.support.chat_server import ChatServer, error, stall
 from tests.support.example_files import HEAD, workbook
 from tests.support.hashing_encoder import HashingEncoder

@@ -3,4 +3,4 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
-    monkeypatch.setattr("rath.llm.retry.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("rath.llm.client.FIRST_WAIT", 0.001)

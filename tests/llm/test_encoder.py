@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 
+from rath.encoders.onnx import load_encoder
 from rath.errors import ConfigError
-from rath.llm.encoder import load_encoder
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def empty_hub(monkeypatch):
 
 
 def load_in_new_process(*arguments):
-    code = f"from rath.llm.encoder import load_encoder; load_encoder(*{arguments!r})"
+    code = f"from rath.encoders.onnx import load_encoder; load_encoder(*{arguments!r})"
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
 
@@ -95,7 +95,7 @@ def test_folder_without_a_whole_encoder_is_a_config_error(tmp_path):
 def test_a_process_exits_cleanly_while_a_thread_embeds():
     code = """if True:
         import asyncio, threading, rath
-        from rath.llm.encoder import load_encoder
+        from rath.encoders.onnx import load_encoder
 
         encoder, begun = load_encoder(), threading.Event()
 

@@ -3,8 +3,8 @@ import traceback
 import pytest
 
 from rath import Provider
+from rath.encoders.endpoint import EndpointEncoder
 from rath.errors import ConfigError, ProviderError
-from rath.llm.encoder_endpoint import EndpointEncoder
 from rath.routing import Classifier
 from tests.support.chat_server import ChatServer, Raw, as_json, error
 from tests.support.hashing_encoder import HashingEncoder

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rath.encoders.onnx import load_encoder
 from rath.errors import ConfigError
-from rath.llm.encoder import load_encoder
 from rath.routing import Classifier
 
 needs_the_extra = pytest.mark.service  # The quick tests must run without onnxruntime.

@@ -16,16 +16,17 @@ import pytest
 from pydantic import Field
 
 import rath
+from rath._base.schema import json_schema, parse_json
 from rath.errors import DataError, RathError
 from rath.events import FileSearchDone, ReasoningDelta, TextDelta
-from rath.llm import Price, Provider, RathLLMChatRequest, ToolSpec, chat_wire, responses_wire
-from rath.llm.chat_body import read_body
+from rath.llm import Price, Provider, RathLLMChatRequest, ToolSpec
+from rath.llm.client import priced
 from rath.llm.failures import Failures
-from rath.llm.prices import priced
-from rath.llm.responses_chain import Chain
-from rath.llm.responses_events import ResponseAssembler
-from rath.llm.schema import json_schema, parse_json
-from rath.llm.sse import EventParser
+from rath.llm.openai.body import EventParser, read_body
+from rath.llm.openai.chat import client as chat_wire
+from rath.llm.openai.responses import client as responses_wire
+from rath.llm.openai.responses.continuation import Continuation
+from rath.llm.openai.responses.reply import ResponseAssembler
 from rath.session.chunk import chunk_table_to_messages, reply_chunk
 from tests.support.chat_server import chunk, fragment, usage
 
@@ -131,7 +132,7 @@ async def read_and_use(pieces, model, api):
             yield piece
 
     failures = Failures(provider, "here", "")
-    reader = ResponseAssembler(failures, Chain(request(HI), "here"), "m") if api else None
+    reader = ResponseAssembler(failures, Continuation(request(HI), "here"), "m") if api else None
     *events, response = [item async for item in read_body(source(), failures, reader)]
     texts = [event.text for event in events if isinstance(event, TextDelta | ReasoningDelta)]
     for done in (event for event in events if isinstance(event, FileSearchDone)):
@@ -144,7 +145,7 @@ async def read_and_use(pieces, model, api):
         session = rath.Session.from_json(rath.Session([*HI.chunk_table, reply]).to_json())
         again = request(session.user("And?"))
         if api:
-            json.loads(responses_wire.request_body(again, "m", Chain(again, "here")))
+            json.loads(responses_wire.request_body(again, "m", Continuation(again, "here")))
         else:
             json.loads(chat_wire.request_body(again, "m", "max_tokens"))
     except RathError as error:

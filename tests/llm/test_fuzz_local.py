@@ -3,7 +3,7 @@
 import json
 import sys
 
-from rath.llm.local_calls import CLOSE, OPEN, CallSplitter
+from rath.llm.local.calls import CLOSE, OPEN, CallSplitter
 from tests.tools.fuzzing import mutated, rounds, with_junk
 
 CALL = {"name": "f", "arguments": {"x": 1}}

@@ -4,7 +4,7 @@ import pytest
 
 from rath.errors import ConfigError, IncompleteError
 from rath.llm import Provider
-from rath.llm.connect import import_slow
+from rath.llm.client import import_slow
 from tests.support.asking import LITELLM, answer, stream
 from tests.support.chat_server import DONE, ChatServer, Raw
 from tests.support.vendor_servers import MistralServer
@@ -13,7 +13,7 @@ from tests.support.vendor_servers import MistralServer
 @pytest.fixture
 def change(monkeypatch):
     """Has a function change each stream wrapper that litellm returns, or give another."""
-    litellm = import_slow("rath.llm.litellm_client").litellm
+    litellm = import_slow("rath.llm.litellm.client").litellm
     complete = litellm.acompletion
 
     def install(alter):
@@ -69,7 +69,7 @@ def test_a_change_that_could_hide_a_failure_names_the_tested_version(change, alt
 
 @pytest.mark.parametrize("version", ["1.113.5", "1.115.0", "1.1140.0", "2.0.0"])
 def test_an_untested_version_is_refused_before_any_request(version, monkeypatch):
-    monkeypatch.setattr("rath.llm.litellm_reply._INSTALLED", version)
+    monkeypatch.setattr("rath.llm.litellm.reply._INSTALLED", version)
     with MistralServer() as server, pytest.raises(ConfigError, match=f"{version}.*Install"):
         stream(server.provider())
     assert server.requests == []

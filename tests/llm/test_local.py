@@ -12,8 +12,9 @@ import pytest
 
 from rath.errors import ConfigError, ContextOverflowError, ProviderError
 from rath.events import ReasoningDelta, TextDelta
-from rath.llm import Provider, RathLLMChatRequest, RathLLMMessage, ToolSpec, local_build
+from rath.llm import Provider, RathLLMChatRequest, RathLLMMessage, ToolSpec
 from rath.llm.local import LocalClient
+from rath.llm.local import build as local_build
 from tests.support import scripted_engine
 
 TEMPLATE = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}<|assistant|>"

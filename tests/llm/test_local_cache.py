@@ -7,7 +7,7 @@ import pytest
 
 from rath._base.cache import cache_dir
 from rath.errors import ConfigError
-from rath.llm.local_cache import build_in_child, find_source, is_needed, weights
+from rath.llm.local.cache import build_in_child, find_source, is_needed, weights
 
 
 @pytest.fixture

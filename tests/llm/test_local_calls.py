@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rath.llm.local_calls import CallSplitter
+from rath.llm.local.calls import CallSplitter
 
 CALL = '{"name": "f", "arguments": {"x": 1}}'
 F = ("f", '{"x": 1}')

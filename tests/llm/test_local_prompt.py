@@ -7,7 +7,7 @@ from rath.errors import ConfigError
 from rath.llm import File, Image, Provider, RathLLMChatRequest, Text, ToolCall, ToolSpec
 from rath.llm import RathLLMMessage as Message
 from rath.llm.local import LocalClient
-from rath.llm.local_prompt import Template, offered, text_turns
+from rath.llm.local.prompt import Template, offered, text_turns
 
 PLAIN = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}<|assistant|>"
 NATIVE = (

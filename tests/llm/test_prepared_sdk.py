@@ -5,7 +5,7 @@ import pytest
 from openai._base_client import BaseClient
 
 import rath
-from rath.llm import openai_sdk
+from rath.llm.openai import sdk as openai_sdk
 from tests.support.chat_server import ChatServer, Raw
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from rath import Agent, ConfigError, Price, Provider, Session, Usage
 from rath.llm import RathLLMChatResponse, RathLLMChoice, RathLLMMessage
-from rath.llm.prices import has_price, priced
+from rath.llm.client import has_price, priced
 from rath.testing import scripted
 from tests.support.chat_server import ChatServer, error
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from rath.errors import IncompleteError, ProviderError
 from rath.events import ReasoningDelta, TextDelta
 from rath.llm import Provider, Usage
-from rath.llm.chat_body import read_body
 from rath.llm.failures import Failures
+from rath.llm.openai.body import read_body
 from rath.llm.think import ThinkSplitter
 from tests.support.asking import LITELLM, OPENAI, TRANSLATED, answer
 from tests.support.chat_server import DONE, Raw, as_json, chunk, events, usage
@@ -148,7 +148,7 @@ def test_a_long_repetitive_reply_is_whole(model):
 
 @both
 def test_a_reply_over_the_size_limit_is_refused(model, monkeypatch):
-    monkeypatch.setattr("rath.llm.chat_body.MAX_REPLY_BYTES", 2**20)
+    monkeypatch.setattr("rath.llm.openai.body.MAX_REPLY_BYTES", 2**20)
     with pytest.raises(ProviderError, match="over the limit of 1 MiB"):
         answer(model, "x" * 2**21)
 

@@ -12,8 +12,8 @@ import pytest
 from rath.errors import ConfigError
 from rath.llm import File, Image, Provider, Text, ToolCall, ToolSpec
 from rath.llm import RathLLMMessage as M
-from rath.llm.openai_sdk import endpoint_of
-from rath.llm.turns import GO_ON, strict_turns
+from rath.llm.history import GO_ON, strict_turns
+from rath.llm.openai.sdk import endpoint_of
 from tests.support.asking import HI, LITELLM, OPENAI, TRANSLATED, astream, stream
 from tests.support.chat_server import ChatServer, error, stall
 
@@ -29,7 +29,7 @@ def sent(model, messages=HI, settings=None, **request):
     return server.requests[0]
 
 
-def called(arguments="{}", result="1"):
+def call_user_function(arguments="{}", result="1"):
     call = M("assistant", None, [ToolCall("a", "f", arguments)])
     return [*HI, call, M("tool", result, tool_call_id="a", name="f")]
 
@@ -67,7 +67,10 @@ HISTORIES = {
     "imported": ([*HI, M("assistant", "a"), M("assistant", "b"), *HI], ["Hi", "a\n\nb", "Hi"]),
     "an answer first": ([M("assistant", "a"), *HI], [ON, "a", "Hi"]),
     "only instructions": ([M("system", "a")], ["a", ON]),
-    "tool traffic": (called(), ["Hi", "[I called the tool f with {}]", "[The tool f returned: 1]"]),
+    "tool traffic": (
+        call_user_function(),
+        ["Hi", "[I called the tool f with {}]", "[The tool f returned: 1]"],
+    ),
     "a lone surrogate": ([M("user", "a\ud800é\0")], ["a\ufffdé\0"]),
 }
 
@@ -95,7 +98,9 @@ def test_forks_that_share_a_message_are_each_joined_with_their_own():
     ],
 )
 def test_arguments_are_replayed_as_a_valid_object(model, arguments, replayed):
-    call = sent(model, called(arguments, result=""), tools=TOOLS)["messages"][1]["tool_calls"][0]
+    call = sent(model, call_user_function(arguments, result=""), tools=TOOLS)["messages"][1][
+        "tool_calls"
+    ][0]
     assert json.loads(call["function"]["arguments"]) == replayed
 
 

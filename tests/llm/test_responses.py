@@ -10,7 +10,7 @@ import rath
 from rath.errors import ConfigError, ContextOverflowError, IncompleteError, ProviderError
 from rath.events import Done, ReasoningDelta, Retrying, SearchResult, TextDelta
 from rath.llm import Provider, ToolCall, Usage
-from rath.llm.connect import _RESPONSES, _bare
+from rath.llm.client import _RESPONSES, _bare
 from tests.support.asking import stream
 from tests.support.chat_server import DONE, ChatServer, Raw, error, events
 from tests.support.responses_server import End, ResponsesServer, Say, Think

@@ -20,8 +20,8 @@ from pydantic import Field
 from typing_extensions import TypeAliasType
 
 from rath._base.jsonvalue import dumps, freeze
+from rath._base.schema import json_schema, parse_json
 from rath.errors import ConfigError, DataError
-from rath.llm.schema import json_schema, parse_json
 
 T = TypeVar("T")
 

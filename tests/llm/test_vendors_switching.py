@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import rath
 from rath.errors import LimitError
 from rath.llm import Provider, Reasoning, ToolCall
-from rath.llm.dialects import mistral_id, plain_id, wire_id
+from rath.llm.openai.dialects import mistral_id, plain_id, wire_id
 from tests.support.chat_server import ChatServer
 from tests.support.vendor_servers import (
     SKIP_SIGNATURE,

@@ -142,8 +142,8 @@ def test_route_name_counts_as_an_example():
 def test_sampled_fit_agrees_with_the_exact_one_and_keeps_a_rare_route(monkeypatch):
     examples = [*noisy(random.Random(0), 600), *((f"joke poem {n}", "fun") for n in range(4))]
     exact = fit(examples)
-    monkeypatch.setattr("rath.routing.ridge._MAX_CENTRES", 150)
-    monkeypatch.setattr("rath.routing.ridge._CHUNK", 250)
+    monkeypatch.setattr("rath.routing.classifier.ridge._MAX_CENTRES", 150)
+    monkeypatch.setattr("rath.routing.classifier.ridge._CHUNK", 250)
     sampled = fit(examples)
     assert sampled.predict("joke poem").label == "fun"
     for text in ("refund invoice card charge", "crash bug login error"):

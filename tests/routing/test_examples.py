@@ -155,7 +155,7 @@ def test_long_namespace_or_sheet_name_is_not_copied_for_each_row(read):
 
 
 def test_workbook_is_read_whole_across_chunks_and_not_past_its_stated_size(read, monkeypatch):
-    monkeypatch.setattr("rath.routing.workbook._CHUNK", 7)
+    monkeypatch.setattr("rath.routing.examples.workbook._CHUNK", 7)
     assert read(SAME["xlsx"]) == PAIRS
     data = bytearray(with_sheet("<worksheet/>" + " " * 1000))
     at = data.rindex(b"xl/worksheets/sheet1.xml") - 22  # Its size, in the zip's directory.

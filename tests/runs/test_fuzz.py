@@ -12,7 +12,7 @@ from operator import getitem
 import pytest
 
 import rath
-from rath.runs.engines import locate
+from rath.runs.store.engines import locate
 from rath.testing import replay
 from tests.support.released import FOLDER, QUESTION, desk
 from tests.support.stores import sql

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 import rath
 from rath import Agent, Provider, Runner
 from rath.llm import ToolCall
-from rath.runs import schema
+from rath.runs.store import schema
 from rath.testing import call, replay, scripted
 from tests.support.chat_server import ChatServer, chunk, error, events
 from tests.support.responses_server import ResponsesServer, Think

@@ -10,9 +10,9 @@ import pytest
 import sqlalchemy as sa
 
 import rath
-from rath.runs import schema
+from rath.runs.store import schema
+from rath.session.chunk import Part
 from rath.session.entry import error_from_json
-from rath.session.part_json import Part
 from rath.testing import replay
 from tests.support.released import FOLDER, QUESTION, desk, every_part, temporal_names
 
@@ -104,7 +104,7 @@ def test_a_run_that_temporal_holds_is_found_and_its_history_replays(folder, stor
     from temporalio.client import WorkflowHistory
     from temporalio.worker import Replayer
 
-    from rath.runs.temporal_workflow import RunWorkflow
+    from rath.runs.temporal.workflow import RunWorkflow
 
     history = WorkflowHistory.from_json("run", (folder / "temporal.json").read_text())
     asyncio.run(Replayer(workflows=[RunWorkflow]).replay_workflow(history))

@@ -12,9 +12,8 @@ import pytest
 
 from rath import Session
 from rath.errors import StoreError
-from rath.runs import schema
-from rath.runs.engines import locate
-from rath.runs.store import open_store
+from rath.runs.store import open_store, schema
+from rath.runs.store.engines import locate
 from tests.support.stores import sql
 
 HELLO = Session.from_user_message("hello")
@@ -171,7 +170,7 @@ import os, sys, traceback
 from rath import Session
 from rath.runs.store import open_store
 assert "sqlalchemy" not in sys.modules
-import rath.runs.run_rows
+import rath.runs.store.run_rows
 
 def in_children(names, work, meanwhile=lambda: None):
     children = []

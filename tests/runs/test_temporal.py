@@ -302,7 +302,7 @@ def test_settings_that_workers_would_ignore_or_break_on_are_refused(site):
 
 
 def test_a_caller_is_told_once_that_no_worker_takes_its_run(site, monkeypatch, caplog):
-    monkeypatch.setattr("rath.runs.temporal._UNTAKEN_SECONDS", 0.1)
+    monkeypatch.setattr("rath.runs.temporal.client._UNTAKEN_SECONDS", 0.1)
     runner = site.runner(app.payer)
 
     async def main():

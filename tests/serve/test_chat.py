@@ -11,8 +11,10 @@ import pytest
 from pydantic import BaseModel
 
 import rath
-from rath.llm import ToolCall, retry
-from rath.serve import chat, create_app
+from rath.llm import ToolCall
+from rath.llm import client as retry
+from rath.serve import create_app
+from rath.serve.chat import routes as chat
 from rath.testing import call, scripted
 from tests.support.chat_server import DONE, ChatServer, chunk, drop, error, events, stall, usage
 from tests.support.serving import serving, until

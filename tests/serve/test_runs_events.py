@@ -5,8 +5,8 @@ import pytest
 
 import rath
 from rath.events import TextDelta
-from rath.serve import runs as routes
-from rath.serve import runs_events
+from rath.serve.runs import events as runs_events
+from rath.serve.runs import routes
 from rath.testing import call, scripted
 from tests.support.served_runs import refund_desk, served, up_to
 from tests.support.serving import until

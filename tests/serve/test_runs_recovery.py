@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 import rath
-from rath.serve import runs_work
+from rath.serve.runs import work as runs_work
 from rath.testing import call, scripted
 from tests.support.served_runs import Runs, refund_desk, served, up_to
 from tests.support.serving import until
@@ -108,7 +108,8 @@ SERVER = """
 import pathlib, socket, sys, time
 import uvicorn
 import rath
-from rath.serve import create_app, runs_work
+from rath.serve import create_app
+from rath.serve.runs import work as runs_work
 
 runs_work.LEASE_SECONDS, runs_work.SWEEP_SECONDS = 1.0, 0.05
 

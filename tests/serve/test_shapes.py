@@ -13,7 +13,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 import rath
 from rath.llm.parts import UnreadableAttachment
 from rath.serve import create_app
-from rath.serve.chat_request import read_request
+from rath.serve.chat.request import read_request
 from rath.serve.errors import public_error
 from rath.testing import scripted
 from tests.support.served_runs import refund_desk, served, up_to

@@ -5,7 +5,7 @@ import pytest
 from rath._base.threads import block
 from rath.errors import ProviderError
 from rath.llm import Provider, RathLLMChatRequest, RathLLMMessage
-from rath.llm.connect import client_for
+from rath.llm.client import client_for
 from tests.support.chat_server import ChatServer
 
 HI = (RathLLMMessage("user", "Hi"),)

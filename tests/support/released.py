@@ -87,7 +87,7 @@ def desk(ran):
 
 def temporal_names(store):
     """Where Temporal has the waiting run: its queue and its workflow's id."""
-    from rath.runs.temporal import Fleet, workflow_id
+    from rath.runs.temporal.client import Fleet, workflow_id
 
     run = store._runs.info("waiting")
     return [Fleet("unused:1", store._runs).queue(run.workflow), workflow_id(run)]

@@ -66,7 +66,7 @@ def histories(address, store):
     """The histories of this store's Temporal workflows, by the id of the run."""
     from temporalio.client import Client
 
-    from rath.runs.temporal import workflow_id
+    from rath.runs.temporal.client import workflow_id
 
     async def read():
         client = await Client.connect(address)
@@ -84,7 +84,7 @@ def record_history(address):
     from temporalio.client import Client
     from temporalio.worker import Worker
 
-    from rath.runs.temporal_workflow import ATTEMPT, RunWorkflow, Ticket
+    from rath.runs.temporal.workflow import ATTEMPT, RunWorkflow, Ticket
 
     async def record():
         client = await Client.connect(address, identity="made-up")

@@ -7,7 +7,7 @@ import pytest
 
 import rath
 from rath.errors import DataError
-from rath.tools.search_files import read_passages
+from rath.search.documents import read_passages
 from tests.support.documents import DOCUMENTS, search_over
 from tests.support.hashing_encoder import HashingEncoder
 from tests.tools.fuzzing import mutated, rounds

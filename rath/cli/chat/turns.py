@@ -1,0 +1,201 @@
+"""The turns of `rath chat`. Each runs on a thread, and only the main one uses the terminal."""
+
+import asyncio
+import copy
+import json
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TextIO
+
+import attrs
+
+from rath._base.terminal import exact, one_line, printable
+from rath._base.threads import Job, call_user_function
+from rath.cli.exits import print_error
+from rath.cli.printer import EventPrinter
+from rath.errors import ConfigError, DataError, NotFoundError, RunError
+from rath.events import Done, Event, ToolCallFinished
+from rath.flow.workflow import RunOptions, Workflow
+from rath.llm.provider import Provider
+from rath.runs.store import Store
+from rath.session.approval import Approval, Verdict
+from rath.session.scope import describe, held_session
+from rath.session.session import Session
+
+_NOBODY = "Nobody is there to approve it."
+
+
+@attrs.frozen
+class _Question(Event):
+    """Unlike `ApprovalRequested`, it is not sent for what a workflow's own `approve=` decides."""
+
+    approval: Approval
+    verdict: Future[Verdict]
+
+
+@attrs.define
+class Conversation:
+    """One chat. If there is a file for `answers`, each answer also goes there as plain text."""
+
+    workflow: Workflow
+    provider: Provider | None
+    make_deps: Callable[[Any], Any] | None
+    context: Any
+    answers: TextIO | None
+    debug: bool
+    _session: Session = attrs.field(init=False, factory=Session)
+    _save: Callable[[Session], object] | None = attrs.field(init=False, default=None)
+    _failed: bool = attrs.field(init=False, default=False)
+
+    def keep_in(self, store: Store, name: str) -> None:
+        """Continue the conversation of this name, and save it after every turn."""
+        with suppress(NotFoundError):
+            self._session = store.load(name)
+        self._save = partial(store.save, name=name)
+
+    def attend(self) -> None:
+        """Take turns from the keyboard until Ctrl-D."""
+        with suppress(ImportError):  # Importing it gives `input` line editing and a history.
+            import readline  # noqa: F401
+        printer = EventPrinter()
+        printer.line("chat", f"{self.workflow.name}. Ctrl-C stops a turn, and Ctrl-D ends.")
+        if self.provider:
+            printer.line("model", self.provider.model or "")
+        if turns := sum(chunk.kind == "user" for chunk in self._session.chunk_table):
+            printer.line("stored", f"Continuing after turn {turns:,}.")
+        print()
+        while True:
+            text = ""
+            try:
+                if text := input("you>     ").strip():
+                    self._turn(printable(text), EventPrinter())
+            except EOFError:
+                print()
+                return
+            except KeyboardInterrupt:
+                print()
+                said = "The conversation is kept." if text else "Ctrl-D ends the chat."
+                printer.line("stopped", said, "yellow")
+                print()
+
+    def read_pipe(self) -> bool:
+        """Take a turn from each line of stdin, and say whether all of them succeeded."""
+        for number, line in enumerate(sys.stdin.buffer, 1):
+            text = line.decode("utf-8-sig", "surrogateescape").strip()
+            if any(c == "\0" or "\udc80" <= c <= "\udcff" for c in text):
+                raise DataError(f"Line {number} of the input is not UTF-8 text. Save it as UTF-8.")
+            if text:
+                self._turn(text, None)
+        return not self._failed
+
+    def _turn(self, text: str, printer: EventPrinter | None) -> None:
+        asked = self._session.user(text)
+        heard: SimpleQueue[Event | None] = SimpleQueue()
+        job = Job(lambda: self._run(asked, heard.put), start=False)
+        try:
+            job.start()
+            job.outcome.add_done_callback(lambda _: heard.put(None))
+            if printer:
+                printer.show(_asking(iter(heard.get, None), printer))
+            else:
+                self._unattended(iter(heard.get, None))
+        finally:
+            job.stop()
+            self._remember(asked, job.outcome)
+        if error := job.outcome.exception():
+            self._failed = True
+            if self.debug:
+                traceback.print_exception(error)
+            else:
+                print_error(error)
+        elif self.answers:
+            print(printable(self._session.text), file=self.answers, flush=True)
+        if printer and error:
+            print()
+
+    async def _run(self, asked: Session, hear: Callable[[Event], None]) -> Session:
+        async def approve(approval: Approval) -> Verdict:
+            hear(question := _Question(approval, Future()))
+            return await asyncio.wrap_future(question.verdict)
+
+        options = RunOptions(provider=self.provider, deps=await self._deps(), approve=approve)
+        try:
+            # Not `stream`, which cannot tell what a cancelled run had done.
+            return await self.workflow._run(asked, options, hear)
+        except SystemExit as error:
+            raise RunError(f"The workflow called sys.exit({error.code!r}).") from error
+
+    async def _deps(self) -> Any:
+        if self.make_deps is None:
+            return None
+        try:
+            return await call_user_function(self.make_deps, copy.deepcopy(self.context))
+        except Exception as error:
+            hint = " (--context sets its argument)" if self.context is None else ""
+            call = f"make_deps({self.context!r:.80})"
+            raise ConfigError(f"{call} failed: {describe(error)}{hint}") from error
+
+    def _remember(self, asked: Session, outcome: Future[Session]) -> None:
+        """Forget a turn that got nowhere, or a message that the model refuses would fail every
+        later one. Keep a turn that called a tool, or the model would not know what it has done.
+        """
+        if (error := outcome.exception()) is None:
+            self._session = outcome.result()
+        else:
+            so_far, size = held_session(error) or asked, len(asked.chunk_table)
+            if so_far.chunk_table[:size].id != asked.id or not any(
+                chunk.kind == "tool" for chunk in so_far.chunk_table[size:]
+            ):
+                return
+            self._session = so_far
+        if self._save:
+            self._save(self._session)
+
+    def _unattended(self, heard: Iterator[Event]) -> None:
+        warnings = []
+        for event in heard:
+            match event:
+                case _Question(approval, verdict):
+                    self._failed = True
+                    print_error(RunError(f"{approval.name} was denied: approvals need a terminal."))
+                    with suppress(InvalidStateError):  # The run has ended meanwhile.
+                        verdict.set_result(_NOBODY)
+                case ToolCallFinished(is_error=True) if _NOBODY not in event.result:
+                    warnings.append(one_line(f"{event.name}: {event.result}", 500))
+                case Done():  # A turn that fails has its one line.
+                    for warning in warnings:
+                        print(f"warning: {warning}", file=sys.stderr)
+
+
+def _asking(heard: Iterator[Event], printer: EventPrinter) -> Iterator[Event]:
+    for event in heard:
+        if not isinstance(event, _Question):
+            yield event
+        elif not event.verdict.cancelled():
+            with suppress(InvalidStateError):  # The run has ended meanwhile.
+                event.verdict.set_result(_ask(event.approval, printer))
+
+
+def _ask(approval: Approval, printer: EventPrinter) -> Verdict:
+    asker = " > ".join(approval.path)
+    printer.line("approve", f"{asker} wants to call {approval.name}", "bold yellow")
+    for line in json.dumps(approval.arguments, indent=2, ensure_ascii=False).split("\n"):
+        print(f"         {exact(line)}")
+    if sys.platform != "win32":
+        import termios
+
+        with suppress(termios.error):  # What was typed before the question does not answer it.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    try:
+        reply = input("         Allow it? y, n, or a reason to deny: ").strip()
+    except EOFError:
+        print()
+        return False
+    if reply.lower() in ("y", "yes"):
+        return True
+    return False if reply.lower() in ("", "n", "no") else printable(reply)

@@ -1,0 +1,1 @@
+"""Text as vectors: in process, or from a provider's embeddings endpoint."""

@@ -1,0 +1,326 @@
+"""From a `Provider` to the client that serves it, with its retries, fallback and price."""
+
+import asyncio
+import dataclasses
+import functools
+import gc
+import importlib
+import random
+import sys
+import threading
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import attrs
+
+from rath._base.threads import in_thread
+from rath.errors import ConfigError, ContextOverflowError, IncompleteError, ProviderError
+from rath.events import Event, Retrying
+from rath.llm.messages import ChatClient, RathLLMChatRequest, RathLLMChatResponse
+from rath.llm.prices import FREE, cost_of
+from rath.llm.provider import (
+    OPENAIS_OWN,
+    Provider,
+    as_provider,
+    can_answer,
+    choose_provider,
+    public_url,
+    url_of,
+)
+from rath.llm.usage import Price, Usage, counts_of, deferred, is_deferred
+
+T = TypeVar("T")
+Item = Event | RathLLMChatResponse
+FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.25, 8.0, 60.0
+_jitter = random.SystemRandom()  # The shared generator may have been seeded by the user.
+
+
+@asynccontextmanager
+async def closing(items: AsyncIterator[Item]) -> AsyncIterator[AsyncIterator[Item]]:
+    """Like `aclosing`, for a client's stream, which need not be a generator."""
+    try:
+        yield items
+    finally:
+        if close := getattr(items, "aclose", None):
+            await close()
+
+
+@attrs.frozen
+class RetryClient:
+    """Repeats a request that failed for a passing reason, or whose reply was cut."""
+
+    client: ChatClient
+    max_retries: int
+
+    async def stream(self, request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
+        """The inner client's stream, with a `Retrying` after each attempt that is void."""
+        for attempt in range(1, self.max_retries + 2):
+            try:
+                async with closing(self.client.stream(request)) as items:
+                    async for item in items:
+                        yield item
+                return
+            except (ProviderError, IncompleteError) as error:
+                if attempt > self.max_retries or (wait := _wait(error, attempt)) is None:
+                    raise
+                failure = error
+            yield Retrying(attempt, failure)
+            await asyncio.sleep(wait)
+
+
+async def retried(ask: Callable[[], Awaitable[T]], max_retries: int) -> T:
+    """The result of a request that is no stream, repeated as `RetryClient` would repeat it."""
+    for attempt in range(1, max_retries + 1):
+        try:
+            return await ask()
+        except ProviderError as error:
+            if (wait := _wait(error, attempt)) is None:
+                raise
+        await asyncio.sleep(wait)
+    return await ask()
+
+
+def _wait(error: ProviderError | IncompleteError, attempt: int) -> float | None:
+    """The seconds until the next try, or `None` if there should be none."""
+    if isinstance(error, IncompleteError):
+        if error.reason != "cut":
+            return None
+    elif not error.transient:
+        return None
+    elif error.retry_after is not None:
+        return error.retry_after if error.retry_after <= LONGEST_WAIT else None
+    backoff = min(FIRST_WAIT * (1 << min(attempt - 1, 10)), LONGEST_BACKOFF)
+    return backoff * _jitter.uniform(0.75, 1)
+
+
+@attrs.define
+class Plan:
+    """A request as it will next be sent, and the ways to change it if the server refuses it.
+
+    Attributes:
+        repairs: Each is given the error, and says whether it has changed the plan to avoid it.
+            None may make the same change twice.
+        observers: Each is given every item of the reply, to learn what the server accepts.
+    """
+
+    request: RathLLMChatRequest
+    repairs: list[Callable[[ProviderError], bool]] = attrs.Factory(list)
+    observers: list[Callable[[Item], object]] = attrs.Factory(list)
+
+
+async def resending(
+    plan: Plan, send: Callable[[RathLLMChatRequest], AsyncGenerator[Item, None]]
+) -> AsyncGenerator[Item, None]:
+    """Stream the reply. If the server refuses the request, repair it and send it again.
+
+    That does not count as a retry, and never happens once the reply has begun.
+    """
+    started = False
+    while True:
+        try:
+            async with aclosing(send(plan.request)) as items:
+                async for item in items:
+                    started = True
+                    for observe in plan.observers:
+                        observe(item)
+                    yield item
+            return
+        except ProviderError as error:
+            final = started or isinstance(error, ContextOverflowError)
+            if final or not any(repair(error) for repair in plan.repairs):
+                raise
+
+
+@attrs.frozen
+class FallbackClient:
+    """Asks `second`, with the settings of `provider`, once `first` has failed for good."""
+
+    first: ChatClient
+    second: ChatClient
+    provider: Provider
+
+    async def stream(self, request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
+        """The stream of either client. Attempts are counted across both."""
+        failed = 0
+        try:
+            async with closing(self.first.stream(request)) as items:
+                async for item in items:
+                    failed += isinstance(item, Retrying)
+                    yield item
+            return
+        except (ProviderError, IncompleteError) as error:
+            if isinstance(error, IncompleteError) and error.reason != "cut":
+                raise
+            failure = error
+        failed += 1
+        yield Retrying(failed, failure)
+        request = attrs.evolve(request, provider=self.provider)
+        try:
+            async with closing(self.second.stream(request)) as items:
+                async for item in items:
+                    if isinstance(item, Retrying):
+                        item = attrs.evolve(item, attempt=failed + item.attempt)
+                    elif isinstance(item, RathLLMChatResponse):
+                        item = priced(item, self.provider)
+                    yield item
+        except Exception as error:
+            error.add_note(f"This was the fallback. The provider before it failed with: {failure}")
+            raise
+
+
+# Two threads that import packages with shared, circular imports can each see half a module.
+_importing = threading.Lock()
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """An import makes many objects that live for ever. Scanning them is a tenth of its time."""
+    ours = gc.isenabled() and not gc.get_freeze_count()  # Or else the program tunes it itself.
+    if ours:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if ours:
+            gc.freeze()
+            gc.unfreeze()  # Together these move everything to the oldest generation.
+            gc.enable()
+
+
+@functools.cache
+def import_slow(module: str) -> Any:
+    """Import a module that imports openai or litellm. It takes seconds: keep it off any loop."""
+    with _importing, _without_collections():
+        return importlib.import_module(module)
+
+
+@attrs.define
+class _Lazy:
+    """The client that is a module's `stream`. It is imported on first use, off the event loop."""
+
+    module: str
+    client: ChatClient | None = None
+
+    async def stream(self, request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
+        client = self.client = self.client or await in_thread(lambda: import_slow(self.module))
+        async with closing(client.stream(request)) as items:
+            async for item in items:
+                yield item
+
+
+_CHAT = _Lazy("rath.llm.openai.chat.client")
+_RESPONSES = _Lazy("rath.llm.openai.responses.client")
+_LITELLM = _Lazy("rath.llm.litellm.client")
+
+
+@attrs.frozen
+class _WithoutHostedTools:
+    """Refuses a hosted tool before any request, also if only a fallback could not run it."""
+
+    client: ChatClient
+    model: str | None
+
+    def stream(self, request: RathLLMChatRequest) -> AsyncIterator[Item]:
+        for tool in request.tools or ():
+            if tool.hosted:
+                raise ConfigError(
+                    f"The tool {tool.name!r} is hosted, and {self.model!r} cannot run it: that "
+                    "takes OpenAI or Azure with api='responses', in each fallback too. On any "
+                    "provider, use rath.FileSearch(folder)."
+                )
+        return self.client.stream(request)
+
+
+def client_for(provider: Provider) -> ChatClient:
+    """The provider's client, with its retries and its fallback. It opens no connection.
+
+    Raises:
+        ConfigError: The provider, or its fallback, names no client that rath can use.
+    """
+    client = bare = _bare(provider)
+    if provider.max_retries:
+        client = RetryClient(client, provider.max_retries)
+    if (fallback := as_provider(provider.fallback)) is not None:
+        fallback = choose_provider(fallback, dataclasses.replace(provider, fallback=None))
+        second = client_for(fallback)
+        client = FallbackClient(client, second, fallback)
+        if isinstance(second, _WithoutHostedTools):
+            return _WithoutHostedTools(client, second.model)
+    if bare is _RESPONSES or bare is provider.client:
+        return client
+    return _WithoutHostedTools(client, provider.model)
+
+
+def on_openai_sdk(provider: Provider) -> bool:
+    """Whether its requests go through the openai package."""
+    if provider.client is not None:
+        openai = sys.modules.get("openai")  # Whoever has an instance has imported it.
+        kinds = tuple(getattr(openai, name, ()) for name in ("OpenAI", "AsyncOpenAI"))
+        return isinstance(provider.client, kinds)
+    vendor, slash, _ = (provider.model or "").partition("/")
+    return not slash or vendor in ("openai", "azure")
+
+
+def _default_api(provider: Provider) -> str:
+    if provider.client is None and (provider.model or "").startswith("azure/"):
+        return "chat"
+    url = url_of(provider)
+    return "responses" if not url or OPENAIS_OWN.match(url) else "chat"
+
+
+def _bare(provider: Provider) -> ChatClient:
+    sdk = on_openai_sdk(provider)
+    if provider.client is not None and not sdk:
+        client: ChatClient = provider.client
+        if isinstance(provider.client, type) or not callable(getattr(client, "stream", None)):
+            raise ConfigError(
+                "Provider's client must be a ChatClient (an instance with a stream(request) "
+                f"method), or an OpenAI or AzureOpenAI instance. This {type(client).__name__} is "
+                "neither."
+            )
+        return client
+    if provider.model is None:
+        raise ConfigError("The provider has no model. Write it like Provider('openai/gpt-5.2').")
+    if sdk:
+        return _RESPONSES if (provider.api or _default_api(provider)) == "responses" else _CHAT
+    if provider.api == "responses":
+        raise ConfigError(
+            f"api='responses' is for openai/ and azure/ models, not {provider.model!r}. "
+            "Use api='chat', or leave it out."
+        )
+    if provider.model.startswith("local/"):
+        from rath.llm.local import LocalClient
+
+        return LocalClient()
+    return _LITELLM
+
+
+def priced(response: RathLLMChatResponse, provider: Provider) -> RathLLMChatResponse:
+    """The response with its cost, unless it has one. A fallback has priced its own already."""
+    usage = response.usage
+    if is_deferred(usage) or usage.cost is not None:
+        return response
+    owed = partial(cost_of, usage, response.model, *_tariff(provider), time.time())
+    return attrs.evolve(response, usage=deferred(counts_of(usage), owed))
+
+
+def has_price(provider: Provider) -> bool:
+    """Whether the price of its model is known before any request, and that of each fallback."""
+    if cost_of(Usage(1, 1), None, *_tariff(provider), time.time()) is None:
+        return False
+    fallback = as_provider(provider.fallback)
+    while fallback is not None and not can_answer(fallback):  # The same model, other settings.
+        fallback = as_provider(fallback.fallback)
+    return fallback is None or has_price(fallback)
+
+
+def _tariff(provider: Provider) -> tuple[Price | None, str, str]:
+    """All that a price depends on. A usage outlives its provider, and must hold no key."""
+    model = provider.model or ""
+    free = FREE if model.startswith("local/") and provider.client is None else None
+    on_openai = "/" not in model or model.startswith("openai/")
+    url = url_of(provider) if on_openai else provider.base_url
+    return provider.price or free, model, public_url(url) if url else ""

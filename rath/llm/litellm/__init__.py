@@ -1,0 +1,1 @@
+"""The backend for every vendor that litellm serves. Importing `client` takes seconds."""

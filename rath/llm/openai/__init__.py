@@ -1,0 +1,1 @@
+"""The backend for OpenAI's two wire formats. Importing `sdk` or a client imports openai."""

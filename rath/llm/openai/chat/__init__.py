@@ -1,0 +1,1 @@
+"""Chat Completions, which is also the format that litellm takes."""

@@ -1,0 +1,107 @@
+"""A classifier's file: a line of JSON, then 32-bit floats, then the SHA-256 of both.
+
+The floats are the probe, then the fields of `Ridge` in order. Every later release must read them.
+"""
+
+import hashlib
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from rath._base.files import replace_file
+from rath._base.jsonvalue import dumps, loads
+from rath.errors import DataError
+from rath.routing.classifier.ridge import Floats, Ridge
+
+_FORMAT, _VERSION = "rath.classifier", 1
+_MAX_BYTES, _MAX_HEADER = 256 << 20, 4 << 20
+_DIGEST = 32
+
+
+@attrs.frozen(eq=False)
+class Saved:
+    """What a file holds.
+
+    Attributes:
+        encoder: The encoder's name, for people to read unless it is `local`.
+        local: Whether `encoder` is a Hugging Face id or a folder.
+        probe: The vector of one fixed sentence, by which the encoder is known again.
+    """
+
+    labels: tuple[str, ...]
+    encoder: str
+    local: bool
+    probe: Floats
+    model: Ridge
+
+    def matches(self, probe: Floats) -> bool:
+        """Whether it is the same encoder's probe, but for the noise of 8-bit arithmetic."""
+        return probe.shape == self.probe.shape and bool(np.linalg.norm(probe - self.probe) < 0.3)
+
+
+def write(path: Path, saved: Saved) -> None:
+    """Replace the file in one step, or raise `DataError`."""
+    arrays = (saved.probe, *attrs.astuple(saved.model, recurse=False))
+    header = {"format": _FORMAT, "version": _VERSION, "encoder": saved.encoder}
+    header |= {"local": saved.local, "labels": saved.labels, "shapes": [a.shape for a in arrays]}
+    line = dumps(header).encode() + b"\n"
+    data = b"".join([line, *(array.astype("<f4").tobytes() for array in arrays)])
+    if len(line) > _MAX_HEADER or len(data) + _DIGEST > _MAX_BYTES:
+        raise DataError("The classifier is too large to save. Use shorter vectors or labels.")
+    try:
+        replace_file(path, data + hashlib.sha256(data).digest())
+    except OSError as error:
+        raise DataError(f"Cannot save the classifier as {path}: {error.strerror}.") from error
+
+
+def read(path: Path) -> Saved:
+    """The file's contents, or a `DataError`."""
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise DataError(f"{path} is over {_MAX_BYTES >> 20} MiB, so it is no classifier.")
+        with path.open("rb") as file:
+            line = file.readline(_MAX_HEADER)
+            header = _header(path, line)
+            rest = file.read(_MAX_BYTES)
+    except OSError as error:
+        raise DataError(f"Cannot read the classifier {path}: {error.strerror}.") from error
+    body = rest[:-_DIGEST]
+    if hashlib.sha256(line + body).digest() == rest[-_DIGEST:]:
+        with suppress(LookupError, TypeError, ValueError, OverflowError):
+            if saved := _contents(header, body):
+                return saved
+    raise DataError(f"The classifier {path} is damaged. Restore it, or fit and save it again.")
+
+
+def _header(path: Path, line: bytes) -> dict[str, Any]:
+    header = None
+    with suppress(DataError):
+        header = loads(line.decode(errors="replace"))
+    if not isinstance(header, dict) or header.get("format") != _FORMAT:
+        raise DataError(f"{path} is damaged, or is not a file that Classifier.save wrote.")
+    if (version := header.get("version")) != _VERSION:
+        raise DataError(
+            f"{path} has format version {version!r:.20}, and this rath reads {_VERSION}. "
+            "Use a newer rath, or fit and save it again."
+        )
+    return header
+
+
+def _contents(header: dict[str, Any], body: bytes) -> Saved | None:
+    numbers, shapes = np.frombuffer(body, "<f4"), header["shapes"]
+    ends = np.cumsum([math.prod(map(int, shape)) for shape in shapes])[:-1]
+    probe, *parts = (a.reshape(s) for a, s in zip(np.split(numbers, ends), shapes, strict=True))
+    model, labels = Ridge(*parts), header["labels"]
+    sound = (
+        isinstance(labels, list)
+        and all(isinstance(text, str) and text for text in (*labels, header["encoder"]))
+        and len(set(labels)) == len(labels)
+        and model.is_sound(len(labels), probe.size)
+        and np.abs(probe).max() < 1.01
+    )
+    local = header["local"] is True
+    return Saved(tuple(labels), header["encoder"], local, probe, model) if sound else None

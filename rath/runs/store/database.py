@@ -1,0 +1,241 @@
+"""Transactions on SQLite and PostgreSQL, and what their failures become."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from rath.errors import ConfigError, DataError, StoreError
+from rath.runs.records import Page
+from rath.runs.store import engines, schema
+
+MAX_PAGE = 10_000
+_CHECKED_BYTES = 16 << 20  # A larger file would take too long to check at each open.
+_CONTENT_LOCK = int.from_bytes(b"rath")
+
+# "link" may refer to stored content, so it never overlaps "alone", which may remove some.
+Mode = Literal["read", "write", "link", "alone"]
+_BEGIN_POSTGRES = {
+    "read": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+    "link": f"SELECT pg_advisory_xact_lock_shared({_CONTENT_LOCK})",
+    "alone": f"SELECT pg_advisory_xact_lock({_CONTENT_LOCK})",
+}
+
+
+class Database:
+    """A database with the current schema. Without `create`, a missing or empty one is refused."""
+
+    def __init__(self, target: object, *, create: bool = True) -> None:
+        self._place = place = engines.locate(target)
+        self._turn: AbstractContextManager[object] = threading.Lock()
+        self._secrets: list[str] = []
+        if isinstance(place, sa.URL):
+            port = f":{place.port}" if place.port else ""
+            self.label = f"postgresql://{place.host or ''}{port}/{place.database or ''}"
+            given = place.normalized_query
+            self._secrets = [*given.get("password", ()), *given.get("sslpassword", ())]
+            self._secrets.append(place.password or "")
+            self._turn = nullcontext()
+        else:
+            self.label = str(place or ":memory:")
+        resources = ExitStack()
+        self._close = weakref.finalize(self, resources.close)
+        try:
+            with self.guard():
+                self._engine = self._make_engine(resources, create)
+                resources.callback(self._engine.dispose)
+                with _forks.lock:
+                    _forks.databases.add(self)
+                self._prepare(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def _make_engine(self, resources: ExitStack, create: bool) -> sa.Engine:
+        place = self._place
+        if isinstance(place, sa.URL):
+            return engines.postgres_engine(place)
+        if place is None:
+            uri = f"file:rath-{os.urandom(8).hex()}?mode=memory&cache=shared"
+            # This keeps the data when Ctrl-C makes SQLAlchemy drop its own connection.
+            resources.callback(engines.connect_sqlite(uri).close)
+            return engines.sqlite_engine(uri)
+        if (place.exists() and not place.is_file()) or not place.parent.is_dir():
+            raise StoreError(f"{place} cannot be a store: name a file in a folder that exists.")
+        if place.exists():
+            self._check_file(place)
+        elif not create:
+            raise StoreError(f"There is no store at {place}.")
+        return engines.sqlite_engine(f"{place.as_uri()}?mode={'rwc' if create else 'rw'}")
+
+    def _check_file(self, path: Path) -> None:
+        size = path.stat().st_size
+        if size == 1:  # SQLite would take it for empty, and overwrite it.
+            raise StoreError(f"{path} is damaged, or is not a database.")
+        # Closing a connection that may write would fold a log that it finds into the file.
+        mode = "ro" if Path(f"{path}-wal").exists() else "rw"
+        engine = engines.sqlite_engine(f"{path.as_uri()}?mode={mode}")
+        with _forks.lock, ExitStack() as stack:
+            stack.callback(engine.dispose)
+            connection = stack.enter_context(engine.connect())
+            connection.exec_driver_sql("BEGIN")
+            schema.stored_version(connection, self.label)
+            if size <= _CHECKED_BYTES:
+                verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
+                if verdict != "ok":
+                    raise StoreError(f"{path} is damaged. Restore it from a backup.")
+
+    def _prepare(self, create: bool) -> None:
+        with self.transaction("read") as connection:
+            version = schema.stored_version(connection, self.label)
+        if version == 0 and not create:
+            raise StoreError(f"There is no store at {self.label}: the database is empty.")
+        if version < schema.current_version():
+            with self.transaction("alone") as connection:
+                schema.upgrade(connection, self.label)
+        deadline = time.monotonic() + engines.WAIT_SECONDS
+        while isinstance(self._place, Path):
+            try:
+                with self._turn, self._engine.connect() as connection:
+                    connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
+                return
+            except sa.exc.OperationalError as error:  # This switch does not wait for its lock.
+                if _sqlite_code(error.orig) == sqlite3.SQLITE_READONLY:
+                    return
+                if _sqlite_code(error.orig) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def close(self) -> None:
+        with self._turn:
+            self._close()
+
+    @contextmanager
+    def transaction(self, mode: Mode) -> Iterator[sa.Connection]:
+        """A transaction that is durable once the block has ended. A read sees one moment."""
+        with self.guard(), self._turn:
+            if not self._close.alive:
+                raise StoreError(f"The store {self.label} is closed.")
+            with self._engine.begin() as connection:
+                if not isinstance(self._place, sa.URL):
+                    # A read that turns into a write would fail at once instead of waiting.
+                    connection.exec_driver_sql("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
+                elif mode in _BEGIN_POSTGRES:
+                    connection.exec_driver_sql(_BEGIN_POSTGRES[mode])
+                yield connection
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Turn any failure into a `StoreError` that leads to no password."""
+        try:
+            yield
+        except (StoreError, ConfigError):
+            raise
+        except Exception as error:
+            failure = StoreError(self._explain(error))
+            try:
+                raise failure from None
+            finally:
+                failure.__context__ = None  # A driver's error holds the connection's settings.
+
+    def _explain(self, error: Exception) -> str:
+        cause = getattr(error, "orig", None) or error
+        text = f"{type(cause).__name__}: {cause}"
+        for secret in filter(None, self._secrets):
+            text = text.replace(secret, "***")
+        text = " ".join(text.split())[:400]
+        if _sqlite_code(cause) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return f"{self.label} is damaged, or is not a database ({text})."
+        if isinstance(cause, DataError):
+            return f"{self.label} is damaged: {cause} Restore it from a backup."
+        return f"The store {self.label} failed: {text}"
+
+
+def _sqlite_code(error: object) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def try_alone(connection: sa.Connection) -> bool:
+    """Turn a "link" transaction into an "alone" one, if that takes no waiting."""
+    if connection.dialect.name == "sqlite":
+        return True
+    return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_CONTENT_LOCK))))
+
+
+@functools.cache
+def _insert_new(dialect: str, table: sa.Table) -> sa.Insert:
+    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    return insert.on_conflict_do_nothing().inline().execution_options(preserve_rowcount=True)
+
+
+def insert_new(connection: sa.Connection, table: sa.Table, *rows: dict[str, Any]) -> bool:
+    """Insert the rows that the table does not have yet, and say if there were any."""
+    statement = _insert_new(connection.dialect.name, table)
+    return bool(rows) and connection.execute(statement, rows).rowcount > 0
+
+
+def clock(connection: sa.Connection) -> float:
+    return connection.execute(sa.select(schema.Now())).scalar_one()
+
+
+def read_page(
+    database: Database, table: sa.Table, limit: int, after: str | None, *where: Any
+) -> Page[Any]:
+    """Some rows, newest first. Rows that come or go meanwhile do not shift the next page."""
+    if type(limit) is not int or not 1 <= limit <= MAX_PAGE:
+        raise ConfigError(f"limit is a whole number from 1 to {MAX_PAGE}, not {limit!r:.60}.")
+    query = table.select().where(*where).order_by(table.c.seq.desc()).limit(limit + 1)
+    if after is not None:
+        if not (isinstance(after, str) and after.isdecimal() and len(after) < 19):
+            raise ConfigError(f"after takes the `next` of an earlier page, not {after!r:.60}.")
+        query = query.where(table.c.seq < int(after))
+    with database.transaction("read") as connection:
+        rows = connection.execute(query).all()
+    return Page(tuple(rows[:limit]), str(rows[limit - 1].seq) if len(rows) > limit else None)
+
+
+class _Forks:
+    """Keeps a forked process off its parent's connections."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.databases: weakref.WeakSet[Database] = weakref.WeakSet()
+        self._held = ExitStack()
+        self._inherited: list[sa.Pool] = []
+
+    def before(self) -> None:
+        self.lock.acquire()
+        for database in self.databases:
+            self._held.enter_context(database._turn)
+            if isinstance(database._place, Path):
+                # With one left open, SQLite in the child would believe that it holds our locks.
+                database._engine.dispose()
+
+    def in_parent(self) -> None:
+        self._held.close()
+        self.lock.release()
+
+    def in_child(self) -> None:
+        for database in self.databases:
+            if isinstance(database._place, sa.URL):
+                self._inherited.append(database._engine.pool)  # Not ours to close or collect.
+                database._engine.dispose(close=False)
+        self.in_parent()
+
+
+_forks = _Forks()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_forks.before, after_in_parent=_forks.in_parent, after_in_child=_forks.in_child
+    )

@@ -1,0 +1,164 @@
+"""Handing runs to Temporal, and waiting for what its workers store.
+
+The names of queues and workflows are stored formats, since runs outlive a deploy.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from rath._base.extras import needs_extra
+from rath._base.jsonvalue import digest
+from rath._base.threads import in_thread, uninterrupted
+from rath.errors import ConfigError, NotFoundError, StoreError
+from rath.runs.records import FINAL, LEASE_SECONDS, RunRow
+from rath.session.entry import error_from_json
+from rath.session.scope import hold
+
+with needs_extra("temporal", "Running on Temporal"):
+    from temporalio.client import Client
+    from temporalio.envconfig import ClientConfig
+    from temporalio.service import RPCError
+
+    from rath.runs.temporal.workflow import RunWorkflow, Ticket
+
+if TYPE_CHECKING:
+    from rath.runs.store.run_rows import RunRows
+
+_CALL_SECONDS = 10
+_OUTAGE_SECONDS = 60
+_UNTAKEN_SECONDS = 10  # A live attempt changes its run every second.
+_FIRST_POLL, _LAST_POLL = 0.02, 0.5
+_log = logging.getLogger("rath.runs")
+
+
+def _label(name: str) -> str:
+    """Temporal takes ids of up to 1,000 bytes of UTF-8."""
+    return name.encode("unicode_escape").decode()[:100]
+
+
+def workflow_id(info: RunRow) -> str:
+    """The nonce keeps other stores, and deleted runs with this id, apart."""
+    return f"rath-{_label(info.id)}-{info.nonce}"
+
+
+class Fleet:
+    """The workers behind one Temporal address that share one store."""
+
+    def __init__(
+        self, address: object, runs: RunRows, lease_seconds: float = LEASE_SECONDS
+    ) -> None:
+        if not isinstance(address, str) or not address.strip() or {"/", "@"} & set(address):
+            raise ConfigError("Write Temporal's address as HOST:PORT, such as localhost:7233.")
+        if runs.database.label == ":memory:":
+            raise ConfigError("Workers cannot share a store in memory. Use PostgreSQL.")
+        if lease_seconds < 2:  # A worker sends up to one heartbeat a second.
+            raise ConfigError("On Temporal lease_seconds is 2 or more, or live workers look dead.")
+        self.address, self._runs, self._lease_seconds = address.strip(), runs, lease_seconds
+        self._store_id = runs.store_id()
+        self._client: Client | None = None
+
+    def queue(self, workflow: str) -> str:
+        """A worker is given only the runs whose code and store it has."""
+        return f"rath-{_label(workflow)}-{digest([self._store_id, workflow])[:16]}"
+
+    async def client(self) -> Client:
+        """The connection, which serves any event loop."""
+        if self._client is None:
+            try:
+                settings = ClientConfig.load_client_connect_config()
+            except Exception as error:  # Its text can quote the line that holds a key.
+                failure = ConfigError(
+                    f"Temporal's settings cannot be read ({type(error).__name__}). "
+                    "Check the TEMPORAL_* variables and temporal.toml."
+                )
+            else:
+                settings["target_host"] = self.address
+                try:
+                    async with asyncio.timeout(_CALL_SECONDS):
+                        self._client = await Client.connect(**settings)
+                    return self._client
+                except (RuntimeError, ValueError, TimeoutError) as error:
+                    raise self.failure(error) from None
+            raise failure
+        return self._client
+
+    def failure(self, error: Exception) -> StoreError:
+        return StoreError(
+            f"Temporal at {self.address} failed: {str(error)[:300] or 'it did not answer'}. "
+            "Check that it is running, and the TEMPORAL_* settings."
+        )
+
+    async def dispatch(self, id: str) -> None:
+        """Have a worker look at the run. Repeating this starts no second Temporal workflow."""
+        info = await in_thread(lambda: self._runs.info(id))
+        if info.status in FINAL:
+            return
+        client = await self.client()
+
+        async def send() -> None:
+            # Only a caller reopens a failed run, so that no retry by Temporal can repeat one.
+            if info.status == "failed":
+                await in_thread(lambda: self._runs.reopen(id))
+            await client.start_workflow(
+                RunWorkflow.run,
+                Ticket(id, info.nonce, self._lease_seconds),
+                id=workflow_id(info),
+                task_queue=self.queue(info.workflow),
+                start_signal="wake",
+                rpc_timeout=timedelta(seconds=_CALL_SECONDS),
+            )
+
+        try:
+            await uninterrupted(send())
+        except RPCError as error:
+            raise self.failure(error) from None
+
+    async def wake(self, id: str) -> None:
+        """Tell the run's Temporal workflow of a stored cancel. Untold, it looks by itself."""
+        with suppress(StoreError, RPCError):
+            info = await in_thread(lambda: self._runs.info(id))
+            handle = (await self.client()).get_workflow_handle(workflow_id(info))
+            await handle.signal("wake", rpc_timeout=timedelta(seconds=_CALL_SECONDS))
+
+    async def outcome(self, info: RunRow) -> None:
+        """Wait until the run has ended or needs a verdict. Its failure is raised."""
+        id, nonce, pause, warned = info.id, info.nonce, _FIRST_POLL, False
+        heard = changed = time.monotonic()
+        while True:
+            try:
+                before, info = info, await in_thread(lambda: self._runs.info(id, nonce))
+            except StoreError as error:  # The run outlives an outage, and so should its caller.
+                if isinstance(error, NotFoundError) or time.monotonic() > heard + _OUTAGE_SECONDS:
+                    raise
+            else:
+                if not info.due:
+                    break
+                heard = time.monotonic()
+                if info.updated != before.updated:
+                    changed, warned = heard, False
+                elif not warned and heard > changed + _UNTAKEN_SECONDS:
+                    warned = True
+                    self._warn_untaken(info)
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.3, _LAST_POLL)
+        if info.status == "failed":
+            with self._runs.database.guard():
+                failure = error_from_json(info.failure)
+            with suppress(StoreError):
+                run = await in_thread(lambda: self._runs.get(id, nonce))
+                hold(failure, session=run.session, trace=run.trace)
+            raise failure
+
+    def _warn_untaken(self, info: RunRow) -> None:
+        _log.warning(
+            "No worker has worked on the run %r for %d s, and its caller is still waiting. Check "
+            "that a `rath worker` for %r is running and has room, with the store %s and Temporal "
+            "at %s.",
+            *(info.id, _UNTAKEN_SECONDS, info.workflow, self._runs.database.label, self.address),
+        )

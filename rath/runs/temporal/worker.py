@@ -1,0 +1,148 @@
+"""A process that makes the attempts that Temporal hands it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import Worker
+
+from rath._base.threads import Job, cancel_and_wait, in_thread, together
+from rath.errors import NotFoundError, StoreError
+from rath.runs.attempt import AttemptRunner
+from rath.runs.records import LeaseLost
+from rath.runs.temporal.client import Fleet
+from rath.runs.temporal.workflow import ATTEMPT, RunWorkflow, Ticket
+
+# A store that answers, but breaks attempt after attempt, must not cost model calls for ever.
+MAX_BROKEN_ATTEMPTS = 10
+_POLL_SECONDS = 0.25
+_log = logging.getLogger("rath.worker")
+
+
+class _Assignment:
+    """One activity's work on one run.
+
+    Attributes:
+        broken: How many of the run's attempts the store has broken off.
+    """
+
+    def __init__(self, runner: AttemptRunner, ticket: Ticket, broken: int) -> None:
+        self._runner, self._ticket, self.broken = runner, ticket, broken
+
+    async def take(self) -> str:
+        """The status that the run has once it is no longer due, or "deleted"."""
+        runner, ticket = self._runner, self._ticket
+        runs, id, nonce = runner.rows, ticket.run_id, ticket.nonce
+        while True:
+            try:
+                info = await in_thread(lambda: runs.info(id, nonce))
+                if not info.due:
+                    return info.status
+                lease = await runner.claim(info, ticket.lease_seconds, {}, only_if_due=True)
+            except NotFoundError:
+                return "deleted"
+            if lease is None:  # The lease of a dead worker has yet to lapse.
+                await asyncio.sleep(_POLL_SECONDS)
+                continue
+            try:
+                await runner.attempt(lease, {}, is_outage=self._is_outage)
+            except LeaseLost:
+                continue
+            except Exception as error:
+                if self._is_outage(error):
+                    self.broken += 1
+                    raise
+                if (await in_thread(lambda: runs.info(id))).status == "running":
+                    raise  # The failure could not be stored.
+                _log.warning("The run %r failed: %s", id, type(error).__name__)
+
+    def _is_outage(self, error: BaseException) -> bool:
+        return type(error) is StoreError and self.broken < MAX_BROKEN_ATTEMPTS
+
+
+async def work(
+    fleet: Fleet,
+    runners: Sequence[AttemptRunner],
+    *,
+    concurrency: int,
+    drain_seconds: float,
+    stop: asyncio.Event,
+    ready: Callable[[], object],
+) -> None:
+    """Serve these runners' workflows until `stop` is set, and then drain.
+
+    The runs share the caller's event loop. Temporal has one of its own, so that a tool which
+    blocks the loop does not stop the heartbeats and make its worker look dead.
+    """
+    home, client = asyncio.get_running_loop(), await fleet.client()
+    attempts: set[asyncio.Task[object]] = set()
+
+    async def at_home(assignment: _Assignment) -> str:
+        task = asyncio.current_task()
+        assert task
+        attempts.add(task)
+        task.add_done_callback(attempts.discard)
+        return await assignment.take()
+
+    def worker_of(runner: AttemptRunner) -> Worker:
+        @activity.defn(name=ATTEMPT)
+        async def attempt(ticket: Ticket) -> str:
+            assignment = _Assignment(
+                runner, ticket, next(iter(activity.info().heartbeat_details), 0)
+            )
+            status = asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(at_home(assignment), home)
+            )
+            try:
+                while not (await asyncio.wait([status], timeout=ticket.lease_seconds / 5))[0]:
+                    activity.heartbeat(assignment.broken)
+                return status.result()
+            except Exception as error:
+                activity.heartbeat(assignment.broken)
+                why = error if type(error) is StoreError else type(error).__name__
+                _log.warning("The run %r will be tried again: %s", ticket.run_id, why)
+            finally:
+                status.cancel()
+            # Out here it has no cause, whose text Temporal would keep.
+            raise ApplicationError("The attempt was broken off. The worker's log says why.")
+
+        return Worker(
+            client,
+            task_queue=fleet.queue(runner.workflow.name),
+            workflows=[RunWorkflow],
+            activities=[attempt],
+            max_concurrent_activities=concurrency,
+            graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
+            max_heartbeat_throttle_interval=timedelta(seconds=1),
+            # Histories are short, and a cache would tie a waiting run to a worker that may be gone.
+            max_cached_workflows=0,
+        )
+
+    async def poll() -> None:
+        workers = [worker_of(runner) for runner in runners]
+        running = asyncio.create_task(together(worker.run() for worker in workers))
+        try:
+            try:
+                await asyncio.shield(running)
+            except asyncio.CancelledError:  # The SDK does not promise that a cancelled one drains.
+                await together(worker.shutdown() for worker in workers)
+                await running
+        except RuntimeError as error:
+            raise fleet.failure(error) from None
+
+    job = Job(poll)
+    polling, stopping = asyncio.create_task(job.wait()), asyncio.create_task(stop.wait())
+    try:
+        ready()
+        await asyncio.wait([polling, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel_and_wait([polling, stopping])
+        await asyncio.gather(*attempts, return_exceptions=True)  # They give their leases back.
+    with suppress(asyncio.CancelledError):
+        job.outcome.result()

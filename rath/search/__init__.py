@@ -1,0 +1,1 @@
+"""The keyword and vector index, and the readers of documents."""

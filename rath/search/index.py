@@ -1,0 +1,229 @@
+"""An index on disk that keeps up with its folder."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import shutil
+import sqlite3
+import tempfile
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from rath._base.cache import cache_dir
+from rath._base.extras import needs_extra
+from rath._base.progress import progress_bar
+from rath.encoders.onnx import load_encoder
+from rath.errors import ConfigError, RathError
+from rath.events import SearchResult
+from rath.llm.encoder import Encoder
+from rath.search.documents import Stamp, in_words, no_text, read_passages, readable, walk
+from rath.search.passages import FORMAT, PassageIndex
+
+if TYPE_CHECKING:
+    from rath.search.vectors import Vectors
+
+T = TypeVar("T")
+logger = logging.getLogger("rath.tools.search")
+
+_BATCH = 128
+_CANDIDATES = 100
+_REPEAT = 0.9  # Marks down a file's later passages, so that one long file cannot fill the results.
+_MAX_QUERY_CHARS = 2000
+_LARGE_FOLDER = 1000
+_CLOCK_TICK_NS = 2 * 10**9  # The coarsest that file systems keep times.
+_ENCODER_MODULES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
+_NO_ACCESS = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM", "SQLITE_FULL", "SQLITE_IOERR")
+
+
+class Index:
+    """The index of one folder. It is opened at first use, and threads can share it."""
+
+    def __init__(
+        self, folder: Path, encoder: str | Encoder | None, home: Path | None, progress: bool
+    ) -> None:
+        self._folder, self._encoder, self._home, self._progress = folder, encoder, home, progress
+        self._may_move = home is None
+        self._lock = threading.Lock()
+        self._vectors: Vectors | None = None
+        self._version: int | None = None  # Of the store, when memory last agreed with it.
+        self._seen: dict[str, Stamp] = {}  # Files that need no reading while they keep this stamp.
+        self._failures: dict[str, str] = {}
+        self._skipped: list[str] = []
+        self._next_look = 0.0
+
+    def update(self) -> tuple[str, ...]:
+        """Catch up with the folder, and give the reason for each file that is left out."""
+        return self._with_store(self._catch_up)
+
+    def search(self, query: str, limit: int) -> dict[int, SearchResult]:
+        """The best passages, best first, by numbers that rise through each file."""
+        return self._with_store(lambda store: self._search(store, query[:_MAX_QUERY_CHARS], limit))
+
+    def _search(self, store: PassageIndex, query: str, limit: int) -> dict[int, SearchResult]:
+        if time.monotonic() >= self._next_look or store.version() != self._version:
+            self._catch_up(store)
+        wanted = max(limit, _CANDIDATES)
+        if self._vectors and any(map(str.isalnum, query)):
+            scores = self._vectors.blend(query, store.evidence(query, wanted), wanted)
+        else:
+            scores = store.match(query, wanted)
+        results = {}
+        earlier: Counter[str] = Counter()
+        for number, score in scores.items():
+            if hit := store.passage(number):
+                name, text = hit
+                share = _REPEAT ** min(earlier[name], 2)
+                results[number] = SearchResult(text, score * share, name)
+                earlier[name] += 1
+        return dict(sorted(results.items(), key=lambda item: -item[1].score)[:limit])
+
+    def _with_store(self, work: Callable[[PassageIndex], T]) -> T:
+        """Run `work` on a connection of its own, so the file may be replaced between two uses."""
+        with self._lock:
+            if self._encoder is not None:
+                self._vectors, self._encoder = _vectors(self._encoder), None
+            key = hashlib.sha256(os.fsencode(os.path.realpath(self._folder))).hexdigest()[:32]
+            for retries in (2, 1, 0):
+                self._home = self._home or cache_dir() / "search"
+                path = self._home / f"{key}-{FORMAT}.sqlite"
+                try:
+                    store = PassageIndex(path)
+                    with closing(store.db):
+                        store.prepare(check=self._version is None)
+                        return work(store)
+                except (sqlite3.Error, OSError) as error:
+                    if isinstance(error, OSError) and error.filename is None:
+                        raise  # Not about a file, so an encoder's own.
+                    self._version, self._next_look = None, 0.0
+                    if not retries or not self._recover(path, error):
+                        raise ConfigError(
+                            f"Cannot keep a search index in {path} ({error}). It needs a folder "
+                            "that can be written (index_dir=), and a SQLite that has FTS5."
+                        ) from error
+            raise AssertionError("unreachable")
+
+    def _recover(self, path: Path, error: Exception) -> bool:
+        code = getattr(error, "sqlite_errorname", "")
+        if code.startswith("SQLITE_BUSY"):
+            return False
+        if code == "SQLITE_READONLY_DBMOVED":  # Another process has replaced a damaged index.
+            return True
+        if isinstance(error, sqlite3.Error) and not code.startswith(_NO_ACCESS):
+            logger.warning("The search index %s is damaged (%s), and is made again.", path, error)
+            try:
+                path.unlink(missing_ok=True)
+            except OSError:
+                return False
+        elif self._may_move:
+            logger.warning("Cannot write %s (%s), so the index is temporary.", path, error)
+            self._home, self._may_move = Path(tempfile.mkdtemp(prefix="rath-search-")), False
+            weakref.finalize(self, shutil.rmtree, self._home, ignore_errors=True)
+        return True
+
+    def _catch_up(self, store: PassageIndex) -> tuple[str, ...]:
+        self._next_look = 0.0
+        problems: dict[str, str] = {}
+        began = time.monotonic()
+        files = dict(walk(self._folder, problems))
+        rest = max(1, 10 * (time.monotonic() - began)) if len(files) > _LARGE_FOLDER else 0
+        if files != self._seen or store.version() != self._version:
+            self._read(store, files)
+            version = store.version()  # Taken first: a write that we then miss will change it.
+            if self._vectors and version != self._version:
+                missing = self._vectors.missing(store)
+                for batch in self._batches("Embedding passages", missing):
+                    self._vectors.add(store, batch)
+                version = store.version()
+                self._vectors.add(store, self._vectors.missing(store))
+                self._vectors.load(store)
+            self._version = version
+        skipped = sorted([*in_words(problems), *self._failures.values()])
+        for reason in sorted(set(skipped).difference(self._skipped)):
+            logger.warning("File search leaves out a file: %r", reason)
+        self._skipped = skipped
+        if store.is_empty():
+            raise no_text(self._folder, skipped)
+        self._next_look = time.monotonic() + rest
+        return tuple(skipped)
+
+    def _read(self, store: PassageIndex, files: dict[str, Stamp]) -> None:
+        stored = store.stamps()
+        self._failures = {
+            name: reason
+            for name, reason in self._failures.items()
+            if name in files and files[name] == self._seen.get(name)
+        }
+        if gone := stored.keys() - files.keys():
+            with store.writing():
+                for name in gone:
+                    store.drop(name)
+        # A file that was written just now could be written again and keep its stamp.
+        now = time.time_ns()
+        settled = {
+            name: stamp
+            for name, stamp in files.items()
+            if abs(now - stamp[1]) > _CLOCK_TICK_NS and abs(now - stamp[2]) > _CLOCK_TICK_NS
+        }
+        stale = [n for n in files if stored.get(n) != str(files[n]) and n not in self._failures]
+        for batch in self._batches("Reading files", stale, lambda name: files[name][0] >> 14):
+            read = {}
+            for name in batch:
+                try:
+                    read[name] = read_passages(self._folder / name, readable(name))
+                except RathError as error:
+                    self._failures[name] = str(error)
+            with store.writing():
+                for name in batch:
+                    if name in read:
+                        store.put(name, str(settled.get(name)), read[name])
+                    else:
+                        store.drop(name)
+        self._seen = settled
+
+    def _batches(
+        self, label: str, items: Sequence[T], extra: Callable[[T], int] = lambda item: 0
+    ) -> Iterator[list[T]]:
+        """Items in batches, where one counts as 1 + `extra`. A terminal shows the progress."""
+        batches: list[list[T]] = []
+        load = _BATCH
+        for item in items:
+            if load >= _BATCH:
+                batches.append([])
+                load = 0
+            batches[-1].append(item)
+            load += 1 + extra(item)
+        with progress_bar(label, len(items), wanted=self._progress and len(batches) > 1) as advance:
+            for batch in batches:
+                yield batch
+                advance(len(batch))
+
+
+def _vectors(encoder: str | Encoder) -> Vectors | None:
+    if encoder == "auto":
+        encoder = os.environ.get("RATH_SEARCH_ENCODER", "").strip() or "auto"
+        if encoder.lower() == "none":
+            return None
+    if encoder == "auto":
+        if not all(map(find_spec, _ENCODER_MODULES)):
+            return None
+        try:
+            encoder = load_encoder()
+        except ConfigError as error:
+            logger.warning("File search uses keywords alone. %s", error)
+            return None
+    with needs_extra("search", "File search with an encoder"):
+        from rath.search.vectors import Vectors
+
+        for module in _ENCODER_MODULES if isinstance(encoder, str) else ():
+            if not find_spec(module):  # Or else the error would name the `routing` extra.
+                raise ImportError(f"No module named {module!r}")
+    return Vectors(load_encoder(encoder) if isinstance(encoder, str) else encoder)

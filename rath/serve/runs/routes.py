@@ -1,0 +1,170 @@
+"""The routes under /runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import nullcontext, suppress
+
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+
+from rath._base.jsonvalue import digest
+from rath._base.threads import in_thread
+from rath.errors import ConfigError, NotFoundError
+from rath.runs.records import RunRow
+from rath.runs.store import Store, rows_of
+from rath.serve.access import Caller
+from rath.serve.errors import ApiError, Json
+from rath.serve.runs.events import Follower, summary, whole
+from rath.serve.runs.request import (
+    ID,
+    NewRun,
+    read_last_event,
+    read_listing,
+    read_new_run,
+    read_verdicts,
+)
+from rath.serve.runs.work import Work
+from rath.serve.service import Service
+from rath.session.session import Session
+
+MAX_FOLLOWERS = 1000
+
+
+class RunsApi:
+    """A run is stored as `OWNER/ID`, so no request can name another owner's."""
+
+    def __init__(self, service: Service, store: Store) -> None:
+        self._service, self._rows = service, rows_of(store)
+        self.work = Work(service, self._rows)
+        self._followers = 0
+        self.routes = [
+            Route("/runs", self._runs, methods=["GET", "POST"]),
+            Route("/runs/{id}", self._get),
+            Route("/runs/{id}/events", self._follow),
+            Route("/runs/{id}/cancel", self._cancel, methods=["POST"]),
+            Route("/runs/{id}/approvals", self._decide, methods=["POST"]),
+            Route("/runs/{id}/resume", self._resume, methods=["POST"]),
+        ]
+
+    async def _runs(self, request: Request) -> Response:
+        caller = await self._service.caller(request)
+        if request.method == "POST":
+            return await self._create(caller, await self._service.read_json(request, read_new_run))
+        asked = read_listing(request.query_params)
+        page = await in_thread(lambda: self._rows.page(*asked, _owner(caller)))
+        return Json({"object": "list", "data": list(map(summary, page)), "next": page.next})
+
+    async def _create(self, caller: Caller, asked: NewRun) -> Response:
+        service, id, session = self._service, asked.id, asked.input
+        name = service.workflow(asked.workflow, "workflow").name
+        if asked.continues:
+            session = await self._continued(await self._own(caller, asked.continues), session)
+        owner = _owner(caller)
+        info = known = await self._find(caller, id)
+        if info is None:
+            new = (f"{owner}/{id}", name, session, caller.context, service.budget, owner)
+            with nullcontext() if service.temporal else service.slot():  # Temporal has a queue.
+                # This is another request's run, if that has just taken the id.
+                info = await in_thread(lambda: self._rows.create(*new))
+        if (info.owner, info.workflow, info.input_id) != (owner, name, session.id):
+            message = f"The run {id!r} exists, with another workflow or input. Use a new id."
+            raise ApiError(409, message, code="run_exists", param="id")
+        if not known:
+            self.work.begin(info)
+        return await self._show(info, 200 if known else 201)
+
+    async def _continued(self, earlier: RunRow, session: Session) -> Session:
+        if earlier.status != "done":
+            raise _conflict(earlier, "Only a run that is done can be continued.")
+        before = (await in_thread(lambda: self._rows.get(earlier.id))).session
+        return Session(before.chunk_table.appended(*session.chunk_table))
+
+    async def _get(self, request: Request) -> Response:
+        return await self._show(await self._named(request))
+
+    async def _cancel(self, request: Request) -> Response:
+        info = await self._named(request)
+        await self.work.cancel(info.id)
+        return await self._show(info)
+
+    async def _decide(self, request: Request) -> Response:
+        caller = await self._service.caller(request)
+        info = await self._own(caller, request.path_params["id"])
+        if not caller.can_approve:
+            message = "This caller may not decide approvals: `identify` gave it no can_approve."
+            raise ApiError(403, message, code="approval_not_allowed")
+        self._service.workflow(info.workflow, "workflow")
+        given = await self._service.read_json(request, read_verdicts)
+        try:
+            await in_thread(lambda: self._rows.decide(info.id, given))
+        except ConfigError as error:
+            message = str(error).replace(repr(info.id), repr(summary(info)["id"]))
+            raise ApiError(409, message, code="not_pending", param="verdicts") from None
+        return await self._go_on(info)
+
+    async def _resume(self, request: Request) -> Response:
+        info = await self._named(request)
+        self._service.workflow(info.workflow, "workflow")
+        if info.status == "cancelled":
+            raise _conflict(info, "Start a new one.")
+        await in_thread(lambda: self._rows.reopen(info.id))
+        return await self._go_on(info)
+
+    async def _go_on(self, info: RunRow) -> Response:
+        now = await in_thread(lambda: self._rows.info(info.id))
+        response = await self._show(now)
+        if now.due:
+            self.work.begin(now)
+        return response
+
+    async def _follow(self, request: Request) -> Response:
+        info, after = await self._named(request), read_last_event(request.headers)
+        if self._followers >= MAX_FOLLOWERS:
+            message = f"The server is at its limit of {MAX_FOLLOWERS} event streams."
+            raise ApiError(429, message, code="too_many_streams", headers={"retry-after": "1"})
+        heard = self._service.live_paths.get(info.workflow, set())
+        follower = Follower(self._rows, info, after, self.work.drafts, heard)
+
+        async def counted() -> AsyncIterator[str]:
+            self._followers += 1
+            try:
+                async for text in follower.events(lambda: self._service.draining):
+                    yield text
+            finally:
+                self._followers -= 1
+
+        headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
+        events = () if request.method == "HEAD" else counted()
+        return StreamingResponse(events, headers=headers, media_type="text/event-stream")
+
+    async def _show(self, info: RunRow, status: int = 200) -> Response:
+        return Json(await in_thread(lambda: whole(self._rows, info.id)), status)
+
+    async def _named(self, request: Request) -> RunRow:
+        return await self._own(await self._service.caller(request), request.path_params["id"])
+
+    async def _own(self, caller: Caller, id: str) -> RunRow:
+        if info := await self._find(caller, id):
+            return info
+        raise ApiError(404, f"There is no run {id!r:.110}.", code="run_not_found")
+
+    async def _find(self, caller: Caller, id: str) -> RunRow | None:
+        owner = _owner(caller)
+        with suppress(NotFoundError):
+            if re.fullmatch(ID, id):
+                info = await in_thread(lambda: self._rows.info(f"{owner}/{id}"))
+                return info if info.owner == owner else None
+        return None
+
+
+def _owner(caller: Caller) -> str:
+    """The owner, short enough for the store. A shortened one is longer than any that is whole."""
+    return caller.owner if len(caller.owner) <= 100 else caller.owner[:100] + digest(caller.owner)
+
+
+def _conflict(info: RunRow, advice: str) -> ApiError:
+    message = f"The run {summary(info)['id']!r} is {info.status}. {advice}"
+    return ApiError(409, message, code=f"run_{info.status}")

@@ -1,0 +1,234 @@
+"""The tools of an MCP server."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import os
+import re
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from rath._base.extras import needs_extra
+from rath._base.jsonvalue import digest, loads
+from rath._base.threads import block
+from rath.errors import ConfigError, DataError, RunError
+from rath.llm.parts import Artifact
+from rath.tools.context import Context
+from rath.tools.mcp.connection import Connection, SessionExpired, stop_all
+from rath.tools.mcp.target import Target
+from rath.tools.result import ToolFailure, ToolResult, render
+from rath.tools.tool import Tool, check_options
+
+if TYPE_CHECKING:
+    from mcp import types
+
+
+class MCP:
+    """The tools of an MCP server, for `tools=`. It needs the `mcp` extra.
+
+    It connects on first use, and that connection serves every run, from any thread or loop. It
+    ends with `close()`, with a `with` block, on garbage collection, or at exit.
+
+    Args:
+        command_or_url: An `http(s)://` URL, or a command as a string or a list. No shell runs it.
+        env: Variables for the command. It inherits only a few, such as `PATH` and `HOME`.
+        cwd: The folder that the command runs in.
+        headers: HTTP headers for the URL.
+        prefix: Goes in front of each tool's name, as in `"git_"`.
+        include: The server's names of the tools to offer. By default, all.
+        timeout: The seconds that a call may take.
+        start_timeout: The seconds that the server may take to start and list its tools.
+        approval: Which calls need a person's approval, as for `Tool`.
+        enabled: Says from the context whether the model is offered the tools.
+        on_error: `"report"` tells the model of a failed call. `"raise"` stops the run.
+        parallel: With `False`, a call runs alone, after the calls that came before it.
+
+    Raises:
+        ConfigError: An argument is not valid, or the extra is missing.
+    """
+
+    def __init__(
+        self,
+        command_or_url: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        prefix: str = "",
+        include: Iterable[str] | None = None,
+        timeout: float | None = 300.0,
+        start_timeout: float = 60.0,
+        approval: bool | Callable[..., bool] = False,
+        enabled: Callable[[Context[Any]], bool] | None = None,
+        on_error: Literal["report", "raise"] = "report",
+        parallel: bool = True,
+    ) -> None:
+        if not find_spec("mcp"):  # Importing it takes a second, which can wait for the first use.
+            with needs_extra("mcp", "rath.MCP"):
+                import mcp  # noqa: F401
+        if not (isinstance(prefix, str) and re.fullmatch(r"[\w-]{0,32}", prefix, re.A)):
+            raise ConfigError("MCP: prefix= takes up to 32 ASCII letters, digits, '_' and '-'.")
+        if isinstance(include, str) or not isinstance(include, Iterable | None):
+            raise ConfigError("MCP: include= takes a list of names. Write include=[...].")
+        if not (isinstance(start_timeout, int | float) and start_timeout > 0):
+            raise ConfigError("MCP: start_timeout= takes a positive number of seconds.")
+        self._options: dict[str, Any] = {
+            "timeout": timeout,
+            "approval": approval,
+            "enabled": enabled,
+            "on_error": on_error,
+            "parallel": parallel,
+        }
+        check_options("MCP", **self._options)
+        self._server = _Server(Target(command_or_url, env, cwd, headers), start_timeout)
+        self._prefix = prefix
+        self._include = None if include is None else list(include)
+        self._tools: tuple[Tool, ...] | None = None
+
+    def __repr__(self) -> str:
+        return f"<MCP {self._server.target.without_keys(self._server.target.label)}>"
+
+    def tools(self) -> tuple[Tool, ...]:
+        """Its tools. They are listed on first use, and again after `close()`.
+
+        Raises:
+            ConfigError: The server cannot be started or reached, or lacks a tool of `include`.
+        """
+        return block(self.atools)
+
+    async def atools(self) -> tuple[Tool, ...]:
+        """The async form of `tools`."""
+        if (tools := self._tools) is None:
+            listed = {found.name: found for found in await self._server.connection().tools()}
+            names = listed if self._include is None else dict.fromkeys(self._include)
+            if missing := [name for name in names if name not in listed]:
+                raise ConfigError(
+                    f"{self!r} has no tool {missing[0]!r}. "
+                    f"In include=, choose from: {', '.join(listed) or 'none'}."
+                )
+            tools = self._tools = tuple(self._tool(listed[name]) for name in names)
+        return tools
+
+    def _tool(self, found: types.Tool) -> Tool:
+        server, name = self._server, _legal(self._prefix + found.name)
+
+        async def call(**arguments: Any) -> ToolResult:
+            result = await server.call(found.name, arguments)
+            text, artifacts = _read(result, name)
+            if result.is_error:
+                raise ToolFailure(server.target.without_keys(text) or "The tool failed.")
+            return ToolResult(text, artifacts)
+
+        about = found.description or found.title or ""
+        try:
+            return Tool(name, about, found.input_schema, call, **self._options)
+        except ConfigError as error:
+            raise ConfigError(f"{self!r}: {error} Or leave the tool out with include=.") from None
+
+    def close(self) -> None:
+        """Disconnect, and wait until the server's process has ended. A later use connects again."""
+        block(self.aclose)
+
+    async def aclose(self) -> None:
+        """The async form of `close`."""
+        self._tools = None
+        for job in stop_all(self._server.connections):
+            await asyncio.shield(asyncio.wrap_future(job.outcome))
+
+    def __enter__(self) -> Self:
+        return block(self.__aenter__)
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.atools()
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class _Server:
+    """Keeps a connection open for as long as the `MCP`, or one of its tools, is in use."""
+
+    def __init__(self, target: Target, start_timeout: float) -> None:
+        self.target, self._start_timeout = target, start_timeout
+        self.connections: list[Connection] = []  # All but the last are closing.
+        self._lock = threading.Lock()
+        weakref.finalize(self, stop_all, self.connections)
+
+    def connection(self) -> Connection:
+        with self._lock:
+            if not (self.connections and self.connections[-1].usable):
+                closing = [old for old in self.connections if old.running]
+                self.connections[:] = [*closing, Connection(self.target, self._start_timeout)]
+            return self.connections[-1]
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        try:
+            return await (await self._connected()).call(name, arguments)
+        except SessionExpired:
+            return await (await self._connected()).call(name, arguments)
+
+    async def _connected(self) -> Connection:
+        try:
+            await (connection := self.connection()).tools()
+        except ConfigError as error:  # It worked before, so the run goes on without this call.
+            raise RunError(str(error)) from None
+        return connection
+
+
+def _legal(name: str) -> str:
+    """A name that models accept. No other tool affects it, so stored calls keep their meaning."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return name if plain == name and 0 < len(name) <= 64 else f"{plain[:55]}_{digest(name)[:8]}"
+
+
+def _read(result: types.CallToolResult, name: str) -> tuple[str, list[Artifact]]:
+    """The text for the model, and the binary content."""
+    import mimetypes
+
+    texts: list[str] = []
+    notes: list[str] = []
+    artifacts: list[Artifact] = []
+    for item in result.content:
+        part: Any = item.resource if item.type == "resource" else item
+        if item.type == "resource_link":
+            notes.append(f"[Link: {part.name}, {part.uri}] {part.description or ''}".rstrip())
+        elif hasattr(part, "text"):
+            texts.append(part.text)
+        else:
+            kind = part.mime_type or "application/octet-stream"
+            if item.type == "resource":
+                label, data = str(part.uri), part.blob
+            else:
+                label = f"{name}-{len(artifacts) + 1}{mimetypes.guess_extension(kind) or ''}"
+                data = part.data
+            try:
+                content = base64.b64decode("".join(data.split()), validate=True)
+            except ValueError:
+                raise DataError(f"The server sent {label} as base64 that is not valid.") from None
+            artifacts.append(Artifact(label, content))
+            notes.append(f"[{label} ({kind}, {len(content):,} bytes) went to the application.]")
+    if (value := result.structured_content) is not None and not _repeats(value, texts):
+        texts.append(render(value)[0])
+    return "\n".join(texts + notes), artifacts
+
+
+def _repeats(value: Any, texts: list[str]) -> bool:
+    """Whether the texts already say `value`. Most servers send both, and wrap what is no object."""
+    forms = [value, *value.values()] if isinstance(value, dict) and len(value) == 1 else [value]
+    try:
+        parsed = [loads(text) for text in texts]
+    except DataError:
+        parsed = texts
+    return bool(texts) and any(form in (*texts, texts, *parsed, parsed) for form in forms)
