@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 from rath import Chunk, Session, Usage
+from rath.journal.entry import Entry
 from rath.llm import Text
 from rath.runs.store import open_store
-from rath.session.entry import Entry
 
 
 def message(n: int) -> Chunk:
@@ -46,7 +46,7 @@ def journal(path: Path) -> None:
         for n in range(5000):
             entry = Entry(f"step/{n}", {"kind": "request"}, (message(n),))
             start = time.perf_counter()
-            lease.append(entry)
+            lease.append([entry])
             times.append((time.perf_counter() - start) * 1000)
     first, last = statistics.median(times[:500]), statistics.median(times[-500:])
     print(f"a journal write, median wall time: {first:.2f} ms at first, {last:.2f} ms at 5,000")

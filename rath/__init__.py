@@ -19,9 +19,19 @@ if TYPE_CHECKING:
         RathError,
         RoutingError,
         RunError,
+        StopRun,
         StoreError,
     )
-    from rath.flow import Agent, Compact, Decision, Parallel, Router, Workflow
+    from rath.flow import (
+        Agent,
+        Compact,
+        Decision,
+        Middleware,
+        Parallel,
+        Router,
+        ToolRequest,
+        Workflow,
+    )
     from rath.llm import Artifact, ChatClient, File, Image, Price, Provider, Usage
     from rath.runs import Run, Runner, Store, open_store
     from rath.session import (
@@ -95,6 +105,7 @@ __all__ = [
     "Image",
     "IncompleteError",
     "LimitError",
+    "Middleware",
     "NotFoundError",
     "OutputError",
     "Parallel",
@@ -108,9 +119,11 @@ __all__ = [
     "RunError",
     "Runner",
     "Session",
+    "StopRun",
     "Store",
     "StoreError",
     "Tool",
+    "ToolRequest",
     "ToolResult",
     "Trace",
     "Usage",

@@ -24,6 +24,7 @@ __all__ = [
     "RathError",
     "RoutingError",
     "RunError",
+    "StopRun",
     "StoreError",
 ]
 
@@ -135,17 +136,40 @@ class OutputError(RunError):
         self.answer = answer
 
 
-class ApprovalRequired(RunError):
-    """Tool calls need approval, and the run has nobody to ask. They are its `approvals`."""
+class StopRun(RunError):
+    """Ends the whole run from a tool, middleware or a `forward`, also from inside `as_tool`.
+
+    It never goes to the model, and catching it inside the run changes nothing. Subclass it.
+    """
+
+
+class Paused(RunError):
+    """A branch cannot go on until a person has answered what is `pending`. Its siblings go on."""
+
+    pending: tuple[Any, ...] = ()
+
+
+class ApprovalRequired(Paused):
+    """Tool calls need approval, and the run has nobody to ask."""
 
     def __init__(self, approvals: Iterable[Approval] = ()) -> None:
-        self.approvals = tuple(approvals)
+        self.pending = tuple(approvals)
         names = ", ".join(dict.fromkeys(repr(approval.name) for approval in self.approvals))
         super().__init__(
             f"A call of {names or 'a tool'} needs approval. Pass approve= to the run, or use a "
             "rath.Runner, whose runs can wait."
         )
 
+    @property
+    def approvals(self) -> tuple[Approval, ...]:
+        """The calls that wait."""
+        return self.pending
+
 
 class DivergedError(RunError):
     """A resumed or replayed run does not take the steps that were recorded."""
+
+
+def describe(error: BaseException) -> str:
+    """An error's class and message, as a trace or a model gets them."""
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

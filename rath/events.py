@@ -42,10 +42,12 @@ class Event:
     Attributes:
         path: The names of the workflows that it came through, outermost first.
         scope_id: Tells two invocations of one workflow apart.
+        step_id: The `id` of the trace's step that it came from. It is empty for a run's last event.
     """
 
     path: tuple[str, ...] = ()
     scope_id: str = ""
+    step_id: str = attrs.field(default="", eq=False)
 
 
 @attrs.frozen

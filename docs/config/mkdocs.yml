@@ -58,6 +58,7 @@ nav:
       - workflows.md
       - sessions.md
       - tools.md
+      - middleware.md
       - file-search.md
       - mcp.md
       - events.md
@@ -90,6 +91,7 @@ nav:
       - reference/workflows.md
       - reference/sessions.md
       - reference/tools.md
+      - reference/middleware.md
       - reference/providers.md
       - reference/routing.md
       - reference/runs.md

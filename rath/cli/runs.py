@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,12 +15,16 @@ import typer
 
 from rath._base.terminal import exact, one_line, printable
 from rath.cli.exits import Debug, exit_on_error
-from rath.errors import ConfigError
+from rath.cli.target import MakeDeps, Targets, load_workflow, shared_hook
+from rath.errors import ConfigError, DivergedError, NotFoundError, RathError, describe
 
 if TYPE_CHECKING:
+    from rath.runs.records import RunInfo
     from rath.runs.store import Store
 
-app = typer.Typer(no_args_is_help=True, help="List, show, approve, deny and export stored runs.")
+app = typer.Typer(
+    no_args_is_help=True, help="List, show, check, approve, deny and export stored runs."
+)
 
 Where = Annotated[
     str | None,
@@ -112,8 +117,61 @@ def show(run_id: RunId, store: Where = None, debug: Debug = False) -> None:
         print(f"\nApproval {exact(approval.id)}: {asker} wants to call {exact(approval.name)}")
         for line in json.dumps(approval.arguments, indent=2, ensure_ascii=False).split("\n"):
             print(f"  {exact(line)}")
+        if approval.warning:
+            print(f"Warning: {exact(approval.warning)}")
         ids = exact(shlex.join([run.id, approval.id]))
         print(f"To grant it: rath runs approve {ids}\nTo deny it: rath runs deny {ids}")
+
+
+@app.command()
+def check(
+    targets: Targets, store: Where = None, make_deps: MakeDeps = None, debug: Debug = False
+) -> None:
+    """Tell which unfinished runs this code could not resume. It runs no model and no tool.
+
+    The status is 1 if there is such a run, or one that could not be checked.
+    """
+    from rath.flow.workflow import distinct_workflows
+    from rath.runs import Runner
+
+    checked, refused, others = 0, 0, Counter[str]()
+    with _opened(store, debug) as opened:
+        workflows = distinct_workflows("rath runs check", map(load_workflow, targets))
+        hook = shared_hook(targets, "make_deps", make_deps)
+        runners = {w.name: Runner(w, store=opened, make_deps=hook) for w in workflows}
+        for run in _unfinished(opened):
+            if run.workflow not in runners:
+                others[run.workflow] += 1
+                continue
+            try:
+                runners[run.workflow].check(run.id)
+            except NotFoundError:  # It has been deleted meanwhile.
+                continue
+            except Exception as error:
+                if debug and not isinstance(error, DivergedError):
+                    raise
+                verdict = "cannot resume" if isinstance(error, DivergedError) else "not checked"
+                why = str(error) if isinstance(error, RathError) else describe(error)
+                print(f"{exact(run.id)}: {verdict}. {one_line(why, 500)}")
+                refused += 1
+            checked += 1
+    print(f"{checked - refused:,} of {checked:,} unfinished runs can resume.")
+    for name, count in others.items():
+        print(f"Not checked, since no target is named {exact(name)}: {count:,} unfinished.")
+    if refused or others:
+        raise typer.Exit(1)
+
+
+def _unfinished(store: "Store") -> Iterator["RunInfo"]:
+    seen: set[str] = set()  # A run's status may change between two listings.
+    for status in ("running", "waiting", "failed"):
+        page = store.list_runs(limit=1000, status=status)
+        while True:
+            yield from (run for run in page if run.id not in seen)
+            seen |= {run.id for run in page}
+            if page.next is None:
+                break
+            page = store.list_runs(limit=1000, status=status, after=page.next)
 
 
 @app.command()

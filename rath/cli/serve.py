@@ -8,7 +8,15 @@ import typer
 
 from rath._base.terminal import one_line
 from rath.cli.exits import Debug, exit_on_error
-from rath.cli.target import DefaultModel, MakeDeps, Targets, load_workflows, shared_hook
+from rath.cli.target import (
+    DefaultModel,
+    MakeDeps,
+    MiddlewareList,
+    Targets,
+    load_workflows,
+    shared_hook,
+    shared_middleware,
+)
 from rath.errors import ConfigError
 
 
@@ -35,6 +43,7 @@ def serve(
         str | None, _option("TARGET", "Turns a request into a Caller. By default, the module's.")
     ] = None,
     make_deps: MakeDeps = None,
+    middleware: MiddlewareList = None,
     allow_origin: Annotated[
         list[str] | None, _option("ORIGIN", "Another site whose pages may call the server.")
     ] = None,
@@ -68,6 +77,7 @@ def serve(
             temporal=temporal,
             identify=check,
             make_deps=shared_hook(targets, "make_deps", make_deps),
+            middleware=shared_middleware(targets, middleware),
             max_body_bytes=max_body_mib * 2**20,
             max_runs=max_runs,
             allowed_origins=allow_origin or (),

@@ -18,7 +18,7 @@ from rath._base.jsonvalue import loads
 from rath.errors import ConfigError
 
 if TYPE_CHECKING:
-    from rath.flow import Workflow
+    from rath.flow import Middleware, Workflow
     from rath.llm import Provider
 
 DESK = "rath.examples.hr_app:desk"
@@ -41,6 +41,14 @@ Context = Annotated[
 MakeDeps = Annotated[
     str | None,
     typer.Option(metavar="TARGET", help="Turns a context into deps. By default, the module's."),
+]
+MiddlewareList = Annotated[
+    str | None,
+    typer.Option(
+        "--middleware",
+        metavar="TARGET",
+        help="A list of rath.Middleware. By default, the module's.",
+    ),
 ]
 Targets = Annotated[
     list[str], typer.Argument(metavar="TARGET...", help="module:name or file.py:name.")
@@ -113,6 +121,24 @@ def shared_hook(targets: Iterable[str], name: str, named: str | None = None) -> 
         option = name.replace("_", "-")
         raise ConfigError(f"The targets' modules have different {name} functions. Pass --{option}.")
     return hooks[0] if hooks else None
+
+
+def shared_middleware(targets: Iterable[str], named: str | None = None) -> tuple["Middleware", ...]:
+    """The one list for all targets: the target `named`, or else their modules' `middleware`."""
+    from rath.engine.middleware import Middleware, checked_middleware
+
+    if named is not None:
+        return checked_middleware(load_target(named, list, tuple))
+
+    def is_ours(value: object) -> bool:  # A web framework's list often has the same name.
+        items = value if isinstance(value, list | tuple) else [value]
+        return any(issubclass(i if isinstance(i, type) else type(i), Middleware) for i in items)
+
+    found = (getattr(_run(_split(target)[0]), "middleware", None) for target in targets)
+    lists = [checked_middleware(value) for value in found if is_ours(value)]
+    if any(own != lists[0] for own in lists):
+        raise ConfigError("The targets' modules have different middleware. Pass --middleware.")
+    return lists[0] if lists else ()
 
 
 def load_target(target: str, *kinds: type) -> Any:

@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 from rath.cli.exits import Debug, exit_on_error
-from rath.cli.target import DESK, Context, DefaultModel, TargetOrDesk, load_hook, load_workflows
+from rath.cli.target import (
+    DESK,
+    Context,
+    DefaultModel,
+    MiddlewareList,
+    TargetOrDesk,
+    load_hook,
+    load_workflows,
+    shared_middleware,
+)
 
 
 def ui(
@@ -19,6 +28,7 @@ def ui(
         ),
     ] = "rath.db",
     context: Context = None,
+    middleware: MiddlewareList = None,
     debug: Debug = False,
 ) -> None:
     """Chat with a workflow in the browser, and look at its runs."""
@@ -29,5 +39,14 @@ def ui(
         check_port(port)
         [workflow], provider = load_workflows([target], model)
         make_deps = load_hook(target, "make_deps")
+        layers = shared_middleware([target], middleware)
         with open_store(store) as opened:
-            serve(workflow, opened, port, provider=provider, make_deps=make_deps, context=context)
+            serve(
+                workflow,
+                opened,
+                port,
+                provider=provider,
+                make_deps=make_deps,
+                middleware=layers,
+                context=context,
+            )

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from rath.engine.middleware import Middleware, ToolRequest
 from rath.flow.agent import Agent
 from rath.flow.compact import Compact
 from rath.flow.parallel import Parallel
@@ -25,8 +26,10 @@ __all__ = [
     "Compact",
     "Decision",
     "EventStream",
+    "Middleware",
     "Parallel",
     "Router",
     "RunOptions",
+    "ToolRequest",
     "Workflow",
 ]

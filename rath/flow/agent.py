@@ -4,12 +4,13 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from rath.engine.loop import Output, checked_rounds, run_loop
+from rath.engine.middleware import Middleware, checked_middleware
+from rath.engine.request import resolve_model
+from rath.engine.scope import current_scope
 from rath.errors import ConfigError
 from rath.flow.workflow import Workflow
 from rath.llm.provider import Provider, as_provider
-from rath.session.loop import checked_rounds, run_loop
-from rath.session.replies import Output
-from rath.session.scope import current_scope
 from rath.session.session import Session
 from rath.tools.collect import collect_tools
 from rath.tools.context import Context
@@ -45,6 +46,7 @@ class Agent(Workflow):
             goes back to the model twice, and then raises `OutputError`.
         max_tool_rounds: After this many rounds of calls the model must answer, or `LimitError`
             is raised.
+        middleware: Wraps this agent's own requests and tool calls, inside the run's middleware.
     """
 
     description = ""
@@ -60,6 +62,7 @@ class Agent(Workflow):
         tools: Iterable[Any] = (),
         output: Any = None,
         max_tool_rounds: int = 10,
+        middleware: Iterable[Middleware] = (),
     ) -> None:
         super().__init__(name=name, description=description)
         self.instructions = checked_instructions(instructions)
@@ -68,15 +71,16 @@ class Agent(Workflow):
         self.output = output
         self._output = None if output is None or output is str else Output(output)
         self.max_tool_rounds = checked_rounds(max_tool_rounds)
+        self.middleware = checked_middleware(middleware)
 
     async def forward(self, session: Session) -> Session:
         """Run the tool loop."""
         return await run_loop(
             session,
             instructions=await agent_session(self.instructions, session),
-            provider=self.provider,
+            model=resolve_model(self.provider, session),
             tools=self.tools,
-            executor=None,
             max_tool_rounds=self.max_tool_rounds,
             output=self._output,
+            middleware=self.middleware,
         )

@@ -4,22 +4,19 @@ import json
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from rath.errors import ConfigError, ContextOverflowError, OutputError, RunError
+from rath.engine.request import Response, ask, build_request, require_whole, resolve_model
+from rath.engine.scope import current_scope
+from rath.engine.select import without_tools
+from rath.errors import ConfigError, ContextOverflowError, OutputError
 from rath.flow.workflow import Workflow
 from rath.llm.history import as_plain_text
-from rath.llm.messages import RathLLMChoice, RathLLMMessage
+from rath.llm.messages import RathLLMMessage
 from rath.llm.parts import File, Image, ToolOutput
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import NO_USAGE, Usage
-from rath.session.chat_request_build import provider_into_chat_request
 from rath.session.chunk import Chunk, as_message, chunk_table_to_messages, latest_summary
-from rath.session.executor import ask, reach
 from rath.session.notes import Summary
-from rath.session.replies import require_whole
-from rath.session.scope import current_scope
-from rath.session.select import without_tools
 from rath.session.session import Session, continued
-from rath.session.steps import blame_last_step
 
 # Counting needs no tokenizer and no usage, so that equal sessions are cut in the same place.
 _BYTES_A_TOKEN, _MESSAGE_TOKENS, _ATTACHMENT_TOKENS = 3, 4, 1500
@@ -98,8 +95,9 @@ class Compact(Workflow):
 
     async def _summarise(self, transcript: bytes, session: Session) -> tuple[str, Usage]:
         """Fold the transcript into one summary, in pieces that shrink until the model takes one."""
-        prefs, executor = reach(self.provider, session, None)
-        prefs, size = without_tools(prefs), min(max(self.max_tokens, _SMALL_PIECE), _LARGEST_PIECE)
+        model, scope = resolve_model(self.provider, session), current_scope()
+        provider = without_tools(model.provider)
+        size = min(max(self.max_tokens, _SMALL_PIECE), _LARGEST_PIECE)
         summary, usage, at = "", NO_USAGE, 0
         while at < len(transcript):
             piece = _piece(transcript, at, size * _BYTES_A_TOKEN)
@@ -109,30 +107,26 @@ class Compact(Workflow):
                 RathLLMMessage("system", _INSTRUCTIONS.format(words)),
                 RathLLMMessage("user", f"{so_far}The transcript:\n{piece.decode()}"),
             )
-            request = provider_into_chat_request(messages, None, prefs, default_tool_choice="none")
+            request = build_request(messages, (), provider, "none")
             try:
-                response = await ask(executor, request, current_scope(), heard=False)
+                response = await ask(
+                    model.client, request, scope, emit_deltas=False, validate=self._validate
+                )
             except ContextOverflowError:
                 if (size := len(piece) // _BYTES_A_TOKEN // 2) < _SMALLEST_PIECE:
                     raise
                 continue
-            try:
-                summary = self._summary_in(response.primary_choice)
-            except RunError as error:
-                blame_last_step(current_scope(), error)
-                raise
+            summary = response.text.strip()
             usage, at = usage + response.usage, at + len(piece)
         return summary, usage
 
-    def _summary_in(self, choice: RathLLMChoice) -> str:
-        require_whole(choice)
-        summary = (choice.message.content or "").strip()
-        if choice.message.tool_calls or not summary:
+    def _validate(self, response: Response, step: object) -> None:
+        require_whole(response.primary_choice)
+        if response.primary_choice.message.tool_calls or not response.text.strip():
             raise OutputError(
                 f"The model gave {self.name!r} no summary. Try again, or give it another provider.",
-                summary,
+                response.text.strip(),
             )
-        return summary
 
 
 def _places(chunks: Sequence[Chunk]) -> list[int]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from rath._base.threads import together
-from rath.errors import ApprovalRequired
+from rath.engine.scope import attach_partial_result, current_scope, partial_session
+from rath.errors import Paused
 from rath.flow.workflow import Workflow, distinct_workflows
-from rath.session.scope import current_scope, held_session, hold
 from rath.session.session import Session
 
 
@@ -41,8 +41,8 @@ class Parallel(Workflow):
                 async with forks[at]:
                     branches[at] = await self.workflows[at].arun(session)
             except BaseException as error:
-                branches[at] = held_session(error) or session
-                if not isinstance(error, ApprovalRequired):  # On a wait the others go on.
+                branches[at] = partial_session(error) or session
+                if not isinstance(error, Paused):  # On a wait the others go on.
                     raise
                 scope.branch.halt_with(error)
 
@@ -51,6 +51,6 @@ class Parallel(Workflow):
             if waiting := scope.branch.halt:
                 raise waiting
         except BaseException as error:
-            hold(error, session=Session.merge(*branches))
+            attach_partial_result(error, session=Session.merge(*branches))
             raise
         return Session.merge(*branches)

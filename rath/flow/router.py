@@ -10,25 +10,32 @@ import attrs
 
 from rath._base.threads import block, in_thread
 from rath._base.view import Row, View, Viewable
+from rath.engine.request import input_of, resolve_model
+from rath.engine.scope import attach_partial_result, current_scope, partial_session
+from rath.engine.select import ask_for_index, confidence_in, fault_of, integers_in
+from rath.engine.step import ActiveStep, Saved, Work, step
 from rath.errors import ConfigError, RoutingError
 from rath.events import RouteChosen
 from rath.flow.agent import Instructions, agent_session, checked_instructions
 from rath.flow.turns import Turn, exchange_of, turns_of
-from rath.flow.workflow import RunOptions, Workflow, checked_options, distinct_workflows
+from rath.flow.workflow import (
+    RunOptions,
+    Workflow,
+    checked_options,
+    distinct_workflows,
+    run_with_options,
+)
+from rath.journal.entry import Entry
+from rath.journal.journal import diverged
+from rath.journal.trace import steps_of
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import NO_USAGE, Usage
+from rath.middleware.spans import route_span
 from rath.routing.classifier import Classifier, Guess, with_names
 from rath.routing.classifier.followup import Exchange, FollowUps
 from rath.session.chunk import Chunk
-from rath.session.entry import Entry, steps_of
-from rath.session.journal import diverge
 from rath.session.notes import Decider, Outcome, Route
-from rath.session.running import run_scoped
-from rath.session.scope import Scope, current_scope, held_session, hold
-from rath.session.select import ask_for_index, confidence_in, fault_of, integers_in
 from rath.session.session import Session, as_session, continued
-from rath.session.steps import Doing, about, blame_last_step
-from rath.session.telemetry import route_span
 
 _REMINDER = " Your last reply could not be read. Write exactly one of those numbers."
 _TALKING = " The last answer came from {}. Keep that only if the user is following up on it."
@@ -130,10 +137,12 @@ class Router(Workflow):
         decisions = []
 
         async def decide(session: Session) -> Session:
-            decisions.append(await self._decide(session, first=True))
+            decisions.append(
+                await self._decide(_Deciding(self, session, first=True, binding=False))
+            )
             return session
 
-        await run_scoped(self.name, as_session(input), decide, **checked_options(options))
+        await run_with_options(self.name, as_session(input), decide, checked_options(options))
         return decisions[0]
 
     async def forward(self, session: Session) -> Session:
@@ -141,21 +150,18 @@ class Router(Workflow):
         start = session
         try:
             for hop in range(self.max_hops):
-                decision = await self._decide(session, first=hop == 0)
-                note = Chunk("note", [_route(decision)], self.name, usage=decision.usage)
-                session = continued(session, note)
+                deciding = _Deciding(self, session, first=hop == 0, binding=True)
+                try:
+                    decision = await self._decide(deciding)
+                finally:
+                    session = deciding.noted()
                 if decision.workflow is None:
-                    if decision.outcome == "unreadable" or (hop == 0 and self.default is None):
-                        failure = RoutingError(self._failure(decision))
-                        blame_last_step(current_scope(), failure)
-                        raise failure
                     if hop == 0 and self.default is not None:
-                        current_scope().by_default = True
                         session = await self.default.arun(session)
                     break
                 session = await decision.workflow.arun(session)
         except BaseException as error:
-            hold(error, session=held_session(error) or session)
+            attach_partial_result(error, session=partial_session(error) or session)
             raise
         return attrs.evolve(session, lineage=continued(start).lineage)
 
@@ -169,36 +175,9 @@ class Router(Workflow):
             f"{decision.reply!r:.200}. Use a stronger model, or a classifier."
         )
 
-    async def _decide(self, session: Session, *, first: bool) -> Decision:
-        scope = current_scope()
-        doing = Doing(scope, "route", "/".join(scope.path), lambda: about(session))
-        if entry := doing.recorded(look_inside=True):
-            decision = self._recorded(entry, scope)
-        else:
-            with route_span(self.name) as span:
-                async with doing.scope:
-                    asking = self._guess(session) if first else self._ask(session, self.workflows)
-                    decision = await asking
-                if doing.entry:  # A replay looked inside, and a recorded reply has no logprobs.
-                    confidence = self._recorded(doing.entry, scope).confidence
-                    decision = attrs.evolve(decision, confidence=confidence)
-                span.decided(route := _route(decision))
-            step = doing.trace(route.workflow or "", decision.usage, None, **attrs.asdict(route))
-            await doing.save(step, lambda: (None, None))
-        if doing.shown:
-            scope.emit(RouteChosen(decision))
-        return decision
-
-    def _recorded(self, entry: Entry, scope: Scope) -> Decision:
-        """A journal has the workflow by name, so the menu may have changed since."""
-        [step] = steps_of(entry)
-        route = Route(**step.detail)
-        if route.workflow is not None and route.workflow not in self._named:
-            diverge(scope.branch, f"{self.name!r} chose {route.workflow!r}, which it no longer has")
-        workflow, usage = self._named.get(route.workflow or ""), step.usage or NO_USAGE
-        return Decision(
-            route.outcome, workflow, route.confidence, route.decided_by, route.reply, usage
-        )
+    def _decide(self, deciding: _Deciding) -> ActiveStep[Decision]:
+        path = "/".join(current_scope().path)
+        return step("route", path, lambda: input_of(deciding.session), deciding)
 
     async def _guess(self, session: Session) -> Decision:
         """Take the classifier's guess if it is sure, or else ask the model."""
@@ -235,14 +214,14 @@ class Router(Workflow):
         rubric = await agent_session(self.instructions, session)
         lines = [workflow.description or workflow.name for workflow in menu]
         hint, usage = "", NO_USAGE
-        current_scope().menu = tuple(workflow.name for workflow in menu)
+        model, names = resolve_model(self.provider, session), [w.name for w in menu]
         if last is not None:
             hint = _TALKING.format(
                 next((i for i, w in enumerate(menu) if w.name == last.route), -1)
             )
         for reminder in (hint, hint + _REMINDER):
             response = await ask_for_index(
-                session, rubric, lines, self.provider, reminder=reminder, aided=True
+                session, rubric, lines, model, current_scope(), names=names, reminder=reminder
             )
             usage += response.usage
             choice = response.primary_choice
@@ -254,6 +233,66 @@ class Router(Workflow):
                     return Decision("none", None, confidence, "model", reply, usage)
                 return Decision("selected", menu[index], confidence, "model", reply, usage)
         return Decision("unreadable", None, None, "model", reply, usage)
+
+
+@attrs.define
+class _Deciding(Work[Decision]):
+    """One decision, as a step.
+
+    Attributes:
+        first: It is the turn's first, which a classifier may make.
+        binding: The router has to act on it, so one that leaves it no workflow is a failure.
+    """
+
+    router: Router
+    session: Session
+    first: bool
+    binding: bool
+    decision: Decision | None = None
+    transparent = True
+
+    def noted(self) -> Session:
+        """The session with a note of the decision, if there is one."""
+        if (made := self.decision) is None:
+            return self.session
+        note = Chunk("note", [_route(made)], self.router.name, usage=made.usage)
+        return continued(self.session, note)
+
+    async def run(self, step: ActiveStep[Decision]) -> Decision:
+        router, session, step.title = self.router, self.session, ""
+        with route_span(router.name) as span:
+            asking = (
+                router._guess(session) if self.first else router._ask(session, router.workflows)
+            )
+            decision = await asking
+            span.decided(route := _route(decision))
+        step.title, step.usage = route.workflow or "", decision.usage
+        step.detail = attrs.asdict(route)
+        return decision
+
+    def encode(self, result: Decision) -> Saved:
+        return None, None
+
+    def decode(self, entry: Entry, step: ActiveStep[Decision]) -> Decision:
+        """A journal has the workflow by name, so the menu may have changed since."""
+        [traced] = steps_of(entry)
+        route, named = Route(**traced.detail), self.router._named
+        if route.workflow is not None and route.workflow not in named:
+            gone = f"{self.router.name!r} chose {route.workflow!r}, which it no longer has"
+            step.branch.stop_run(diverged(gone))
+        workflow, usage = named.get(route.workflow or ""), traced.usage or NO_USAGE
+        return Decision(
+            route.outcome, workflow, route.confidence, route.decided_by, route.reply, usage
+        )
+
+    def validate(self, result: Decision, step: ActiveStep[Decision]) -> None:
+        self.decision = result
+        stuck = result.outcome == "unreadable" or (self.first and self.router.default is None)
+        if self.binding and result.workflow is None and stuck:
+            raise RoutingError(self.router._failure(result))
+
+    def report(self, result: Decision, step: ActiveStep[Decision]) -> None:
+        step.scope.emit(RouteChosen(result))
 
 
 def _route(decision: Decision) -> Route:

@@ -12,10 +12,10 @@ from contextlib import suppress
 from typing import Any
 
 from rath._base.threads import cancel_and_wait, cancel_check
+from rath.engine.run import Background, reached, within
+from rath.engine.scope import Listener, Scope
 from rath.errors import ConfigError
 from rath.events import Done, Event, Failed, Waiting
-from rath.session.running import Background, reached, within
-from rath.session.scope import Listener, Scope
 
 Start = Callable[[Listener], Coroutine[Any, Any, object]]
 

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Awaitable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypedDict, Unpack
 
 from rath._base.threads import block, call_user_function
+from rath.engine.middleware import Layer, Middleware, checked_middleware
+from rath.engine.run import Background, aside, run_scoped, spent_before
+from rath.engine.scope import Listener, RunState, Scope
 from rath.errors import ConfigError, RunError
 from rath.flow.stream import EventStream
 from rath.llm.provider import Provider
+from rath.middleware.budget import Meter
+from rath.middleware.spans import add_spans, workflow_span
 from rath.session.approval import Approver
 from rath.session.budget import Budget
-from rath.session.journal import Journal
-from rath.session.running import Background, aside, run_scoped
-from rath.session.scope import Listener
 from rath.session.session import Session, as_session, pending_session
-from rath.session.telemetry import workflow_span
 from rath.tools.result import ToolResult
 from rath.tools.tool import Tool, tool
 
@@ -30,12 +32,14 @@ class RunOptions(TypedDict, total=False):
         deps: Any object, for tools and instructions to read as `ctx.deps`.
         budget: What the run may spend, with all its nested workflows.
         approve: Is given each `Approval`, and answers `True`, `False`, or a reason for denying.
+        middleware: Wraps every request and tool call. The first is the outermost.
     """
 
     provider: Provider | str | None
     deps: Any
     budget: Budget | None
     approve: Approver | None
+    middleware: Sequence[Middleware] | None
 
 
 class Workflow:
@@ -131,11 +135,9 @@ class Workflow:
         session: Session,
         options: RunOptions,
         listener: Listener | None,
-        journal: Journal | None = None,
+        run: RunState | None = None,
     ) -> Coroutine[Any, Any, Session]:
-        return run_scoped(
-            self.name, session, self._forward, on_event=listener, journal=journal, **options
-        )
+        return run_with_options(self.name, session, self._forward, options, listener, run)
 
     async def _forward(self, session: Session) -> Session:
         with workflow_span(self.name, agent=self._is_agent):
@@ -152,10 +154,45 @@ class Workflow:
         return f"<{type(self).__name__} {self.name!r}>"
 
 
+def run_with_options(
+    name: str,
+    session: Session,
+    body: Callable[[Session], Awaitable[Session]],
+    options: RunOptions,
+    listener: Listener | None = None,
+    run: RunState | None = None,
+) -> Coroutine[Any, Any, Session]:
+    """Run `body` as a workflow of this name, with rath's own middleware for budgets and spans."""
+
+    def set_up(scope: Scope) -> AbstractAsyncContextManager[object]:
+        add_spans(scope)
+        if (budget := options.get("budget")) is None:
+            return nullcontext()
+        meter = Meter(budget, *spent_before(scope))
+        # In front of the others, since what an inner budget refuses, no outer one counts.
+        scope.innermost = (Layer(meter, scope.branch), *scope.innermost)
+        return meter.clock()
+
+    return run_scoped(
+        name,
+        session,
+        body,
+        provider=options.get("provider"),
+        deps=options.get("deps"),
+        approve=options.get("approve"),
+        middleware=options.get("middleware"),
+        on_event=listener,
+        set_up=set_up,
+        run=run,
+    )
+
+
 def checked_options(options: RunOptions) -> RunOptions:
     if unknown := options.keys() - RunOptions.__optional_keys__:
         known = ", ".join(RunOptions.__annotations__)
         raise ConfigError(f"A run has no option {min(unknown)!r}. The options are: {known}.")
+    if "middleware" in options:
+        options["middleware"] = checked_middleware(options["middleware"]) or None
     return options
 
 

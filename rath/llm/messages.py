@@ -11,7 +11,7 @@ from rath._base.jsonvalue import as_tuple, freeze
 from rath.events import Event
 from rath.llm.parts import File, Image, Opaque, Text, ToolCall
 from rath.llm.provider import Provider, ToolChoice
-from rath.llm.usage import UNKNOWN_USAGE, Usage
+from rath.llm.usage import NO_USAGE, UNKNOWN_USAGE, Usage
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -83,7 +83,8 @@ class RathLLMChatRequest:
 
     `output_schema` is the JSON schema of the wanted answer. It is in the messages too, so a client
     passes it on only where the server can use it. `choices` are the only replies that make
-    sense, and a client may hold the model to them.
+    sense, and a client may hold the model to them. In a router's request, `menu` has the name of
+    the workflow that each index stands for.
     """
 
     messages: tuple[RathLLMMessage, ...] = attrs.field(converter=as_tuple)
@@ -92,6 +93,7 @@ class RathLLMChatRequest:
     provider: Provider = attrs.field(factory=Provider)
     output_schema: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True)
     choices: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    menu: tuple[str, ...] = attrs.field(default=(), kw_only=True)
 
 
 @attrs.frozen
@@ -114,6 +116,16 @@ class RathLLMChatResponse:
     usage: Usage = UNKNOWN_USAGE
     id: str | None = attrs.field(default=None, kw_only=True)
     model: str | None = attrs.field(default=None, kw_only=True)
+
+    @classmethod
+    def from_text(cls, text: str) -> RathLLMChatResponse:
+        """A whole answer that no model wrote, such as one that middleware gives."""
+        return cls(RathLLMChoice(RathLLMMessage("assistant", text)), NO_USAGE)
+
+    @property
+    def text(self) -> str:
+        """The reply's text, or `""` if it only calls tools."""
+        return self.primary_choice.message.content or ""
 
 
 @runtime_checkable

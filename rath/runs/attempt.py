@@ -14,20 +14,25 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from rath._base.threads import call_user_function, in_thread, uninterrupted
-from rath.errors import ApprovalRequired, ConfigError, StoreError
+from rath.engine.middleware import Middleware
+from rath.engine.resume import check, resume
+from rath.engine.scope import Listener, partial_session
+from rath.errors import ConfigError, DivergedError, Paused, StoreError, describe
 from rath.events import Done, Event, Failed
 from rath.flow.workflow import RunOptions, Workflow
+from rath.journal.errors import error_to_json
+from rath.journal.journal import Journal
 from rath.llm.provider import Provider
+from rath.llm.usage import Price
 from rath.runs.records import FINAL, LeaseLost, RunRow, Status
-from rath.session.entry import error_to_json
-from rath.session.journal import Journal
-from rath.session.scope import Listener, describe, held_session
 from rath.session.session import Session
 
 if TYPE_CHECKING:
-    from rath.runs.store.run_rows import Lease, RunRows
+    from rath.runs.store.lease import Lease
+    from rath.runs.store.run_rows import RunRows
 
 _LONGEST_BEAT = 1.0  # Also how soon an attempt learns of a cancel.
+_NOT_ASKED = Provider("unused", price=Price(0, 0))  # An agent needs one, also when it asks nothing.
 
 
 @attrs.frozen
@@ -38,6 +43,7 @@ class AttemptRunner:
     rows: RunRows
     provider: Provider | None
     make_deps: Callable[[Any], Any] | None
+    middleware: tuple[Middleware, ...]
 
     def check_deps(self, info: RunRow, options: RunOptions) -> None:
         if info.had_deps and info.status not in FINAL and not self._has_deps(options):
@@ -69,23 +75,35 @@ class AttemptRunner:
         Without an `input`, the stored one is read. An error that `is_outage` leaves the run
         running, for whoever will try it again.
         """
-        options = options.copy()
-        options["provider"] = options.get("provider") or self.provider
-        options["budget"] = options.get("budget") or lease.info.budget
 
         def all_but_the_end(event: Event) -> None:  # The end is told once it has been stored.
             if hear and not isinstance(event, Done | Failed):
                 hear(event)
 
         async def work(session: Session, journal: Journal) -> Session:
-            self.check_deps(lease.info, options)
-            if options.get("deps") is None and self.make_deps is not None:
-                options["deps"] = await call_user_function(
-                    self.make_deps, copy.deepcopy(lease.info.context)
-                )
-            return await self.workflow._run(session, options, hear and all_but_the_end, journal)
+            given = await self._completed(lease.info, options)
+            given["budget"] = options.get("budget") or lease.info.budget
+            listener = hear and all_but_the_end
+            return await resume(journal, partial(self.workflow._run, session, given, listener))
 
         return await _under_lease(lease, input, work, is_outage)
+
+    async def check(self, info: RunRow, options: RunOptions) -> None:
+        """Raise the `DivergedError` that an attempt would, with no effects."""
+        session, journal = await in_thread(lambda: self.rows.journal(info.id))
+        given = await self._completed(info, options)
+        given["provider"], given["budget"] = given["provider"] or _NOT_ASKED, None
+        await check(journal, partial(self.workflow._run, session, given, None))
+
+    async def _completed(self, info: RunRow, options: RunOptions) -> RunOptions:
+        """The options of one attempt, with this runner's own where the caller gave none."""
+        self.check_deps(info, options)
+        given = options.copy()
+        given["provider"] = options.get("provider") or self.provider
+        given["middleware"] = (*self.middleware, *(options.get("middleware") or ()))
+        if options.get("deps") is None and self.make_deps is not None:
+            given["deps"] = await call_user_function(self.make_deps, copy.deepcopy(info.context))
+        return given
 
 
 async def _under_lease(
@@ -139,16 +157,18 @@ async def _under_lease(
     heart.start()
     try:
         session = await task
-    except ApprovalRequired as error:
-        return await finish("waiting", held_session(error), error)
+    except Paused as error:
+        return await finish("waiting", partial_session(error), error)
     except BaseException as error:
         outer = asyncio.current_task()
         cancelled_here = outer is not None and outer.cancelling() > 0
         if (lost.is_set() or isinstance(error, LeaseLost)) and not cancelled_here:
             # This raises if another attempt has taken over, and returns if the run was cancelled.
-            return await finish("running", held_session(error), error)
+            return await finish("running", partial_session(error), error)
         with suppress(StoreError):  # The first error is the one to know. The lease will lapse.
             failed = isinstance(error, Exception) and not is_outage(error)
-            await finish("failed" if failed else "running", held_session(error), error)
+            # Code that differs from the record has no session of this run to offer.
+            so_far = None if isinstance(error, DivergedError) else partial_session(error)
+            await finish("failed" if failed else "running", so_far, error)
         raise
     return await finish("done", session, None)

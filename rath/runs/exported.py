@@ -10,7 +10,8 @@ import attrs
 
 from rath._base.jsonvalue import MAX_DEPTH, freeze
 from rath.errors import DataError
-from rath.session.entry import Entry, steps_of
+from rath.journal.entry import Entry
+from rath.journal.trace import steps_of
 from rath.session.notes import Route
 from rath.session.session_json import chunk_from_json, chunk_to_json, read_document
 

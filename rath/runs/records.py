@@ -9,9 +9,9 @@ import attrs
 
 from rath._base.jsonvalue import dumps, freeze
 from rath.errors import ConfigError, StoreError
+from rath.journal.entry import Entry
 from rath.session.approval import Approval, check_meaning
 from rath.session.budget import Budget
-from rath.session.entry import Entry
 from rath.session.session import Session
 from rath.session.trace import Trace
 
@@ -123,10 +123,11 @@ class Run(RunInfo):
 
     Attributes:
         input: The session that it started from.
-        session: What the last attempt ended with, or until then the input. An attempt that stops
-            short of an earlier one leaves it as it was.
+        session: Its result. Until it is done, the conversation so far, which holds every recorded
+            tool call with its result and artifacts.
         pending: The approvals that nobody has decided. A run that has ended has none.
-        trace: The recorded steps of all its attempts.
+        trace: The recorded steps of all its attempts. Until it is done, they are followed by those
+            that failed, wait or are under way.
     """
 
     input: Session = attrs.field(repr=False)

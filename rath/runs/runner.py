@@ -5,13 +5,16 @@ from __future__ import annotations
 import asyncio
 import os
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import attrs
 
 from rath._base.threads import block, in_thread
+from rath.engine.middleware import Middleware, checked_middleware
+from rath.engine.run import done
+from rath.engine.scope import Listener
 from rath.errors import ConfigError, RunError
 from rath.events import Failed, Waiting
 from rath.flow.stream import EventStream
@@ -22,8 +25,6 @@ from rath.runs.records import FINAL, LEASE_SECONDS, Run, RunRow, checked_context
 from rath.runs.store import Store, open_store, rows_of
 from rath.session.approval import Verdict
 from rath.session.budget import Budget
-from rath.session.running import done
-from rath.session.scope import Listener
 from rath.session.session import Session, as_session
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ _ON_WORKERS = {
     "deps": "Pass context=, and define make_deps(context) in the workflow's module",
     "make_deps": "Define make_deps(context) in the workflow's module, where `rath worker` finds it",
     "provider": "Give the workflow its provider, or start `rath worker` with --model",
+    "middleware": "Define a list named middleware in the workflow's module, for `rath worker`",
     "approve": "Let the run wait, and pass the verdicts to resume()",
 }
 
@@ -46,9 +48,11 @@ class Runner:
         store: A `Store`, or its URL or path.
         provider: For runs that are given none.
         make_deps: Builds `deps` from a run's stored `context`, for each attempt that is given none.
+        middleware: For every run. It is outside any that a call is given.
         lease_seconds: How long after a process has died another may take over its run.
         temporal: A Temporal server's `HOST:PORT`. Runs then take place in `rath worker` processes,
-            which have their own provider and `make_deps`, and a stream has only its last event.
+            which have their own provider, `make_deps` and middleware. A stream then has only its
+            last event.
 
     Attributes:
         workflow: What it runs.
@@ -62,6 +66,7 @@ class Runner:
         store: Store | str | os.PathLike[str],
         provider: Provider | str | None = None,
         make_deps: Callable[[Any], Any] | None = None,
+        middleware: Iterable[Middleware] = (),
         lease_seconds: float = LEASE_SECONDS,
         temporal: str | None = None,
     ) -> None:
@@ -74,16 +79,17 @@ class Runner:
                 f"lease_seconds is above 0 and up to {_MAX_LEASE_SECONDS}, not {lease_seconds!r}."
             )
         self.workflow, self._lease_seconds = workflow, lease_seconds
-        provider = as_provider(provider)
+        provider, middleware = as_provider(provider), checked_middleware(middleware)
         self.store = store if isinstance(store, Store) else open_store(store)
         self._rows = rows_of(self.store)
-        self._attempt_runner = AttemptRunner(workflow, self._rows, provider, make_deps)
+        self._attempt_runner = AttemptRunner(workflow, self._rows, provider, make_deps, middleware)
         self._fleet: Fleet | None = None
         if temporal is not None:
             from rath.runs.temporal import client  # An extra, and slow to import.
 
             self._fleet = client.Fleet(temporal, self._rows, lease_seconds)
-            self._check_crossing({"provider": provider, "make_deps": make_deps})
+            own = {"provider": provider, "make_deps": make_deps, "middleware": middleware or None}
+            self._check_crossing(own)
 
     def run(
         self,
@@ -150,6 +156,29 @@ class Runner:
         start = partial(self._resume, id, verdicts, checked_options(options))
         return EventStream(partial(self._tell, start))
 
+    def check(self, id: str, **options: Unpack[RunOptions]) -> None:
+        """Find out whether this code could resume a run. Call it before a deploy.
+
+        `forward` runs against the journal, in this process. No model is asked, no tool, step or
+        middleware runs, and nothing is stored. A run that is done or cancelled always passes.
+
+        Raises:
+            DivergedError: The one that a resume would raise.
+        """
+        block(lambda: self.acheck(id, **options))
+
+    async def acheck(self, id: str, **options: Unpack[RunOptions]) -> None:
+        """The async form of `check`."""
+        checked = checked_options(options)
+        if (info := await self._own_run(id)).status not in FINAL:
+            await self._attempt_runner.check(info, checked)
+
+    async def _own_run(self, id: str) -> RunRow:
+        info = await in_thread(lambda: self._rows.info(id))
+        if info.workflow != self.workflow.name:
+            raise ConfigError(f"The run {id!r} belongs to {info.workflow!r}, not to this workflow.")
+        return info
+
     def cancel(self, id: str) -> Run:
         """End a run for good, unless it is done. A live attempt stops within about a second."""
         self.store.cancel_run(id)
@@ -205,9 +234,7 @@ class Runner:
         hear: Listener | None,
     ) -> Run:
         self._check_crossing(options)
-        info = await in_thread(lambda: self._rows.info(id))
-        if info.workflow != self.workflow.name:
-            raise ConfigError(f"The run {id!r} belongs to {info.workflow!r}, not to this workflow.")
+        info = await self._own_run(id)
         self._check_options(info, options)
         if verdicts is not None:
             await in_thread(lambda: self.store.decide(id, verdicts))

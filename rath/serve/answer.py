@@ -1,11 +1,11 @@
 """What a client is shown of a run: the answer that it returns, and early what is sure to be it."""
 
+from rath.engine.scope import current_scope
 from rath.errors import ConfigError
 from rath.events import Event, ReasoningDelta, Retrying, TextDelta, ToolCallFinished
 from rath.flow import Agent, Parallel, Router, Workflow
 from rath.llm.openai.wire import well_formed
 from rath.llm.parts import Reasoning
-from rath.session.scope import current_scope
 from rath.session.session import Session
 
 Paths = set[tuple[str, ...]]

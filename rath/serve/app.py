@@ -11,13 +11,14 @@ from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
+from starlette.middleware import Middleware as AsgiMiddleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from rath.engine.middleware import Middleware, checked_middleware
 from rath.errors import ConfigError
 from rath.flow.workflow import Workflow, distinct_workflows
 from rath.llm.provider import Provider, as_provider
@@ -41,6 +42,7 @@ def create_app(
     identify: Callable[[Request], Caller | Awaitable[Caller | None] | None] | None = None,
     make_deps: Callable[[Any], Any] | None = None,
     budget: Budget | None = None,
+    middleware: Iterable[Middleware] = (),
     max_body_bytes: int = 32 * 2**20,
     max_runs: int = 1000,
     allowed_origins: Iterable[str] = (),
@@ -57,6 +59,7 @@ def create_app(
         identify: Turns a Starlette request into a `Caller`, or `None` for a 401. It may be async.
         make_deps: Builds a run's `deps` from the caller's context. It may be async.
         budget: What each run may spend.
+        middleware: `rath.Middleware` for every run in this process.
         max_body_bytes: A larger request gets a 413.
         max_runs: How many may run at once. One more gets a 429.
         allowed_origins: Other sites whose pages may call it, such as `https://example.com`.
@@ -99,6 +102,7 @@ def create_app(
         identify=identify,
         make_deps=make_deps,
         budget=budget,
+        middleware=checked_middleware(middleware),
         max_body_bytes=max_body_bytes,
         max_runs=max_runs,
         drain_seconds=drain_seconds,
@@ -133,7 +137,7 @@ def _app(service: Service, hosts: list[str], origins: list[str], *, owns_store: 
             if service.store is not None and owns_store:
                 service.store.close()
 
-    cors = Middleware(
+    cors = AsgiMiddleware(
         CORSMiddleware,
         origins,
         allow_methods=["*"],
@@ -142,7 +146,7 @@ def _app(service: Service, hosts: list[str], origins: list[str], *, owns_store: 
     )
     # A page has no way to the key, but a browser adds the cookies that `identify` may read.
     hosts = hosts or (["*"] if service.api_key or service.identify else [])
-    guard = Middleware(_Guard, work, hosts, ["*"] if service.api_key else origins)
+    guard = AsgiMiddleware(_Guard, work, hosts, ["*"] if service.api_key else origins)
     app = Starlette(
         routes=routes,
         middleware=[cors, guard] if origins else [guard],

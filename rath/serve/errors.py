@@ -18,6 +18,7 @@ from rath.errors import (
     ProviderError,
     RathError,
     RoutingError,
+    StopRun,
     StoreError,
 )
 from rath.llm.parts import UnreadableAttachment
@@ -109,6 +110,8 @@ def _told(error: BaseException) -> tuple[int, str, str]:
             return 422, "no_route", "No workflow could be chosen for this message."
         case LimitError():
             return 422, "run_limit_reached", "The run reached one of its limits."
+        case StopRun():
+            return 422, "run_stopped", "The workflow stopped the run."
         case StoreError():
             return 503, "store_unavailable", "The store cannot be read or written."
     return 500, "internal_error", "The server failed to answer."

@@ -68,7 +68,14 @@ _SUMMARY = _object(
     created={"type": "number"},
     updated={"type": "number"},
 )
-_APPROVAL = _object(id=_TEXT, name=_TEXT, arguments={}, call_id=_TEXT, path=_list(_TEXT))
+_APPROVAL = _object(
+    id=_TEXT,
+    name=_TEXT,
+    arguments={},
+    call_id=_TEXT,
+    path=_list(_TEXT),
+    warning={"type": ["string", "null"]},
+)
 _RUN = _json(
     "The run",
     _object(

@@ -13,6 +13,7 @@ from starlette.requests import Request
 
 from rath._base.jsonvalue import MAX_DEPTH, loads, too_deep
 from rath._base.threads import call_user_function, in_thread
+from rath.engine.middleware import Middleware
 from rath.errors import ConfigError, DataError
 from rath.flow.workflow import Workflow
 from rath.llm.provider import Provider
@@ -47,6 +48,7 @@ class Service:
     identify: Callable[[Request], Any] | None
     make_deps: Callable[[Any], Any] | None
     budget: Budget | None
+    middleware: tuple[Middleware, ...]
     max_body_bytes: int
     max_runs: int
     drain_seconds: float

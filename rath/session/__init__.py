@@ -1,19 +1,47 @@
-"""Conversations as values, the tool loop, and the one-shot choice of a workflow."""
+"""Conversations as values, and the session layer: the loop and the selection as functions."""
+
+import importlib
+from typing import TYPE_CHECKING
 
 from rath.session.approval import Approval, Verdict
 from rath.session.budget import Budget
-from rath.session.chat_request_build import provider_into_chat_request
 from rath.session.chunk import Chunk, ChunkTable, chunk_table_to_messages
-from rath.session.executor import SessionLoopExecutor, resolve_executor
-from rath.session.loop import arun_session_loop, run_session_loop
 from rath.session.notes import Route, ServerHistory, Summary
-from rath.session.scope import current_context
-from rath.session.select import aselect_session, select_session
 from rath.session.session import Session
 from rath.session.session_json import Lineage
-from rath.session.telemetry import instrument
 from rath.session.trace import Step, Trace
-from rath.session.user_step import step
+
+if TYPE_CHECKING:
+    from rath.engine.function import step
+    from rath.engine.scope import current_context
+    from rath.middleware.spans import instrument
+    from rath.session.chat_request_build import provider_into_chat_request
+    from rath.session.loop import (
+        SessionLoopExecutor,
+        arun_session_loop,
+        resolve_executor,
+        run_session_loop,
+    )
+    from rath.session.select import aselect_session, select_session
+else:
+    # These stand on the engine, which stands on the values above. So they load on first use.
+    _ON_THE_ENGINE = {
+        "engine.function": "step",
+        "engine.scope": "current_context",
+        "middleware.spans": "instrument",
+        "session.chat_request_build": "provider_into_chat_request",
+        "session.loop": "SessionLoopExecutor arun_session_loop resolve_executor run_session_loop",
+        "session.select": "aselect_session select_session",
+    }
+
+    def __getattr__(name):
+        for module, names in _ON_THE_ENGINE.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"rath.{module}"), name)
+            if module == f"session.{name}":
+                return importlib.import_module(f"rath.{module}")
+        raise AttributeError(f"module 'rath.session' has no attribute {name!r}")
+
 
 __all__ = [
     "Approval",

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from rath.engine.request import build_request
 from rath.errors import ConfigError
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, ToolSpec
 from rath.llm.provider import Provider, ToolChoice, as_provider
@@ -22,10 +23,8 @@ def provider_into_chat_request(
 
     `default_tool_choice` holds unless `prefs` has a `tool_choice`.
     """
-    provider = as_provider(prefs) or Provider()
     specs = [t if isinstance(t, ToolSpec) else _spec(t) for t in tools or ()]
-    choice = provider.tool_choice or default_tool_choice
-    return RathLLMChatRequest(tuple(messages), tuple(specs) or None, choice, provider)
+    return build_request(messages, specs, as_provider(prefs) or Provider(), default_tool_choice)
 
 
 def _spec(item: object) -> ToolSpec:

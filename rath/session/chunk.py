@@ -153,13 +153,13 @@ class Chunk:
         return self.parts_of(ToolCall)
 
 
-def reply_chunk(response: RathLLMChatResponse, calls: Iterable[ToolCall], author: str) -> Chunk:
-    """A model's reply as a chunk, with `calls` in place of its own."""
+def reply_chunk(response: RathLLMChatResponse, author: str) -> Chunk:
+    """A model's reply as a chunk."""
     choice = response.primary_choice
     reasoning, text = choice.message.reasoning, choice.message.content
     parts: list[Part] = [Reasoning(reasoning)] if reasoning else []
     parts += [Text(text)] if text else []
-    parts += *calls, *choice.message.opaque
+    parts += *choice.message.tool_calls, *choice.message.opaque
     return Chunk(
         "assistant",
         parts,

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from rath._base.view import Row, View
+from rath.errors import describe
 from rath.llm.parts import Artifact, File, Image, Reasoning, Text, ToolCall, ToolOutput
 from rath.llm.usage import NO_USAGE
 from rath.session.chunk import Chunk
 from rath.session.notes import Route, ServerHistory, Summary
-from rath.session.scope import describe
 from rath.session.session import Session
 from rath.session.trace import Trace
 from rath.session.trace_tree import tree

@@ -1,128 +1,142 @@
-"""The loop: ask the model, run its calls, and repeat until a reply has none."""
+"""`run_session_loop` and executors: the engine's loop, for code that composes its own agent."""
+
+from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any, Protocol
 
 import attrs
 
-from rath._base.threads import block
-from rath.errors import ConfigError, LimitError
-from rath.events import ArtifactProduced
-from rath.llm.history import made_call_id
-from rath.llm.parts import Artifact, ToolCall
-from rath.llm.provider import Provider
-from rath.session.calls import Round
-from rath.session.chat_request_build import provider_into_chat_request
-from rath.session.chunk import Chunk, as_message, chunk_table_to_messages, reply_chunk
-from rath.session.executor import SessionLoopExecutor as SessionLoopExecutor
-from rath.session.executor import reach
-from rath.session.executor import resolve_executor as resolve_executor
-from rath.session.replies import Output, usable_reply
-from rath.session.running import run_scoped
-from rath.session.scope import Listener, current_scope, hold
-from rath.session.session import Session, as_agent_session, as_session, continued
-from rath.session.telemetry import workflow_span
-from rath.tools.collect import Collected, collect_tools, expand_tools
-from rath.tools.context import Context
-from rath.tools.tool import Tool
+from rath._base.jsonvalue import digest
+from rath._base.threads import block, call_user_function
+from rath.engine.loop import checked_rounds, run_loop
+from rath.engine.request import Model, as_response, ask, resolve_model
+from rath.engine.run import run_scoped
+from rath.engine.scope import Listener, Scope, current_scope
+from rath.errors import ConfigError
+from rath.events import Event, ReasoningDelta, Retrying, TextDelta
+from rath.llm.client import Item, closing, priced
+from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse
+from rath.llm.provider import Provider, as_provider, can_answer, layered
+from rath.middleware.spans import add_spans, workflow_span
+from rath.session.session import Session, as_agent_session, as_session
+from rath.tools.collect import collect_tools
+
+_DESTINATION = ("model", "base_url", "api_key", "api", "client", "headers", "fallback", "price")
 
 
-async def run_loop(
-    session: Session,
+class SessionLoopExecutor(Protocol):
+    """Anything that can answer a request."""
+
+    def complete(self, request: RathLLMChatRequest) -> RathLLMChatResponse:
+        """Block until the reply is whole, and return it, whatever its finish reason."""
+        ...
+
+
+@attrs.frozen
+class _ModelExecutor:
+    """A provider's client as an executor. It decides where a request goes, and the request how."""
+
+    model: Model
+    on_event: Listener | None
+
+    def complete(self, request: RathLLMChatRequest) -> RathLLMChatResponse:
+        scope, client = traced_scope(), _ExecutorClient(self, emit_deltas=False)
+        said = [(m.role, m.content or "") for m in request.messages if m.role != "system"]
+        key = Session.from_user_message(digest(said)) if scope.branch.run.journal else None
+
+        async def asked() -> RathLLMChatResponse:
+            return await ask(client, request, scope, key=key, emit_deltas=False)
+
+        return block(asked)
+
+    def directed(self, request: RathLLMChatRequest) -> RathLLMChatRequest:
+        own, given = self.model.provider, request.provider
+        if given is own:
+            return request
+        where = {name: getattr(own, name) for name in _DESTINATION}
+        moved = dataclasses.replace(given, **where) if can_answer(given) else given
+        return attrs.evolve(request, provider=layered(moved, own) or given)
+
+
+@attrs.frozen
+class _ExecutorClient:
+    """An executor as the `ChatClient` that the engine asks.
+
+    Attributes:
+        emit_deltas: The run's own listeners get the deltas, so they need none from here.
+    """
+
+    executor: SessionLoopExecutor
+    emit_deltas: bool
+
+    async def stream(self, request: RathLLMChatRequest) -> AsyncIterator[Item]:
+        if not isinstance(executor := self.executor, _ModelExecutor):
+            yield await call_user_function(executor.complete, request)
+            return
+        request, spoke = executor.directed(request), False
+        async with closing(executor.model.client.stream(request)) as items:
+            async for item in items:
+                if isinstance(item, Event):
+                    spoke = type(item) is TextDelta or (spoke and type(item) is not Retrying)
+                    self._tell(executor.on_event, item)
+                elif (item := priced(as_response(item), request.provider)).text and not spoke:
+                    self._tell(executor.on_event, TextDelta(item.text))
+                yield item
+
+    def _tell(self, listener: Listener | None, event: Event) -> None:
+        scope = current_scope()
+        passed_on = self.emit_deltas or not isinstance(event, TextDelta | ReasoningDelta)
+        if listener and not (passed_on and listener in scope.listeners):
+            listener(scope.marked(event))
+
+
+def resolve_executor(
     *,
-    instructions: Session,
-    provider: Provider | str | None,
-    tools: Sequence[Collected],
+    agent_provider: Provider | str | None,
     executor: SessionLoopExecutor | None,
-    max_tool_rounds: int,
-    output: Output | None = None,
-) -> Session:
-    """The loop, in the current scope. Any error that ends it holds the session so far."""
-    scope = current_scope()
-    prefs, executor = reach(provider, session, executor)
-    tools = await expand_tools(tools)
-    _check_tool_choice(prefs, tools)
-    messages = [*chunk_table_to_messages((await instructions).chunk_table)]
-    messages += [output.instructions] if output else []
-    messages += chunk_table_to_messages(session.chunk_table)
-    used_ids = {call.id for message in messages for call in message.tool_calls}
-    artifacts = session.artifacts
-    added: list[Chunk] = []
-    try:
-        for rounds in range(max_tool_rounds + 1):
-            offered = await _enabled(tools, Context(scope.deps, artifacts=artifacts))
-            specs = [tool._spec for tool in offered.values()]
-            request = provider_into_chat_request(messages, specs, prefs, default_tool_choice="auto")
-            response = await usable_reply(executor, request, scope, output)
+    on_event: Listener | None,
+) -> SessionLoopExecutor:
+    """`executor` if there is one, or else a view of the provider's client.
 
-            place = (session.id, scope.path, rounds)
-            calls = response.primary_choice.message.tool_calls
-            calls = _with_unique_ids(calls, used_ids, place, keep=not scope.forked)
-            added.append(reply_chunk(response, calls, scope.author))
-            if not calls:
-                break
+    That view sends its deltas and retries to `on_event`. It takes the model and the server from
+    its provider, and the sampling settings from each request.
 
-            this_round = Round(scope, calls, offered, artifacts)
-            try:
-                if rounds == max_tool_rounds:
-                    raise LimitError(
-                        f"{scope.author!r} still calls tools after {rounds} rounds. "
-                        "Raise max_tool_rounds, or run this error's session again."
-                    )
-                await this_round.run()
-            finally:
-                added += this_round.results()
-            artifacts = this_round.artifacts
-            messages += filter(None, map(as_message, added[-len(calls) - 1 :]))
-            if prefs.tool_choice not in (None, "auto", "none"):  # Or it could never answer.
-                prefs = dataclasses.replace(prefs, tool_choice=None)
-    except BaseException as error:
-        hold(error, session=continued(session, *added))
-        raise
-    finally:  # Also after an error, since a caller may go on with its session.
-        for chunk in added if scope.listeners and not scope.in_tool else ():
-            for artifact in chunk.parts_of(Artifact):
-                scope.emit(ArtifactProduced(artifact))
-    return continued(session, *added)
-
-
-async def _enabled(tools: Sequence[Tool], context: Context[Any]) -> dict[str, Tool]:
-    offered = {}
-    for tool in tools:
-        verdict: Any = tool.enabled is None or tool.enabled(context)
-        if await verdict if inspect.iscoroutine(verdict) else verdict:
-            offered[tool.name] = tool
-    return offered
-
-
-def _with_unique_ids(
-    calls: Sequence[ToolCall], used: set[str], place: object, *, keep: bool
-) -> tuple[ToolCall, ...]:
-    """Keep the server's ids where they are new. Branches cannot see each other's, so keep none."""
-    unique = []
-    for at, call in enumerate(calls):
-        if not (keep and call.id) or call.id in used:
-            call = attrs.evolve(call, id=made_call_id(place, at))
-        used.add(call.id)
-        unique.append(call)
-    return tuple(unique)
-
-
-def _check_tool_choice(prefs: Provider, tools: Sequence[Tool]) -> None:
-    choice, names = prefs.tool_choice, [tool.name for tool in tools]
-    if names and isinstance(choice, str) and choice not in ("auto", "none", "required", *names):
+    Raises:
+        ConfigError: There is no provider, or `executor` has no `complete` method.
+    """
+    if executor is None:
+        return _ModelExecutor(resolve_model(agent_provider, Session()), on_event)
+    if not callable(getattr(executor, "complete", None)):
         raise ConfigError(
-            f"tool_choice is {choice!r}. Use auto, none, required, or one of: {', '.join(names)}."
+            f"An executor needs complete(request); {type(executor).__name__} lacks it."
         )
+    return executor
 
 
-def checked_rounds(max_tool_rounds: int) -> int:
-    if not isinstance(max_tool_rounds, int) or max_tool_rounds < 0:
-        raise ConfigError(f"max_tool_rounds must be 0 or more, not {max_tool_rounds!r}.")
-    return max_tool_rounds
+def model_of(
+    own: Provider | str | None,
+    session: Session,
+    executor: SessionLoopExecutor | None,
+    *,
+    emit_deltas: bool,
+) -> Model:
+    """The settings and the client for a session. A given executor needs no provider."""
+    if executor is None:
+        return resolve_model(own, session)
+    resolve_executor(agent_provider=None, executor=executor, on_event=None)
+    last = executor.model.provider if isinstance(executor, _ModelExecutor) else Provider()
+    provider = layered(*current_scope().providers(as_provider(own), session), last) or last
+    return Model(provider, _ExecutorClient(executor, emit_deltas))
+
+
+def traced_scope() -> Scope:
+    """The current scope, for a request that may be made outside any run."""
+    add_spans(scope := current_scope())
+    return scope
 
 
 async def arun_session_loop(
@@ -139,16 +153,27 @@ async def arun_session_loop(
     """The async form of `run_session_loop`."""
     if inspect.iscoroutinefunction(on_event):
         raise ConfigError("on_event is not awaited, so it must be a plain function.")
-    body = partial(
-        run_loop,
-        instructions=as_agent_session(agent_session),
-        provider=agent_provider,
-        tools=collect_tools(tools),
-        executor=executor,
-        max_tool_rounds=checked_rounds(max_tool_rounds),
-    )
+    instructions, collected = as_agent_session(agent_session), collect_tools(tools)
+    checked_rounds(max_tool_rounds)
+
+    async def body(session: Session) -> Session:
+        return await run_loop(
+            session,
+            instructions=instructions,
+            model=model_of(agent_provider, session, executor, emit_deltas=True),
+            tools=collected,
+            max_tool_rounds=max_tool_rounds,
+        )
+
     with workflow_span("agent", agent=True):
-        return await run_scoped(None, as_session(user_session), body, deps=deps, on_event=on_event)
+        return await run_scoped(
+            None, as_session(user_session), body, deps=deps, on_event=on_event, set_up=_set_up
+        )
+
+
+def _set_up(scope: Scope) -> AbstractAsyncContextManager[object]:
+    add_spans(scope)
+    return nullcontext()
 
 
 def run_session_loop(

@@ -228,9 +228,9 @@ def pending_session(job: Job[Session]) -> Session:
     return session
 
 
-def continued(session: Session, *chunks: Chunk) -> Session:
-    """`session` with the chunks that a run added to it."""
-    table = session.chunk_table.appended(*chunks)
+def continued(session: Session, *chunks: Chunk, after: Session | None = None) -> Session:
+    """`session` with the chunks that a run added to it. `after` has those that it added before."""
+    table = (after or session).chunk_table.appended(*chunks)
     return Session(table, session.provider, Lineage("run", [session.id]))
 
 

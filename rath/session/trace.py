@@ -8,22 +8,27 @@ from typing import Any, Literal, overload
 import attrs
 
 from rath._base.jsonvalue import FrozenDict, dumps
+from rath._base.pickles import Extensible
 from rath._base.view import View, Viewable
 from rath.llm.usage import Usage, total_usage
 
 StepKind = Literal["route", "request", "tool", "step", "artifact"]
+StepStatus = Literal["done", "failed", "interrupted", "running", "waiting"]
 
 
-@attrs.frozen
-class Step:
+@attrs.frozen(getstate_setstate=False)
+class Step(Extensible):
     """One thing that a run did.
 
     Attributes:
         name: The chosen workflow, the model, the tool, the function, or the artifact's label.
         started: Seconds since the epoch.
         usage: For a decision or a tool call, that of the requests inside it.
-        error: What went wrong, if anything did.
+        error: What went wrong, or why it has no result yet. Only a step that is done has none.
         detail: More facts as JSON, such as a call's arguments and result.
+        id: The `step_id` of its events. In a durable run it is the same in every attempt.
+        status: `"done"`, `"failed"`, `"interrupted"`, `"running"` or `"waiting"`.
+        retries: How often its request or its tool was tried again.
     """
 
     kind: StepKind
@@ -35,11 +40,20 @@ class Step:
     usage: Usage | None = None
     error: str | None = None
     detail: Mapping[str, Any] = FrozenDict()
+    id: str = attrs.field(default="", kw_only=True)
+    status: StepStatus = attrs.field(
+        default=attrs.Factory(lambda self: "failed" if self.error else "done", takes_self=True),
+        kw_only=True,
+    )
+    retries: int = attrs.field(default=0, kw_only=True)
 
 
 @attrs.frozen
 class Trace(Sequence[Step], Viewable):
-    """A run's routing decisions, model requests, tool calls and artifacts, as each ended."""
+    """A run's routing decisions, model requests, tool calls and artifacts, as each ended.
+
+    The trace of an unfinished `Run` ends with the steps that failed, wait or are under way.
+    """
 
     steps: tuple[Step, ...] = ()
 

@@ -54,7 +54,11 @@ def tree(trace: Trace) -> Iterator[str]:
 
 def _lines(item: _Node | Step, first: str, rest: str) -> Iterator[str]:
     if isinstance(item, Step):
-        error = "" if item.error is None else f"  failed: {one_line(item.error, 200)}"
+        error = "" if item.error is None else f"  {item.status}: {one_line(item.error, 200)}"
+        error = (
+            f", {item.retries} {'retry' if item.retries == 1 else 'retries'}" * bool(item.retries)
+            + error
+        )
         name = one_line(item.name, 80) or "(none)"
         yield f"{first}{one_line(item.kind)} {name}  {figures(item.seconds, item.usage)}{error}"
         return

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rath.engine.scope import override_provider
 from rath.errors import ConfigError
 from rath.llm.provider import Provider, as_provider, layered
-from rath.session.scope import override_provider
 
 
 @contextmanager

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rath.engine.run import replayed
 from rath.errors import ConfigError, DataError, DivergedError
+from rath.journal.journal import Journal
 from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse
 from rath.llm.provider import Provider
 from rath.runs.exported import read_journal
 from rath.runs.records import Run
-from rath.session.journal import Journal
-from rath.session.running import replayed
 from rath.testing.overriding import override
 
 
@@ -33,7 +33,7 @@ def replay(run_or_file: Run | str | os.PathLike[str]) -> Iterator[None]:
             raise DataError(f"Cannot read {run_or_file!s:.200}: {error.strerror}.") from None
     else:
         raise ConfigError(f"replay takes a Run or a file's path, not {type(run_or_file).__name__}.")
-    token = replayed.set(lambda: Journal(entries))
+    token = replayed.set(lambda: Journal(entries, is_replay=True))
     try:
         with override(Provider("replay", client=_NoModel(), max_retries=0)):
             yield

@@ -10,13 +10,14 @@ from typing import Any
 import attrs
 
 from rath._base.jsonvalue import freeze
+from rath.engine.scope import Scope, current_scope
 from rath.errors import ConfigError
 from rath.events import Event, TextDelta
 from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse, RathLLMChoice, RathLLMMessage
 from rath.llm.parts import ToolCall
 from rath.llm.provider import Provider
 from rath.llm.usage import Usage
-from rath.session.scope import current_scope
+from rath.session.notes import Route
 
 
 @attrs.frozen
@@ -90,7 +91,7 @@ class _Script:
         for reply in self._left:
             if not isinstance(reply, _Route):
                 return reply
-            if (index := _index_of(reply.name)) is not None:
+            if (index := _index_of(reply.name, request.menu)) is not None:
                 return str(index)
         last = request.messages[-1].content if request.messages else ""
         raise ConfigError(
@@ -99,18 +100,28 @@ class _Script:
         )
 
 
-def _index_of(name: str | None) -> int | None:
+def _index_of(name: str | None, menu: Sequence[str]) -> int | None:
     """The workflow's place in the menu, or `None` if it has been chosen without the model."""
     scope = current_scope()
-    if scope.menu and (name is None or name in scope.menu):
-        return -1 if name is None else scope.menu.index(name)
-    if name in scope.path or (name is None and scope.by_default):
+    if menu and (name is None or name in menu):
+        return -1 if name is None else menu.index(name)
+    if name in scope.path or (name is None and _runs_by_default(scope)):
         return None
-    if scope.menu:
-        asker = f"a router that offers {', '.join(scope.menu)}"
+    if menu:
+        asker = f"a router that offers {', '.join(menu)}"
     else:
         asker = f"{'/'.join(scope.path)}, which is not choosing. A classifier may have chosen it"
     raise ConfigError(f"The script has route({name!r}) next, but this request is from {asker}.")
+
+
+def _runs_by_default(scope: Scope | None) -> bool:
+    """Whether it is part of a workflow that a router ran because it chose none."""
+    while scope:
+        last = next(reversed(scope.input.chunk_table), None)
+        if last and any(route.workflow is None for route in last.parts_of(Route)):
+            return True
+        scope = scope.parent
+    return False
 
 
 def _response(reply: object, request: RathLLMChatRequest) -> RathLLMChatResponse:

@@ -1,4 +1,4 @@
-"""What a tool knows of the run that calls it."""
+"""What a tool or middleware knows of the run that calls it."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -18,7 +18,7 @@ def _drop(event: Event) -> None:
 
 @attrs.frozen
 class Context(Generic[Deps]):
-    """A tool's view of the run. A parameter of this type is hidden from the model.
+    """The run as a tool or middleware sees it. A tool's parameter of this type is hidden.
 
     To test a tool alone, pass it `rath.Context(deps)`.
 
@@ -27,12 +27,14 @@ class Context(Generic[Deps]):
         call_id: The id of this tool call.
         idempotency_key: Names this call, for a service that must not act on it twice.
         artifacts: What earlier tool calls produced, oldest first.
+        path: The names of the workflows that are running, outermost first.
     """
 
     deps: Deps = attrs.field(repr=False)  # It often holds keys.
     call_id: str = attrs.field(default="", kw_only=True)
     idempotency_key: str = attrs.field(default="", kw_only=True)
     artifacts: tuple[Artifact, ...] = attrs.field(default=(), kw_only=True)
+    path: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     _emit: Callable[[Event], None] = attrs.field(
         default=_drop, alias="_emit", kw_only=True, repr=False, eq=False
     )

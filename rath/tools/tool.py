@@ -27,7 +27,6 @@ from rath.errors import ConfigError
 from rath.llm.messages import ToolSpec
 from rath.tools.arguments import Arguments, SchemaArguments, TypedArguments
 from rath.tools.context import Context, no_deps, without_deps
-from rath.tools.result import ToolResult
 from rath.tools.signature import (
     check_callable,
     layers,
@@ -145,33 +144,43 @@ class Tool:
         """What the model is told of it."""
         return ToolSpec(self.name, self.description, self._arguments.schema)
 
-    def _bind(self, arguments: str, ctx: Context[Any]) -> Callable[[], Any]:
-        """Check the JSON text that the model wrote, and give the call for `_invoke`.
+    def _check_deps(self, ctx: Context[Any]) -> None:
+        """Raise `ConfigError` before a call whose failure would use up a person's yes."""
+        if self.approval and ctx.deps is None and self._arguments.parameters.needs_deps:
+            raise no_deps(self.name)
 
-        Raises:
-            DataError: The arguments are not valid. The message is meant for the model.
-            ConfigError: The schema cannot be used, or the tool needs `deps` and there are none.
-        """
+    def _bind(self, values: Mapping[str, Any], ctx: Context[Any]) -> Callable[[], Any]:
+        """The call for `_invoke`, with the values that `_parse` gave."""
         parameters = self._arguments.parameters
         # A forgotten `deps=` must stop the run, and not reach the model as the tool's failure.
         if ctx.deps is None and parameters.needs_deps:
-            if self.approval:  # At once, or the failure would use up a person's yes.
-                raise no_deps(self.name)
             ctx = without_deps(ctx, self.name)
-        return parameters.apply(self.fn, self._parse(arguments), ctx)
+        return parameters.apply(self.fn, dict(values), ctx)
 
     def _parse(self, arguments: str) -> dict[str, Any]:
+        """The validated values in the JSON text that the model wrote.
+
+        Raises:
+            DataError: The arguments are not valid. The message is meant for the model.
+            ConfigError: The schema cannot be used.
+        """
         # Some servers send no text at all for a call without arguments.
         return self._arguments.parse(arguments.strip() or "{}")
 
-    def _needs_approval(self, arguments: str, ctx: Context[Any]) -> bool:
+    @property
+    def _defaults(self) -> dict[str, Any]:
+        """The values of the arguments that the model may leave out."""
+        declared = self.schema.get("properties", {}).items()
+        stated = {n: s["default"] for n, s in declared if isinstance(s, Mapping) and "default" in s}
+        return stated | self._arguments.parameters.defaults
+
+    def _needs_approval(self, values: Mapping[str, Any], ctx: Context[Any]) -> bool:
         if not callable(self.approval):
             return self.approval
-        omitted = dict.fromkeys(self.schema.get("properties", ()))
-        values = omitted | self._arguments.parameters.defaults | self._parse(arguments)
+        values = {**dict.fromkeys(self.schema.get("properties", ())), **self._defaults, **values}
         return bool(self.approval(**predicate_arguments(self.name, self.approval, values, ctx)))
 
-    async def _invoke(self, bound: Callable[[], Any]) -> ToolResult:
+    async def _invoke(self, bound: Callable[[], Any]) -> Any:
         """Run a call that `_bind` gave. The function's own exceptions pass through.
 
         Raises:
@@ -191,12 +200,12 @@ class Tool:
             f"{fate if self._blocking else 'It was cancelled'}."
         )
 
-    async def _run(self, bound: Callable[[], Any]) -> ToolResult:
+    async def _run(self, bound: Callable[[], Any]) -> Any:
         value = await (in_thread(bound) if self._blocking else bound())
         # A Session, the one thing with `_pending`, is awaitable and yet a plain value.
         if self._blocking and inspect.isawaitable(value) and not hasattr(value, "_pending"):
             value = await value
-        return value if isinstance(value, ToolResult) else ToolResult(value)
+        return value
 
 
 class ToolOptions(TypedDict, total=False):

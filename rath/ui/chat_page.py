@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any
 
@@ -15,7 +15,7 @@ import streamlit as st
 
 from rath._base.terminal import one_line
 from rath.errors import ConfigError, RathError, StoreError
-from rath.flow import Workflow
+from rath.flow import Middleware, Workflow
 from rath.llm import Provider
 from rath.runs import Runner, Store, open_store
 from rath.session import Approval
@@ -38,6 +38,7 @@ def chat(
     provider: Provider | str | None = None,
     deps: Any = None,
     make_deps: Callable[[Any], Any] | None = None,
+    middleware: Iterable[Middleware] = (),
     context: Any = None,
     key: str = "chat",
     owner: str | None = None,
@@ -52,6 +53,7 @@ def chat(
         store: Where conversations are kept: a `Store`, or its URL or path.
         deps: For tools and instructions to read as `ctx.deps`.
         make_deps: Builds `deps` from a turn's `context`, if none are given.
+        middleware: For every turn.
         context: JSON that is stored with each new turn.
         key: Tells chats on one page apart, and names the URL parameter with the place in the chat.
         owner: The signed-in user, who alone can list and open these conversations. Without one,
@@ -72,7 +74,9 @@ def chat(
         raise ConfigError(f"can_approve= takes True or False, not {can_approve!r}.")
     if isinstance(store, str | os.PathLike):
         store = _shared_store(os.fspath(store))
-    runner = Runner(workflow, store=store, provider=provider, make_deps=make_deps)
+    runner = Runner(
+        workflow, store=store, provider=provider, make_deps=make_deps, middleware=middleware
+    )
     draw_style()
     visitor = owner or _visitor()
     chats = Conversations(runner, key=key, owner=owner, visitor=visitor, deps=deps, context=context)
@@ -291,6 +295,8 @@ class _Page:
         whose = "your" if self.can_approve else "someone else's"
         asked = f"<b>{text(approval.name)}</b> needs {whose} approval."
         st.html(tag("div", "approval", asked, exact(approval.arguments)))
+        if approval.warning:
+            draw_error(approval.warning)
         if not self.can_approve:
             return
         id, decide = f"{turn.id}-{approval.id}", partial(self.chats.decide, turn, approval.id)

@@ -70,14 +70,21 @@ def timeline(trace: Trace) -> list[str]:
     whole = (reached - begun - skipped) or 1
     rows = []
     for step, offset in zip(steps, offsets, strict=True):
-        colour = "#ff4b4b" if step.error else _COLOURS.get(step.kind, "#888")
+        failed = step.status in ("failed", "interrupted")
+        colour = "#ff4b4b" if failed else _COLOURS.get(step.kind, "#888")
         left, width = min(offset / whole, 0.99), step.seconds / whole
         bar = f'<div style="margin-left:{left:.2%};width:{width:.2%};background:{colour}"></div>'
         facts = f" · {'/'.join(step.path)} · at {step.started - begun:.2f} s · {step.seconds:.2f} s"
-        head = tag("span", "failed" if step.error else "label", text(step.kind))
+        facts += "" if step.status == "done" else f" · {step.status}"
+        head = tag("span", "failed" if failed else "label", text(step.kind))
         head += text(one_line(step.name, 80)) + tag("span", "muted", text(facts))
         spent = step.usage and figures(step.usage, step.seconds)
-        detail = {"error": step.error, "usage": spent, **step.detail}
+        detail = {
+            "error": step.error,
+            "retries": step.retries or None,
+            "usage": spent,
+            **step.detail,
+        }
         body = "\n".join(f"{name}: {value}" for name, value in detail.items() if value is not None)
         summary = f"<summary>{head}{tag('div', 'track', bar)}</summary>"
         rows.append(tag("details", "row", summary, code(body)))

@@ -103,9 +103,9 @@ def stored(run: Run, searches: Iterable[events.FileSearchDone]) -> Transcript:
     asides = {c.tool_calls[0].id: c.text for c in new if c.tool_calls and c.text.strip()}
     found = {(search.scope_id, search.call_id): search for search in searches}
     for step in sorted(run.trace, key=lambda step: step.started):
-        if step.kind == "route" and step.error is None:
+        if step.kind == "route" and step.detail:
             shown._add(Route(**step.detail))
-        elif step.kind == "tool":
+        elif step.kind == "tool" and step.status not in ("waiting", "running"):
             key, detail = (step.scope_id, step.detail["call_id"]), step.detail
             if aside := asides.pop(key[1], None):
                 shown._add(aside)

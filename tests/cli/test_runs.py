@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 import rath
 from rath import Session, Usage
 from rath.cli import app
+from rath.journal.entry import Pause
 from rath.runs.store import open_store
-from rath.session.approval import Approval
 from rath.session.trace import Step, Trace
 from rath.session.trace_tree import tree
 from rath.testing import call, scripted
@@ -27,10 +27,8 @@ def store(project):
         for id in (f"old{ESCAPES}", "t7"):
             store._runs.create(id, ESCAPES, Session().user(ESCAPES), [ESCAPES], None, None)
         lease = store._runs.claim("t7", 60)
-        for id in ("a1", "a2"):
-            lease.ask(
-                Approval(id=id, name="refund", arguments=ARGUMENTS, call_id="c", path=("desk",))
-            )
+        call = {"name": "refund", "arguments": ARGUMENTS, "call_id": "c", "path": ["desk"]}
+        lease.save([Pause("a1", "/2", call), Pause("a2", "/3", call | {"warning": "Begun."})])
         lease.finish("waiting", None, None, 1.5, ())
         yield store
 

@@ -94,7 +94,9 @@ def check_resume(store, before, expected, steps):
     with store._database.transaction("write") as connection:  # Instead of waiting for it to lapse.
         connection.exec_driver_sql("UPDATE rath_runs SET leased_until = 0")
     trace = store.get_run("a").trace if store.list_runs() else []
-    recorded = Counter(s.name for s in trace if s.kind in ("request", "tool", "step"))
+    recorded = Counter(
+        s.name for s in trace if s.status == "done" and s.kind in ("request", "tool", "step")
+    )
     after = []
     run = to_the_end(store, after.append, "right")
     assert (run.status, run.session) == ("done", expected.session)

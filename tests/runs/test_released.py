@@ -10,9 +10,9 @@ import pytest
 import sqlalchemy as sa
 
 import rath
+from rath.journal.errors import error_from_json
 from rath.runs.store import schema
 from rath.session.chunk import Part
-from rath.session.entry import error_from_json
 from rath.testing import replay
 from tests.support.released import FOLDER, QUESTION, desk, every_part, temporal_names
 

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 
+import attrs
 import pytest
 
 import rath
@@ -28,6 +29,8 @@ def test_it_finishes_with_the_same_approvals_keys_and_session(store, id, facts):
     pending = [approval.id for approval in store.get_run(id).pending]
     assert pending == ([] if id == "granted" else facts["pending"])
     runner = rath.Runner(workflows(ran := [])[id], store=store)
+    runner.check(id)
+    assert ran == []
     run = runner.resume(id, dict.fromkeys(pending, True))
     assert (run.status, run.session.id) == ("done", facts["done"])
     assert sorted(ran) == facts["resume runs"]
@@ -38,4 +41,4 @@ def test_pickled_values_open(folder, store):
     session, trace, pending = pickle.loads((folder / "run.pickle").read_bytes())
     run = store.get_run("routed")
     assert (session, pending) == (run.session, run.pending)
-    assert list(trace) == list(run.trace[: len(trace)]) != []
+    assert list(trace) == [attrs.evolve(step, id="") for step in run.trace] != []

@@ -12,7 +12,7 @@ import pytest
 
 from rath import Session
 from rath.errors import StoreError
-from rath.runs.store import open_store, schema
+from rath.runs.store import migrations, open_store, schema
 from rath.runs.store.engines import locate
 from tests.support.stores import sql
 
@@ -101,11 +101,11 @@ def test_a_migration_runs_once_and_wholly_or_not_at_all(store_url, monkeypatch):
 
     with open_store(store_url) as store:
         store.save(HELLO, "old")
-    earlier = schema.MIGRATIONS
-    monkeypatch.setattr(schema, "MIGRATIONS", [*earlier, add, add])
+    earlier = migrations.MIGRATIONS
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*earlier, add, add])
     with pytest.raises(StoreError, match="made_up"):
         open_store(store_url)
-    monkeypatch.setattr(schema, "MIGRATIONS", [*earlier, add])
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*earlier, add])
     for _ in range(2):
         with open_store(store_url) as store:
             assert store.load("old") == HELLO
@@ -231,7 +231,7 @@ def test_a_replicated_database_can_be_migrated_and_swept(postgres, monkeypatch):
     open_store(url := postgres.new_database()).close()
     sql(url, "CREATE PUBLICATION everything FOR ALL TABLES")
     sql(url, "INSERT INTO rath_released (head) VALUES ('gone')")
-    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, lambda connection: None])
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, lambda connection: None])
     with open_store(url) as store:
         store.delete_session(store.save(HELLO))
     assert sql(url, "SELECT * FROM rath_released") == []

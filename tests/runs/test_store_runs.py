@@ -4,9 +4,9 @@ import pytest
 
 from rath import Budget, Session
 from rath.errors import ConfigError, NotFoundError, StoreError
+from rath.journal.entry import Entry, Pause
 from rath.runs.records import LeaseLost
 from rath.session.approval import Approval
-from rath.session.entry import Entry
 from tests.support.sessions import answer, grown
 from tests.support.stores import sql, stored
 
@@ -20,8 +20,9 @@ def started(store, id="r", seconds=60, owner=None):
     return store._runs.claim(id, seconds)
 
 
-def approval(id, path=("desk",)):
-    return Approval(id=id, name="refund", arguments={"why": ODD}, call_id="c", path=path)
+def pause(id, state="pending", path=("desk",)):
+    data = {"name": "refund", "arguments": {"why": ODD}, "call_id": "c", "path": path}
+    return Pause(id, "/1", data, state)
 
 
 def test_creating_again_returns_the_first_run(store, store_url):
@@ -37,16 +38,17 @@ def test_entries_keep_their_order_and_a_key_is_written_once(store):
     lease = started(store)
     written = [Entry(ODD * 2000, {ODD: ODD}, (answer(ODD),)), Entry("a", {}, ())]
     for entry in (*written, written[0]):
-        lease.append(entry)
+        lease.append([entry])
     with pytest.raises(StoreError, match="already has a step 'a'"):
-        lease.append(Entry("a", {"other": 1}, ()))
+        lease.append([Entry("a", {"other": 1}, ())])
     (first, a), (last, b) = store._runs.entries("r")
     assert [a, b] == written
     assert store._runs.entries("r", first) == [(last, b)]
-    lease.finish("failed", None, ODD, 1.5, ["a"])
+    lease.append([], replaced=["a"])
+    lease.finish("failed", None, ODD, 1.5)
     assert (store._runs.info("r").error, store._runs.info("r").seconds) == (ODD, 1.5)
     again = store._runs.claim("r", 60)
-    again.append(Entry("a", {"other": 1}, ()))
+    again.append([Entry("a", {"other": 1}, ())])
     assert (again.info.status, again.info.error) == ("running", None)
     assert len(store._runs.entries("r", last)) == 1
 
@@ -75,9 +77,9 @@ def test_a_lost_lease_cannot_write(store, how):
         store.delete_run("r")
         assert started(store).info.nonce != lease.info.nonce
     writes = [
-        lambda: lease.append(Entry("k", {}, ())),
-        lambda: lease.ask(approval("a")),
-        lambda: lease.use("a"),
+        lambda: lease.append([Entry("k", {}, ())]),
+        lambda: lease.save([pause("a")]),
+        lambda: lease.save([pause("a", "used")]),
         lambda: lease.renew(1),
     ]
     if how == "cancelled":
@@ -96,14 +98,14 @@ def test_a_cancel_stops_the_next_write_and_renewing_keeps_others_out(store, stor
     assert store._runs.info("r").seconds == 2.5
     store.cancel_run("r")
     with pytest.raises(LeaseLost, match="cancelled"):
-        lease.append(Entry("k", {}, ()))
+        lease.append([Entry("k", {}, ())])
 
 
 def test_verdicts_are_atomic_and_final(store):
     lease = started(store)
-    a, b = approval("a", ("desk", "x")), approval(ODD, ("desk", "y"))
-    for asked in (b, a, b):
-        lease.ask(asked)
+    a, b = pause("a", path=("desk", "x")), pause(ODD, path=("desk", "y"))
+    lease.save([b, a, b])
+    a, b = (Approval(p.id, "refund", {"why": ODD}, "c", p.data["path"]) for p in (a, b))
     lease.finish("waiting", ASKED, None, 0, ())
     for bad in ({"a": True, "nope": True}, {"a": 1}, {"a": "Yes"}, {"a": None}, ["a"]):
         with pytest.raises(ConfigError):
@@ -113,12 +115,13 @@ def test_verdicts_are_atomic_and_final(store):
     assert [(info.id, info.ready) for info in store._runs.unfinished()] == [("r", True)]
     lease = store._runs.claim("r", 60)
     assert not lease.info.ready
-    lease.use("a")
+    lease.save([pause("a", "used")])
     for spent in ("a", ODD):
-        with pytest.raises(StoreError, match="not granted"):
-            lease.use(spent)
-    assert lease.begin()[1].approvals == {"a": ("used", None), ODD: ("denied", ODD)}
-    lease.ask(approval("late"))
+        with pytest.raises(StoreError, match="was denied, or was used"):
+            lease.save([pause(spent, "used")])
+    states = {id: (p.state, p.answer) for id, p in lease.begin()[1].pauses["/1"].items()}
+    assert states == {"a": ("used", None), ODD: ("denied", ODD)}
+    lease.save([pause("late")])
     lease.finish("done", ANSWERED, None, 0, ())
     assert store.get_run("r").pending == ()
     store.decide("r", {"a": True, ODD: False})
@@ -129,11 +132,12 @@ def test_verdicts_are_atomic_and_final(store):
 
 def test_deleting_a_run_keeps_only_what_others_use(store, store_url):
     lease = started(store)
-    lease.append(Entry("k", {}, (answer("done"),)))
-    lease.append(Entry("forgotten", {}, (answer("draft"),)))
+    lease.append([Entry("k", {}, (answer("done"),))])
+    lease.append([Entry("forgotten", {}, (answer("draft"),))])
     with pytest.raises(StoreError, match="is running"):
         store.delete_run("r")
-    lease.finish("waiting", ASKED.user("replaced"), None, 0, ["forgotten"])
+    lease.append([], replaced=["forgotten"])
+    lease.finish("waiting", ASKED.user("replaced"), None, 0)
     store._runs.claim("r", 60).finish("done", ANSWERED, None, 0, ())
     assert stored(store_url) == (2, 3)
     store.save(ASKED, "kept")

@@ -62,7 +62,7 @@ def test_a_predicate_sees_validated_arguments_and_defaults(predicate):
     agent, paid = desk(predicate)
     with pytest.raises(rath.ApprovalRequired, match="approve=") as caught:
         agent.run("Pay.", provider=scripted([call("pay"), call("pay", amount="5")]), deps=100)
-    assert paid == [5] and [a.arguments for a in caught.value.approvals] == [{}]
+    assert paid == [5] and [a.arguments for a in caught.value.approvals] == [{"amount": "500"}]
     assert [chunk.kind for chunk in caught.value.session.chunk_table].count("tool") == 2
 
 

@@ -34,7 +34,7 @@ TOOL = {
 
 def use(server, text):
     [tool] = server.tools()
-    return asyncio.run(tool._invoke(tool._bind(text, rath.Context(None)))).value
+    return asyncio.run(tool._invoke(tool._bind(tool._parse(text), rath.Context(None)))).value
 
 
 def junked(rng, value):

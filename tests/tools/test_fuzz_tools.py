@@ -64,7 +64,7 @@ def by_schema(schema):
 
 
 def bind(tool, text):
-    return tool._bind(text, rath.Context(None))
+    return tool._bind(tool._parse(text), rath.Context(None))
 
 
 @pytest.mark.parametrize("make", [lambda: rath.tool(typed), lambda: by_schema(SCHEMA)])

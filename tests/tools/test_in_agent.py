@@ -101,7 +101,7 @@ def test_odd_result_reaches_the_model_as_strict_json():
 def test_a_returned_session_is_a_value_and_is_not_awaited():
     pending = rath.Agent().start("Hi", provider=scripted("Hello."))
     it = rath.tool(lambda: pending, name="start")
-    assert asyncio.run(it._invoke(it._bind("{}", rath.Context(None)))).value is pending
+    assert asyncio.run(it._invoke(it._bind({}, rath.Context(None)))) is pending
     assert pending.text == "Hello."
 
 

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
 def use(it, text=None, /, **arguments):
     (it,) = collect_tools([it])
-    bound = it._bind(json.dumps(arguments) if text is None else text, Context("deps"))
-    return asyncio.run(it._invoke(bound)).value
+    bound = it._bind(it._parse(json.dumps(arguments) if text is None else text), Context("deps"))
+    result = asyncio.run(it._invoke(bound))
+    return result.value if isinstance(result, rath.ToolResult) else result
 
 
 def parameters(it):
@@ -339,7 +340,7 @@ SCHEMA = {
 )
 def test_bad_arguments_are_refused_before_the_call(it, text, message):
     with pytest.raises(DataError, match=message):
-        it._bind(text, Context(None))
+        it._parse(text)
 
 
 def test_schema_tool_gets_keywords_and_a_context_that_the_model_cannot_set():

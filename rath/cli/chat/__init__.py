@@ -8,7 +8,16 @@ from typing import Annotated
 import typer
 
 from rath.cli.exits import Debug, exit_on_error
-from rath.cli.target import DESK, Context, DefaultModel, TargetOrDesk, load_hook, load_workflows
+from rath.cli.target import (
+    DESK,
+    Context,
+    DefaultModel,
+    MiddlewareList,
+    TargetOrDesk,
+    load_hook,
+    load_workflows,
+    shared_middleware,
+)
 
 
 def chat(
@@ -27,6 +36,7 @@ def chat(
         typer.Option(help="The conversation's name in --store. By default, the workflow's."),
     ] = None,
     context: Context = None,
+    middleware: MiddlewareList = None,
     debug: Debug = False,
 ) -> None:
     """Talk to a workflow. Ctrl-C stops a turn, and Ctrl-D ends the chat.
@@ -47,7 +57,8 @@ def chat(
             stack.enter_context(redirect_stdout(sys.stderr))
         [workflow], provider = load_workflows([target], model)
         make_deps = load_hook(target, "make_deps")
-        talk = Conversation(workflow, provider, make_deps, context, answers, debug)
+        layers = shared_middleware([target], middleware)
+        talk = Conversation(workflow, provider, make_deps, layers, context, answers, debug)
         if store is not None:
             talk.keep_in(stack.enter_context(open_store(store)), f"chat/{name or workflow.name}")
         if attended:

@@ -18,13 +18,14 @@ from rath._base.terminal import exact, one_line, printable
 from rath._base.threads import Job, call_user_function
 from rath.cli.exits import print_error
 from rath.cli.printer import EventPrinter
-from rath.errors import ConfigError, DataError, NotFoundError, RunError
+from rath.engine.middleware import Middleware
+from rath.engine.scope import partial_session
+from rath.errors import ConfigError, DataError, NotFoundError, RunError, describe
 from rath.events import Done, Event, ToolCallFinished
 from rath.flow.workflow import RunOptions, Workflow
 from rath.llm.provider import Provider
 from rath.runs.store import Store
 from rath.session.approval import Approval, Verdict
-from rath.session.scope import describe, held_session
 from rath.session.session import Session
 
 _NOBODY = "Nobody is there to approve it."
@@ -45,6 +46,7 @@ class Conversation:
     workflow: Workflow
     provider: Provider | None
     make_deps: Callable[[Any], Any] | None
+    middleware: tuple[Middleware, ...]
     context: Any
     answers: TextIO | None
     debug: bool
@@ -123,7 +125,12 @@ class Conversation:
             hear(question := _Question(approval, Future()))
             return await asyncio.wrap_future(question.verdict)
 
-        options = RunOptions(provider=self.provider, deps=await self._deps(), approve=approve)
+        options = RunOptions(
+            provider=self.provider,
+            deps=await self._deps(),
+            approve=approve,
+            middleware=self.middleware,
+        )
         try:
             # Not `stream`, which cannot tell what a cancelled run had done.
             return await self.workflow._run(asked, options, hear)
@@ -147,7 +154,7 @@ class Conversation:
         if (error := outcome.exception()) is None:
             self._session = outcome.result()
         else:
-            so_far, size = held_session(error) or asked, len(asked.chunk_table)
+            so_far, size = partial_session(error) or asked, len(asked.chunk_table)
             if so_far.chunk_table[:size].id != asked.id or not any(
                 chunk.kind == "tool" for chunk in so_far.chunk_table[size:]
             ):
@@ -186,6 +193,8 @@ def _ask(approval: Approval, printer: EventPrinter) -> Verdict:
     printer.line("approve", f"{asker} wants to call {approval.name}", "bold yellow")
     for line in json.dumps(approval.arguments, indent=2, ensure_ascii=False).split("\n"):
         print(f"         {exact(line)}")
+    if approval.warning:
+        printer.line("warning", approval.warning, "bold yellow")
     if sys.platform != "win32":
         import termios
 

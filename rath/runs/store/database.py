@@ -18,7 +18,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from rath.errors import ConfigError, DataError, StoreError
 from rath.runs.records import Page
-from rath.runs.store import engines, schema
+from rath.runs.store import engines, migrations, schema
 
 MAX_PAGE = 10_000
 _CHECKED_BYTES = 16 << 20  # A larger file would take too long to check at each open.
@@ -90,7 +90,7 @@ class Database:
             stack.callback(engine.dispose)
             connection = stack.enter_context(engine.connect())
             connection.exec_driver_sql("BEGIN")
-            schema.stored_version(connection, self.label)
+            migrations.stored_version(connection, self.label)
             if size <= _CHECKED_BYTES:
                 verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
                 if verdict != "ok":
@@ -98,12 +98,12 @@ class Database:
 
     def _prepare(self, create: bool) -> None:
         with self.transaction("read") as connection:
-            version = schema.stored_version(connection, self.label)
+            version = migrations.stored_version(connection, self.label)
         if version == 0 and not create:
             raise StoreError(f"There is no store at {self.label}: the database is empty.")
-        if version < schema.current_version():
+        if version < migrations.current_version():
             with self.transaction("alone") as connection:
-                schema.upgrade(connection, self.label)
+                migrations.upgrade(connection, self.label)
         deadline = time.monotonic() + engines.WAIT_SECONDS
         while isinstance(self._place, Path):
             try:

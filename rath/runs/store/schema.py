@@ -1,9 +1,7 @@
-"""The store's tables, and the way from older versions of them."""
+"""The store's tables. A change to one, or to the JSON in one, needs a migration."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable
 from typing import Any, get_args
 
 import sqlalchemy as sa
@@ -11,7 +9,8 @@ from sqlalchemy import Column, Double, Integer, Table, Text
 from sqlalchemy.ext.compiler import compiles
 
 from rath._base.jsonvalue import MAX_DEPTH, dumps, freeze, loads
-from rath.errors import ConfigError, DataError, StoreError
+from rath.errors import ConfigError, DataError
+from rath.journal.entry import PauseState
 from rath.runs.records import Status
 
 MAX_NAME = 256  # Escaped, the longest still fits an entry of a PostgreSQL index.
@@ -166,6 +165,8 @@ runs = _numbered(
     _column("seconds", Seconds),
     _column("created", Seconds),
     _column("updated", Seconds),
+    # By key, the steps that have no entry. It is null until a run of version 1 goes on.
+    _column("unfinished", Json, server_default="null"),
     sa.Index("ix_rath_runs_status", "status", "seq"),
     sa.Index("ix_rath_runs_owner", "owner", "seq"),
 )
@@ -185,59 +186,14 @@ approvals = _numbered(
     _column("run", _Serial),
     _column("id", Escaped),
     _column("call", Json),
-    _column("state", Word(("pending", "granted", "denied", "used"))),
+    _column("state", Word(get_args(PauseState))),
     _column("reason", Escaped, null=True),
     sa.UniqueConstraint("run", "id"),
 )
 HEADS = (sessions.c.head, runs.c.input_head, runs.c.head, entries.c.head)
-
-# MIGRATIONS[0] takes version 1 to version 2, and so on. A change to a table, or to the JSON in
-# one, needs a step here: the new version is also what keeps an older rath out.
-MIGRATIONS: list[Callable[[sa.Connection], object]] = []
 
 
 def checked_name(value: object, what: str) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= MAX_NAME:
         raise ConfigError(f"{what} is a string of 1 to {MAX_NAME} characters, not {value!r:.60}.")
     return value
-
-
-def current_version() -> int:
-    return len(MIGRATIONS) + 1
-
-
-def stored_version(connection: sa.Connection, label: str) -> int:
-    """The version of the tables, or 0 in an empty database. Raises if they are not ours to use."""
-    inspector = sa.inspect(connection)
-    names = {*inspector.get_table_names(), *inspector.get_view_names()}
-    if not names:
-        return 0
-    if versions.name not in names:
-        raise StoreError(
-            f"{label} is not a rath store: it holds other tables, such as {min(names)!r}. "
-            "Give rath a file, a database or a schema of its own."
-        )
-    found: list[Any] = list(connection.scalars(sa.select(versions.c.version)))
-    if len(found) != 1 or not isinstance(version := found[0], int) or version < 1:
-        raise StoreError(f"{label} is damaged: it has no schema version. Restore it from a backup.")
-    if version > current_version():
-        raise StoreError(
-            f"{label} has schema version {version}, and this rath knows versions up to "
-            f"{current_version()}. Upgrade rath to open it."
-        )
-    if version == current_version() and (missing := metadata.tables.keys() - names):
-        raise StoreError(f"{label} is damaged: {min(missing)} is gone. Restore it from a backup.")
-    return version
-
-
-def upgrade(connection: sa.Connection, label: str) -> None:
-    """Create or migrate the tables, in a transaction that keeps other writers out."""
-    version = stored_version(connection, label)
-    if version == 0:
-        metadata.create_all(connection, checkfirst=False)
-        row = {"version": current_version(), "store_id": os.urandom(8).hex()}
-        connection.execute(versions.insert(), row)
-    elif version < current_version():
-        for step in MIGRATIONS[version - 1 :]:
-            step(connection)
-        connection.execute(versions.update().values(version=current_version()))

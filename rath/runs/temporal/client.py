@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 from rath._base.extras import needs_extra
 from rath._base.jsonvalue import digest
 from rath._base.threads import in_thread, uninterrupted
+from rath.engine.scope import attach_partial_result
 from rath.errors import ConfigError, NotFoundError, StoreError
+from rath.journal.errors import error_from_json
 from rath.runs.records import FINAL, LEASE_SECONDS, RunRow
-from rath.session.entry import error_from_json
-from rath.session.scope import hold
 
 with needs_extra("temporal", "Running on Temporal"):
     from temporalio.client import Client
@@ -152,7 +152,7 @@ class Fleet:
                 failure = error_from_json(info.failure)
             with suppress(StoreError):
                 run = await in_thread(lambda: self._runs.get(id, nonce))
-                hold(failure, session=run.session, trace=run.trace)
+                attach_partial_result(failure, session=run.session, trace=run.trace)
             raise failure
 
     def _warn_untaken(self, info: RunRow) -> None:

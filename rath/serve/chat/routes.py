@@ -107,7 +107,9 @@ class _Completion:
             own = provider.max_tokens if provider else None
             provider = layered(Provider(max_tokens=min(limit, own or limit)), provider)
         deps = await service.deps(self.caller)
-        options = RunOptions(provider=provider, deps=deps, budget=service.budget)
+        options = RunOptions(
+            provider=provider, deps=deps, budget=service.budget, middleware=service.middleware
+        )
         try:
             session = await self.workflow._run(self.asked.session, options, self._hear)
         except IncompleteError as error:

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from rath._base.jsonvalue import digest, dumps
+from rath._base.jsonvalue import dumps
 from rath._base.threads import in_thread
 from rath.errors import NotFoundError
+from rath.journal import keys
+from rath.journal.entry import Entry
 from rath.runs.records import RunInfo, RunRow
 from rath.serve.answer import Paths, answer_of
 from rath.serve.errors import ApiError, public_error
 from rath.serve.runs.work import Draft
-from rath.session.entry import Entry
 
 if TYPE_CHECKING:
     from rath.runs.store.run_rows import RunRows
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 KEEP_ALIVE_SECONDS = 15.0
 _TICK_SECONDS = 0.05
 _READ_SECONDS = {"running": 0.2, "waiting": 0.5}
-_APPROVAL = ("id", "name", "arguments", "call_id", "path")
+_APPROVAL = ("id", "name", "arguments", "call_id", "path", "warning")
 # The store has a failure only as text, which begins with its class.
 _FAILURES = {
     "ContextOverflowError": "context_length_exceeded",
@@ -73,15 +74,10 @@ def _event(name: str, data: object, id: int | None = None) -> str:
     return ("" if id is None else f"id: {id}\n") + f"event: {name}\ndata: {dumps(data)}\n\n"
 
 
-def _is_inner(key: str) -> bool:
-    """Whether it was taken inside another step, such as a tool call. Only those end in a number."""
-    return any(part.isdecimal() for part in key.split("/")[:-1])
-
-
 def _step_event(seq: int, entry: Entry, heard: Paths) -> str:
     """Arguments, results and errors stay on the server, since they may hold anything."""
     step = entry.data["step"]
-    data = {"step": digest(entry.key), "path": step["path"]}
+    data = {"step": keys.step_id(entry.key), "path": step["path"]}
     if step["kind"] == "request":
         text = entry.chunks[0].text if tuple(step["path"]) in heard else None
         return _event("reply", data | {"text": text}, seq)
@@ -154,14 +150,14 @@ class Follower:
         return self._is_open(item[0]) and item[1] not in self._sent
 
     def _is_open(self, key: str) -> bool:
-        return key not in self._recorded and not _is_inner(key)
+        return key not in self._recorded and not keys.is_nested(key)
 
     def _steps(self, entries: list[tuple[int, Entry]], drafts: dict[str, Draft]) -> Iterator[str]:
         for self._seq, entry in entries:
             # A resume deletes the failure that ended a run, so a failure is no lasting event.
-            if "error" in entry.data:
+            if "error" in entry.data or (entry.kind != "tool" and entry.data["step"]["error"]):
                 continue
-            if self._seq > self._after and not _is_inner(entry.key):
+            if self._seq > self._after and not keys.is_nested(entry.key):
                 if (draft := drafts.get(entry.key)) and draft in self._sent:
                     yield from self._delta(entry.key, draft)
                 yield _step_event(self._seq, entry, self._heard)
@@ -170,5 +166,5 @@ class Follower:
     def _delta(self, key: str, draft: Draft) -> Iterator[str]:
         if self._is_open(key) and (pieces := draft.pieces[(at := self._sent.get(draft, 0)) :]):
             self._sent[draft] = at + len(pieces)
-            data = {"step": digest(key), "path": draft.path, "first": at == 0}
+            data = {"step": keys.step_id(key), "path": draft.path, "first": at == 0}
             yield _event("delta", data | {"text": "".join(pieces)})

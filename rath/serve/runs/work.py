@@ -13,13 +13,14 @@ import attrs
 
 from rath._base.terminal import one_line
 from rath._base.threads import cancel_and_wait, in_thread
-from rath.errors import NotFoundError, RathError
+from rath.engine.scope import current_scope, override_provider
+from rath.errors import NotFoundError, RathError, describe
 from rath.events import Event, Retrying, TextDelta
+from rath.journal import keys
 from rath.runs.attempt import AttemptRunner
 from rath.runs.records import LEASE_SECONDS, RunRow
 from rath.serve.errors import ApiError, log
 from rath.serve.service import Service
-from rath.session.scope import current_scope, describe, override_provider
 
 if TYPE_CHECKING:
     from rath.runs.store.run_rows import RunRows
@@ -125,7 +126,9 @@ class Work:
 
     async def _execute(self, info: RunRow) -> None:
         service, workflow = self._service, self._service.workflows[info.workflow]
-        attempt_runner = AttemptRunner(workflow, self._rows, service.provider, service.make_deps)
+        attempt_runner = AttemptRunner(
+            workflow, self._rows, service.provider, service.make_deps, service.middleware
+        )
         # Unlike `Runner.resume`, this neither waits for another's attempt nor repeats its failure.
         with suppress(NotFoundError):  # It was deleted.
             while lease := await attempt_runner.claim(info, LEASE_SECONDS, {}, only_if_due=True):
@@ -137,7 +140,10 @@ class Work:
 
 def _note(drafts: dict[str, Draft], event: Event) -> None:
     """A listener is called inside the step that speaks, on any thread."""
-    if isinstance(event, TextDelta | Retrying) and (key := current_scope().branch.key):
+    step = current_scope().step
+    while step and keys.is_real_call(step.key):
+        step = step.outer.step
+    if isinstance(event, TextDelta | Retrying) and step and (key := step.key):
         if isinstance(event, Retrying):
             drafts.pop(key, None)
         else:

@@ -10,10 +10,11 @@ from typing import Any, ParamSpec, TypeVar, cast
 from rath._base.jsonvalue import digest, dumps, freeze
 from rath._base.schema import parse_json
 from rath._base.threads import is_async
+from rath.engine.step import ActiveStep, Saved, Work
+from rath.engine.step import step as take_step
 from rath.errors import ConfigError, DataError
-from rath.session.scope import current_scope, describe
+from rath.journal.entry import Entry, StepInput
 from rath.session.session import Session
-from rath.session.steps import Asked, Doing
 from rath.tools.signature import layers, name_of
 
 P = ParamSpec("P")
@@ -31,38 +32,39 @@ def step(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """
     if not callable(fn):
         raise ConfigError("rath.step takes the function itself: rath.step(fn, argument).")
-    name = name_of(fn)
 
-    def begin() -> Doing:
+    def input() -> StepInput:
         given = [list(map(_hashable, args)), {k: _hashable(v) for k, v in kwargs.items()}]
-        return Doing(current_scope(), "step", name, lambda: Asked(digest(given)))
+        return StepInput(digest(given))
+
+    def claim() -> ActiveStep[Any]:
+        return take_step("step", name_of(fn), input, _Function(fn, args, kwargs))
 
     async def awaited() -> Any:
-        doing = begin()
-        if entry := doing.recorded():
-            return _restored(fn, entry.data["value"])
+        return await claim()
+
+    return cast(T, awaited() if is_async(fn) else claim().result())
+
+
+class _Function(Work[Any]):
+    def __init__(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self._fn, self._args, self._kwargs = fn, args, kwargs
+        self._saved: Any = None
+
+    async def run(self, step: ActiveStep[Any]) -> Any:
+        await step.begin()
         try:
-            async with doing.scope:
-                saved, result = _checked(fn, await cast(Any, fn(*args, **kwargs)))
-        except BaseException as error:
-            await doing.fail(name, error)
-            raise
-        await doing.save(doing.trace(name, doing.inner_usage), lambda: (saved, None))
+            result = self._fn(*self._args, **self._kwargs)
+            self._saved, result = _checked(self._fn, await result if is_async(self._fn) else result)
+        finally:
+            step.usage = step.inner_usage
         return result
 
-    if is_async(fn):
-        return cast(T, awaited())
-    doing = begin()
-    if entry := doing.recorded():
-        return cast(T, _restored(fn, entry.data["value"]))
-    try:
-        with doing.scope:
-            saved, result = _checked(fn, fn(*args, **kwargs))
-    except BaseException as error:
-        doing.save_now(doing.trace(name, doing.inner_usage, describe(error)), error)
-        raise
-    doing.save_now(doing.trace(name, doing.inner_usage), lambda: (saved, None))
-    return cast(T, result)
+    def encode(self, result: Any) -> Saved:
+        return self._saved, None
+
+    def decode(self, entry: Entry, step: ActiveStep[Any]) -> Any:
+        return restored(self._fn, entry.data["value"])
 
 
 def _hashable(argument: object) -> object:
@@ -75,7 +77,8 @@ def _hashable(argument: object) -> object:
     return type(argument).__name__
 
 
-def _restored(fn: Callable[..., Any], saved: Any) -> Any:
+def restored(fn: Callable[..., Any], saved: Any) -> Any:
+    """A result of `fn` from its JSON, as the type that its annotation names."""
     with suppress(Exception):  # An annotation is any expression, and need not have a JSON form.
         return parse_json(typing.get_type_hints(layers(fn)[-1])["return"], dumps(saved))
     return copy.deepcopy(saved)
@@ -87,8 +90,8 @@ def _checked(fn: Callable[..., Any], result: object) -> tuple[Any, Any]:
         result.close()
         raise ConfigError("rath.step got a coroutine back. Pass the async function itself.")
     with suppress(DataError, ValueError):
-        if (restored := _restored(fn, saved := freeze(result))) == result:
-            return saved, restored
+        if (again := restored(fn, saved := freeze(result))) == result:
+            return saved, again
     raise ConfigError(
         f"The step {name_of(fn)!r} gave a {type(result).__name__}, which would not come back from "
         "a journal as it is. Return plain JSON, or annotate the function's return type."

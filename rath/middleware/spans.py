@@ -11,17 +11,18 @@ from urllib.parse import urlsplit
 
 from rath._base.extras import needs_extra
 from rath._base.jsonvalue import loads
-from rath.errors import ApprovalRequired, ConfigError, DataError
+from rath.engine.middleware import Layer, Middleware, ToolRequest
+from rath.engine.scope import Scope, current_scope
+from rath.errors import ConfigError, DataError, Paused
 from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse, RathLLMMessage
-from rath.llm.parts import File, Image, ToolCall
+from rath.llm.parts import File, Image
 from rath.llm.provider import Provider, url_of
 from rath.session.notes import Route
-from rath.session.scope import current_scope
+from rath.tools.context import Context
+from rath.tools.result import ToolResult, render
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer, TracerProvider
-
-    from rath.tools.tool import Tool
 
 _SETTINGS = ("temperature", "top_p", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
 _VENDORS = {
@@ -79,40 +80,36 @@ class Span:
     ) -> None:
         pass
 
-    def answered(self, response: RathLLMChatResponse) -> None:
-        """Note a request's response."""
-
     def decided(self, route: Route) -> None:
         """Note a router's decision."""
-
-    def returned(self, result: str) -> None:
-        """Note a tool's result."""
 
 
 class _Live(Span):
     def __init__(self, name: str, attributes: dict[str, Any], *, client: bool = False) -> None:
-        from opentelemetry.trace import SpanKind, use_span
+        from opentelemetry.trace import NoOpTracer, SpanKind, use_span
 
-        assert _tracer is not None
+        tracer = (
+            _tracer if _active() and _tracer else NoOpTracer()
+        )  # `instrument` may come at any time.
         kind = SpanKind.CLIENT if client else SpanKind.INTERNAL
-        self.span = _tracer.start_span(name.strip(), kind=kind, attributes=_known(attributes))
+        self.span = tracer.start_span(name.strip(), kind=kind, attributes=_known(attributes))
         self.content = _content and self.span.is_recording()
         # OpenTelemetry's own record of an exception holds its message and its traceback.
         self.current = use_span(self.span, True, False, False)
 
-    def __enter__(self) -> Span:
+    def __enter__(self) -> _Live:
         self.current.__enter__()
         return self
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if isinstance(error, ApprovalRequired) and current_scope().branch.run.journal:
+        if isinstance(error, Paused) and current_scope().branch.run.journal:
             self.span.set_attribute("rath.waiting", True)
         elif error is not None:
             from opentelemetry.trace import StatusCode
 
-            self.span.set_attribute("error.type", type(error).__name__.lstrip("_"))
+            self.span.set_attribute("error.type", type(error).__name__)
             self.span.set_status(StatusCode.ERROR, _clean(str(error)) if self.content else None)
             if not isinstance(error, Exception):
                 self.span.set_attribute("rath.cancelled", True)
@@ -142,12 +139,34 @@ class _Live(Span):
         names = ["outcome", "workflow", "decided_by", "confidence"] + ["reply"] * self.content
         self.span.set_attributes(_known({f"rath.route.{n}": getattr(route, n) for n in names}))
 
-    def returned(self, result: str) -> None:
+    def returned(self, result: object) -> None:
         if self.content:
-            self.span.set_attribute("gen_ai.tool.call.result", _clean(result))
+            with suppress(DataError):  # Other middleware may yet give it a JSON form.
+                text, _ = render(result.value if isinstance(result, ToolResult) else result)
+                self.span.set_attribute("gen_ai.tool.call.result", _clean(text))
 
 
 _OFF = Span()
+
+
+class Spans(Middleware):
+    """Makes a span of each real request and tool call."""
+
+    async def model(self, request: RathLLMChatRequest, ctx: Context[Any], call_next: Any) -> Any:
+        with _request_span(request) as span:
+            span.answered(response := await call_next(request))
+        return response
+
+    async def tool(self, call: ToolRequest, ctx: Context[Any], call_next: Any) -> Any:
+        with _tool_span(call) as span:
+            span.returned(result := await call_next(call))
+        return result
+
+
+def add_spans(scope: Scope) -> None:
+    """Give a scope the middleware for spans, if they go anywhere and it has none yet."""
+    if _active() and not any(isinstance(layer.middleware, Spans) for layer in scope.innermost):
+        scope.innermost += (Layer(Spans(), scope.branch),)
 
 
 def workflow_span(name: str, *, agent: bool) -> Span:
@@ -162,9 +181,7 @@ def route_span(router: str) -> Span:
     return _Live(f"route {router}", {"rath.router.name": router}) if _active() else _OFF
 
 
-def request_span(request: RathLLMChatRequest) -> Span:
-    if not _active():
-        return _OFF
+def _request_span(request: RathLLMChatRequest) -> _Live:
     provider = request.provider
     stop = [provider.stop] if isinstance(provider.stop, str) else provider.stop
     facts = _destination(provider) | {
@@ -191,16 +208,14 @@ def request_span(request: RathLLMChatRequest) -> Span:
     return live
 
 
-def tool_span(call: ToolCall, tool: Tool | None) -> Span:
-    if not _active():
-        return _OFF
-    name = tool.name if tool else "unknown"  # A name that the model made up is content.
+def _tool_span(call: ToolRequest) -> _Live:
+    name = call.name if call.tool else "unknown"  # A name that the model made up is content.
     facts = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": name,
         "gen_ai.tool.type": "function",
         "gen_ai.tool.call.id": call.id,
-        "gen_ai.tool.call.arguments": call.arguments if _content else None,
+        "gen_ai.tool.call.arguments": _json(call.arguments) if _content else None,
     }
     return _Live(f"execute_tool {name}", facts)
 

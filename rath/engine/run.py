@@ -5,25 +5,32 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from rath._base.jsonvalue import digest
 from rath._base.loops import Work
 from rath._base.threads import Job
-from rath.errors import ApprovalRequired, ConfigError, LimitError, RunError
+from rath.engine.middleware import Middleware, with_layers
+from rath.engine.scope import (
+    Branch,
+    Listener,
+    RunState,
+    Scope,
+    active_scope,
+    attach_partial_result,
+    partial_session,
+)
+from rath.errors import ConfigError, LimitError, Paused, RunError
 from rath.events import ArtifactProduced, Done, Event, Failed
+from rath.journal.journal import Journal, diverged
+from rath.journal.trace import steps_of
 from rath.llm.provider import Provider, as_provider, layered
 from rath.session.approval import Approver
-from rath.session.branch import Branch, RunState
-from rath.session.budget import Budget, Meter
-from rath.session.entry import trace_of
-from rath.session.journal import Journal
-from rath.session.scope import Listener, Scope, active_scope, held_session, hold
 from rath.session.session import Session
-from rath.session.trace import Trace
+from rath.session.trace import Step, Trace
 
 T = TypeVar("T")
 
@@ -40,33 +47,36 @@ async def run_scoped(
     *,
     provider: Provider | str | None = None,
     deps: Any = None,
-    budget: Budget | None = None,
+    middleware: Iterable[Middleware] | None = None,
     approve: Approver | None = None,
     on_event: Listener | None = None,
-    journal: Journal | None = None,
+    set_up: Callable[[Scope], AbstractAsyncContextManager[object]],
+    run: RunState | None = None,
 ) -> Session:
     """Run `body` in a scope of its own. `on_event` gets its events, up to `Done` or `Failed`.
 
-    With a `journal` it is a run of its own, even inside another.
+    `set_up` is given the new scope, and what it returns is entered around all the work. With a
+    `run` it is a run of its own, even inside another.
     """
     given = as_provider(provider)
     scope, start, audience = None, None, None
     try:
         start = await session
-        scope = _open_scope(name, start, journal)
+        scope = _open_scope(name, start, run)
         scope.provider = layered(given, scope.provider)
         scope.deps = scope.deps if deps is None else deps
         scope.approve = _checked(approve) or scope.approve
-        meter = None if budget is None else _meter(budget, scope)
-        scope.meters += (meter,) if meter else ()
+        if middleware:
+            scope.middleware = with_layers(scope.middleware, middleware, scope.branch)
+        around = set_up(scope)
         audience = _Audience(scope, on_event) if on_event else None
-        async with meter.clock() if meter else nullcontext():
+        async with around:
             work = (_nested if scope.parent else _outermost)(scope, body)
             deep = name and len(scope.path) % _LEVELS_A_STACK == 0
             result = await (asyncio.create_task(work) if deep else work)
     except BaseException as error:
-        if so_far := held_session(error) or start:
-            hold(
+        if so_far := partial_session(error) or start:
+            attach_partial_result(
                 error, session=_bound(so_far, given, start), trace=scope.trace if scope else Trace()
             )
         if audience:
@@ -80,12 +90,12 @@ async def run_scoped(
     return result
 
 
-def _open_scope(name: str | None, session: Session, journal: Journal | None) -> Scope:
-    if journal is None and (parent := active_scope.get()):
+def _open_scope(name: str | None, session: Session, run: RunState | None) -> Scope:
+    if run is None and (parent := active_scope.get()):
         scope = parent.fork(lambda: (name or "", session.id))
     else:
         replay = replayed.get()
-        scope = Scope(None, Branch(RunState(journal or (replay() if replay else None))))
+        scope = Scope(branch=Branch(run or RunState(replay() if replay else None)))
     journal = scope.branch.run.journal
     scope.id = digest([journal.nonce, scope.branch.key])[:16] if journal else os.urandom(8).hex()
     scope.path += (name,) if name else ()
@@ -95,11 +105,12 @@ def _open_scope(name: str | None, session: Session, journal: Journal | None) -> 
     return scope
 
 
-def _meter(budget: Budget, scope: Scope) -> Meter:
+def spent_before(scope: Scope) -> tuple[list[Step], float]:
+    """The steps that earlier attempts recorded inside a scope, and the seconds that they ran."""
     if (journal := scope.branch.run.journal) is None:
-        return Meter(budget, 0.0, ())
-    earlier = trace_of(journal.inside(scope.branch.key or ""))
-    return Meter(budget, 0.0 if scope.parent else journal.seconds, earlier)
+        return [], 0.0
+    steps = [step for entry in journal.inside(scope.branch.key) for step in steps_of(entry)]
+    return steps, 0.0 if scope.parent else journal.seconds
 
 
 def _checked(approve: Approver | None) -> Approver | None:
@@ -112,7 +123,7 @@ async def _nested(scope: Scope, body: Callable[[Session], Awaitable[Session]]) -
     try:
         async with scope:
             return await body(scope.input)
-    except ApprovalRequired:
+    except Paused:
         # A loop that ends with this scope would cut off the tasks that user code has on it.
         if scope.parent and scope.parent.loop is not scope.loop and _has_tasks(scope):
             await _settle(scope)
@@ -123,23 +134,27 @@ async def _outermost(scope: Scope, body: Callable[[Session], Awaitable[Session]]
     """A whole run. On a wait, and under a journal, it ends only once all its branches have."""
     run = scope.branch.run
     try:
+        waiting: Paused | None = None
         try:
             result = await _nested(scope, body)
-        except ApprovalRequired as error:
+        except Paused as error:
+            waiting, result = error, partial_session(error) or scope.input
+        if waiting or run.journal:
             await _settle(scope)
-            error.approvals = tuple(run.approvals) or error.approvals
-            if run.stop is None:
-                raise
-            result = held_session(error) or scope.input
-        if run.journal:
-            await _settle(scope)
-            run.journal.check_used(scope.branch)
+        if run.gate and not run.stop:
+            await run.gate.account_for_the_rest()
+            waiting = run.gate.closed_with or waiting
         # What came up in the background may have reached nobody.
-        spent = next((error for meter in scope.meters for error in meter.errors), None)
-        waiting = ApprovalRequired(run.approvals) if run.approvals else None
-        if unseen := run.stop or spent or waiting:
-            hold(unseen, session=result)
+        waiting = waiting or next(iter(run.pauses), None)
+        if unseen := run.stop or next(iter(scope.branch.contained), waiting):
+            if isinstance(unseen, Paused):
+                unseen.pending = (
+                    tuple(p for each in run.pauses for p in each.pending) or unseen.pending
+                )
+            attach_partial_result(unseen, session=result)
             raise unseen
+        if run.journal:
+            _check_end(run.journal)
         return result
     except BaseException:
         await scope.stop_jobs()
@@ -149,6 +164,13 @@ async def _outermost(scope: Scope, body: Callable[[Session], Awaitable[Session]]
             run.stop = run.stop or RunError("The run has ended, so it takes no further step.")
             for task in list(run.tasks):
                 task.get_loop().call_soon_threadsafe(task.cancel)
+
+
+def _check_end(journal: Journal) -> None:
+    if journal.is_replay and journal.unmatched:
+        raise diverged(f"it ended without {journal.label(next(iter(journal.unmatched)))}")
+    if journal.log and (grant := journal.unused_grant()):
+        raise diverged(f"it ended without the granted call of {grant.data['name']!r}")
 
 
 async def _settle(scope: Scope) -> None:
@@ -206,7 +228,7 @@ def aside(name: str, session: Session) -> Scope | None:
     if (parent := active_scope.get()) is None:
         return None
     scope = parent.fork(lambda: (name, session.id))
-    scope.detached = True
+    scope.branch.detached = True
     return scope
 
 

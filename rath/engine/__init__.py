@@ -1,0 +1,1 @@
+"""What runs a workflow: scopes, the one recorded step, the tool loop, middleware and pauses."""

@@ -1,0 +1,170 @@
+"""Getting a person's yes or no for the very values that a tool will run with."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import attrs
+
+from rath._base.jsonvalue import digest, dumps, freeze, loads
+from rath._base.threads import call_user_function
+from rath.engine.pause import answered
+from rath.engine.step import ActiveStep
+from rath.errors import ApprovalRequired, ConfigError, DataError, RunError, StopRun
+from rath.events import ApprovalRequested
+from rath.journal.entry import Pause
+from rath.journal.journal import diverged
+from rath.llm.parts import ToolCall
+from rath.session.approval import Approval, Approver, check_meaning
+from rath.tools.tool import Tool
+
+_BEGUN = "An earlier try of this call was begun, and may have taken effect."
+_NOT_THE_VALUE = re.compile(r"<\w+>|\*{10}")  # What stands for an object, or for a secret.
+
+
+class Refused(RunError):
+    """The call did not run, for a reason that the model can act on."""
+
+
+def approval_of(id: str, data: Mapping[str, Any]) -> Approval:
+    """The approval that a pause's data stands for."""
+    known = data["name"], data["arguments"], data["call_id"], tuple(data["path"])
+    return Approval(id, *known, warning=data.get("warning"))
+
+
+def check_approvals(step: ActiveStep[Any], tools: Mapping[str, Tool]) -> None:
+    """Raise `DivergedError` unless the calls that were asked about could still run as shown."""
+    for pause in step.pauses.values():
+        if pause.is_open or pause.state == "used":
+            name = pause.data["name"]
+            if (tool := tools.get(name)) is None:
+                how = f"the call of {name!r} is {pause.state}, and that tool is gone or disabled"
+                step.branch.stop_run(diverged(how))
+            if pause.is_open:
+                _as_shown(step, tool, pause)
+    step.reach_pauses()
+
+
+async def approved(
+    step: ActiveStep[Any],
+    number: int,
+    tool: Tool,
+    call: ToolCall,
+    values: Mapping[str, Any],
+    *,
+    needed: bool,
+) -> Mapping[str, Any]:
+    """The values to run the tool with, once that is allowed. `number` counts the step's real calls.
+
+    Raises:
+        Refused: The call was denied.
+        ApprovalRequired: Nobody has decided yet.
+    """
+    earlier = [pause for pause in step.pauses.values() if pause.data.get("number", 1) == number]
+    if not needed and not earlier:
+        return values
+    begun = any(pause.state == "used" for pause in step.pauses.values())
+    # A grant is used up when the tool begins. If the tool was then cut off, it needs another.
+    ids = (
+        digest([step.outer.id, call.id, call.name, call.arguments, n])[:16]
+        for n in itertools.count()
+    )
+    spent = {pause.id for pause in step.pauses.values() if pause.state in ("used", "withdrawn")}
+    id = next(id for id in ids if id not in spent)
+    # A denial stands even if middleware has changed the arguments since.
+    pause = step.pauses.get(id) or next((p for p in earlier if p.state == "denied"), None)
+    if pause is None:
+        data: dict[str, Any] = {
+            "name": call.name,
+            "arguments": _shown(tool, call.arguments, values),
+        }
+        data |= {"call_id": call.id, "path": step.outer.path, "text": call.arguments}
+        data |= {"number": number, "warning": _BEGUN if begun else None, "complete": True}
+        pause = Pause(id, step.key, data)
+    elif pause.is_open:
+        values = _as_shown(step, tool, pause)
+    replaced = [attrs.evolve(p, state="withdrawn") for p in earlier if p.is_open and p is not pause]
+    approval, approve = approval_of(pause.id, pause.data), step.outer.approve
+    respond = approve and partial(_ask, approve, approval, pause)
+    event, error = ApprovalRequested(approval), ApprovalRequired([approval])
+    pause = await answered(step, pause, event, error, respond, replaced)
+    if pause.state == "granted":
+        await step.save_pauses(attrs.evolve(pause, state="used"))
+        return values
+    if step.pauses.get(pause.id, pause).state != pause.state:
+        await step.save_pauses(pause)
+    outcome = (
+        f"was denied, and was not tried again. {_BEGUN}"
+        if begun
+        else "was denied, and did not run."
+    )
+    raise Refused(f"The call {outcome} {pause.answer or ''}".strip())
+
+
+async def _ask(approve: Approver, approval: Approval, pause: Pause) -> Pause:
+    try:
+        verdict: object = await call_user_function(approve, approval)
+    except StopRun:
+        raise
+    except Exception as error:  # Or the model would take it for the tool's own failure.
+        raise ConfigError(f"approve= raised {type(error).__name__}: {error}") from error
+    if not isinstance(verdict, bool | str):
+        raise ConfigError(f"approve= must give True, False or a reason to deny, not {verdict!r}.")
+    check_meaning(verdict)
+    if verdict is True:
+        return attrs.evolve(pause, state="granted")
+    return attrs.evolve(pause, state="denied", answer=verdict or None)
+
+
+def _shown(tool: Tool, text: str, values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The arguments as the model wrote them, with each default that it left out, at any depth."""
+    every = {name: _as_json(value) for name, value in {**tool._defaults, **values}.items()}
+    shown: Mapping[str, Any] = freeze(_filled(loads(text.strip() or "{}"), every))
+    return shown
+
+
+def _as_json(value: object) -> Any:
+    with suppress(DataError):
+        return freeze(value)
+    return f"<{type(value).__name__}>"
+
+
+def _filled(written: Any, whole: Any) -> Any:
+    if isinstance(written, dict) and isinstance(whole, dict):
+        given = {name: _filled(value, whole.get(name)) for name, value in written.items()}
+        return given | {name: value for name, value in whole.items() if name not in written}
+    if isinstance(written, list) and isinstance(whole, list) and len(written) == len(whole):
+        return list(map(_filled, written, whole))
+    return written
+
+
+def _as_shown(step: ActiveStep[Any], tool: Tool, pause: Pause) -> Mapping[str, Any]:
+    """The values that were shown. Where a default has changed since, the old one is passed."""
+    text, shown = pause.data["text"], pause.data["arguments"]
+    with suppress(DataError):
+        values = tool._parse(text)
+        # Release 0.1.0 showed no defaults, so its approvals bind only what the model wrote.
+        if not pause.data.get("complete") or (now := _shown(tool, text, values)) == shown:
+            return values
+        text = dumps(_pinned(loads(text.strip() or "{}"), shown, now))
+        if _shown(tool, text, values := tool._parse(text)) == shown:
+            return values
+    how = f"the call of {tool.name!r} is {pause.state} with arguments that no longer fit the tool"
+    return step.branch.stop_run(diverged(how))
+
+
+def _pinned(written: Any, shown: Any, now: Any) -> Any:
+    """`written`, with each value of `shown` that would otherwise be different `now`."""
+    if isinstance(written, dict) and isinstance(shown, dict) and isinstance(now, dict):
+        changed = (name for name in shown if name not in now or shown[name] != now[name])
+        return written | {n: _pinned(written.get(n), shown[n], now.get(n)) for n in changed}
+    if isinstance(written, list) and isinstance(shown, list) and isinstance(now, list):
+        return list(map(_pinned, written, shown, now))
+    if _NOT_THE_VALUE.search(dumps(shown)):
+        raise DataError("The value was not shown, so it cannot be passed.")
+    return shown

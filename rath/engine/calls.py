@@ -1,0 +1,341 @@
+"""One round of tool calls, each as a step."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import attrs
+
+from rath._base.jsonvalue import FrozenDict, digest, dumps, freeze, loads
+from rath._base.threads import together
+from rath.engine.approval import Refused, approved, check_approvals
+from rath.engine.function import restored
+from rath.engine.middleware import Layer, ToolRequest, through, wrapping
+from rath.engine.real_calls import RealCall, RealCalls, recorded_calls
+from rath.engine.scope import Scope, find_error
+from rath.engine.step import ActiveStep, Saved, Work, step
+from rath.errors import ConfigError, DataError, DivergedError, Paused, StoreError, describe
+from rath.events import ToolCallFinished, ToolCallStarted
+from rath.journal.entry import Entry, StepInput
+from rath.journal.trace import artifact_steps
+from rath.llm.history import INTERRUPTED
+from rath.llm.parts import Artifact, ToolCall, ToolOutput
+from rath.session.chunk import Chunk
+from rath.session.trace import Step
+from rath.tools.context import Context
+from rath.tools.result import ToolFailure, ToolResult, render
+from rath.tools.tool import Tool
+
+log = logging.getLogger("rath.tools")
+
+_STOPS_THE_RUN = (ConfigError, Paused, StoreError, DivergedError)
+_MAX_ERROR_CHARS = 4000
+_CUT_OFF = "The call was interrupted before it finished."
+_UNKNOWN = "The call was interrupted. The tool may still be running, so its outcome is unknown."
+
+
+class Round:
+    """The calls of one reply. However it ends, `results()` has exactly one for each call."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        calls: Sequence[ToolCall],
+        tools: Mapping[str, Tool],
+        artifacts: tuple[Artifact, ...],
+        layers: Sequence[Layer],
+    ) -> None:
+        self.scope, self.calls, self.tools, self.artifacts = scope, calls, tools, artifacts
+        self._layers = layers
+        self._steps: dict[str, tuple[_Call, ActiveStep[Chunk]]] = {}
+
+    def results(self) -> list[Chunk]:
+        """The results in call order. A call that never began was "interrupted"."""
+        return list(map(self._result, self.calls))
+
+    def _result(self, call: ToolCall) -> Chunk:
+        if call.id in self._steps:
+            work, taken = self._steps[call.id]
+            if work.chunk is not None:
+                return work.chunk
+            if taken.entry and "error" in taken.entry.data:
+                return work.failed(taken, taken.entry.data["step"]["error"])
+        output = ToolOutput(call.id, INTERRUPTED, name=call.name, is_error=True)
+        return Chunk("tool", [output], self.scope.author)
+
+    def produced(self) -> Iterator[tuple[Scope, Artifact]]:
+        """Each artifact, with the scope of the call that made it."""
+        for work, taken in self._steps.values():
+            for artifact in work.chunk.parts_of(Artifact) if work.chunk else ():
+                yield taken.scope, artifact
+
+    async def run(self) -> None:
+        """Run the calls concurrently, but each of a tool with `parallel=False` alone."""
+        batch: list[ToolCall] = []
+        for call in self.calls:
+            if call.name in self.tools and not self.tools[call.name].parallel:
+                await self._run_batch(batch)
+                await self._run_batch([call])
+                batch = []
+            else:
+                batch.append(call)
+        await self._run_batch(batch)
+
+    async def _run_batch(self, batch: list[ToolCall]) -> None:
+        steps = list(map(self._claim, batch))
+        if len(steps) == 1:
+            await steps[0]
+        elif steps:
+            await together(map(_beside_others, steps))
+            if waiting := self.scope.branch.halt:
+                raise waiting
+        for call in batch:
+            self.artifacts += self._result(call).parts_of(Artifact)
+
+    def _claim(self, call: ToolCall) -> ActiveStep[Chunk]:
+        work = _Call(call, self.tools, self.artifacts, self._layers, self.scope.in_tool)
+        taken = step("tool", call.name, lambda: StepInput(digest(call.arguments)), work, self.scope)
+        self._steps[call.id] = work, taken
+        return taken
+
+
+async def _beside_others(call: ActiveStep[Chunk]) -> None:
+    with suppress(Paused):  # It has halted the branch. The others go on until they finish or wait.
+        await call
+
+
+class _Call(Work[Chunk]):
+    """Middleware, and then the tool.
+
+    Attributes:
+        chunk: Its result, also if it raised.
+    """
+
+    def __init__(
+        self,
+        call: ToolCall,
+        tools: Mapping[str, Tool],
+        artifacts: tuple[Artifact, ...],
+        layers: Sequence[Layer],
+        in_tool: bool,
+    ) -> None:
+        self._call, self._tools, self._artifacts, self._layers = call, tools, artifacts, layers
+        self._in_tool, self._tool = in_tool, tools.get(call.name)
+        self.transparent = _runs_a_workflow(self._tool)
+        self.chunk: Chunk | None = None
+        self._announced = self._running = False
+        self._size = 0
+        self._first: ToolCall | None = None
+
+    async def run(self, step: ActiveStep[Chunk]) -> Chunk:
+        call = self._call
+        step.detail |= {"call_id": call.id, "arguments": call.arguments}
+        if step.pauses:
+            check_approvals(step, self._tools)
+        if step.is_rehearsal:  # Middleware may have effects, so take the call that it made.
+            record = step.entry or step.earlier
+            ran = record.data["step"]["detail"].get("ran") if record else None
+            value = await self._real(step, ToolCall(call.id, **ran) if ran else call, step)
+        elif (layers := wrapping(self._layers, "tool")) or recorded_calls(step):
+            value = await self._with_middleware(step, layers)
+        else:
+            value = await self._real(step, call, step)
+        result = value if isinstance(value, ToolResult) else ToolResult(value)
+        return self._finish(step, *render(result.value), result.artifacts)
+
+    async def _with_middleware(self, step: ActiveStep[Chunk], layers: Sequence[Layer]) -> Any:
+        await step.begin()
+        calls = step.calls = RealCalls(step, only_the_last=not layers)
+        asked = self._request(self._call)
+
+        async def last(request: ToolRequest, *, stream: bool) -> Any:
+            call = self._call if request == asked else self._changed(request, asked)
+            self._first = self._first or call
+            if self._first != self._call:
+                step.detail["ran"] = {"name": self._first.name, "arguments": self._first.arguments}
+            work = _RealToolCall(call, self._tools.get(call.name), partial(self._real, step, call))
+            return await calls.add(
+                step, lambda: StepInput(digest([call.name, call.arguments])), work
+            )
+
+        context = self._context(step.scope, self._call)
+        return await through(layers, "tool", step, context, lambda value, _: value, last, asked)
+
+    def _request(self, call: ToolCall) -> ToolRequest:
+        return ToolRequest(call.name, arguments_of(call.arguments), call.id, _tools=self._tools)
+
+    def _changed(self, request: ToolRequest, asked: ToolRequest) -> ToolCall:
+        if request.arguments == asked.arguments:
+            return attrs.evolve(self._call, name=request.name)
+        with suppress(DataError):
+            if isinstance(request.arguments, Mapping):
+                return ToolCall(self._call.id, request.name, dumps(freeze(request.arguments)))
+        raise ConfigError(f"Middleware gave {request.name!r} arguments that are no JSON object.")
+
+    def _context(self, scope: Scope, call: ToolCall) -> Context[Any]:
+        # Another call that middleware makes in the same step is another effect, but a retry is not.
+        other = [call.name, call.arguments] if self._first and call != self._first else []
+        return Context(
+            scope.deps,
+            call_id=call.id,
+            idempotency_key=digest([scope.id, call.id, *other]),
+            artifacts=self._artifacts,
+            path=scope.path,
+            _emit=scope.emit,
+        )
+
+    async def _real(self, step: ActiveStep[Chunk], call: ToolCall, real: ActiveStep[Any]) -> Any:
+        """One real call, through rath's own middleware."""
+        context = self._context(real.scope, call)
+        invoke = partial(self._invoke, step, real, call, context)
+        if layers := wrapping(step.scope.innermost, "tool"):
+            request = self._request(call)
+            return await through(layers, "tool", real, context, lambda v, _: v, invoke, request)
+        return await invoke()
+
+    async def _invoke(
+        self,
+        step: ActiveStep[Chunk],
+        real: ActiveStep[Any],
+        call: ToolCall,
+        context: Context[Any],
+        *_: object,
+        stream: bool = True,
+    ) -> Any:
+        tool = self._tool = self._tools.get(call.name)
+        if tool is None:
+            known = ", ".join(self._tools) or "none"
+            raise Refused(f"There is no tool named {call.name!r}. The tools are: {known}.")
+        try:
+            values: Mapping[str, Any] = tool._parse(call.arguments)
+            tool._check_deps(context)
+            if step.entry is None:  # Or a replay is looking inside a call that has run.
+                needed = tool._needs_approval(values, context)
+                number = real.number if isinstance(real, RealCall) else 1
+                if not (step.is_rehearsal and _runs_a_workflow(tool)):
+                    values = await approved(step, number, tool, call, values, needed=needed)
+        except DataError as error:
+            raise Refused(str(error)) from None
+        if real is not step or not _runs_a_workflow(tool):  # A workflow's own steps wait for that.
+            await real.begin()
+        self._announce(step)
+        self._running = True
+        return await tool._invoke(tool._bind(values, context))
+
+    def recover(self, error: BaseException, step: ActiveStep[Chunk]) -> Chunk:
+        stop, tool = step.branch.halted or find_error(error, *_STOPS_THE_RUN), self._tool
+        if isinstance(stop, Paused):
+            raise stop from None
+        if _is_interruption(error):
+            self.failed(step, self._interruption(step))
+            self.report(self.chunk, step)
+            raise error
+        if isinstance(error, Refused) and not stop:
+            return self.failed(step, str(error))
+        if stop or (tool and tool.on_error == "raise"):
+            self.report(self.failed(step, describe(error)), step)
+            raise stop or error from (stop or error).__cause__
+        if isinstance(error, ToolFailure):  # The tool said so itself: no traceback helps.
+            log.warning("The tool %s failed: %r", self._call.name, str(error))
+            return self.failed(step, str(error))
+        log.error("The tool %s failed.", self._call.name, exc_info=error)
+        return self.failed(step, describe(error))
+
+    def _interruption(self, step: ActiveStep[Chunk]) -> str:
+        earlier = step.earlier.data["step"] if step.earlier and not self._running else {}
+        if earlier.get("status") == "interrupted":  # A resume must come to the same session.
+            return str(earlier["error"])
+        return _UNKNOWN if self._running and self._tool and self._tool._blocking else _CUT_OFF
+
+    def failed(self, step: ActiveStep[Chunk], error: str) -> Chunk:
+        step.error = error[:_MAX_ERROR_CHARS]
+        return self._finish(step, *render({"error": step.error}), is_error=True)
+
+    def _finish(
+        self,
+        step: ActiveStep[Chunk],
+        text: str,
+        size: int,
+        artifacts: Sequence[Artifact] = (),
+        *,
+        is_error: bool = False,
+    ) -> Chunk:
+        step.usage, self._size = step.inner_usage, size
+        step.detail |= {"size_bytes": size, "result": text}
+        output = ToolOutput(self._call.id, text, name=self._call.name, is_error=is_error)
+        self.chunk = Chunk("tool", [output, *artifacts], step.outer.author, usage=step.usage)
+        return self.chunk
+
+    def encode(self, result: Chunk) -> Saved:
+        return {"in_tool": self._in_tool}, result
+
+    def decode(self, entry: Entry, step: ActiveStep[Chunk]) -> Chunk:
+        self.chunk, self._size = entry.chunks[0], entry.data["step"]["detail"]["size_bytes"]
+        return self.chunk
+
+    def by_products(self, result: Chunk, traced: Step) -> list[Step]:
+        # Inside a tool they join those of the caller, who records them.
+        return [] if self._in_tool else artifact_steps(traced, result)
+
+    def _announce(self, step: ActiveStep[Chunk]) -> None:
+        if not self._announced:
+            self._announced = True
+            step.scope.emit(ToolCallStarted(self._call.id, self._call.name))
+
+    def report(self, result: Chunk | None, step: ActiveStep[Chunk]) -> None:
+        if result and step.scope.listeners:
+            self._announce(step)
+            call, [out] = self._call, result.parts_of(ToolOutput)
+            facts = arguments_of(call.arguments), out.text, self._size, out.is_error
+            step.scope.emit(ToolCallFinished(call.id, call.name, *facts))
+
+
+@attrs.define
+class _RealToolCall(Work[Any]):
+    """The tool's own value, before middleware has had it."""
+
+    call: ToolCall
+    tool: Tool | None
+    invoke: Callable[[ActiveStep[Any]], Any]
+
+    async def run(self, step: ActiveStep[Any]) -> Any:
+        step.detail["call_id"] = self.call.id
+        return await self.invoke(step)
+
+    def encode(self, result: Any) -> Saved:
+        whole = result if isinstance(result, ToolResult) else ToolResult(result)
+        try:
+            value = freeze(whole.value)
+        except DataError:
+            value = f"The tool ran, and gave a {type(whole.value).__name__} that was not kept."
+        chunk = Chunk("tool", [ToolOutput(self.call.id, ""), *whole.artifacts])
+        return {"value": value, "wrapped": whole is result, "in_tool": True}, chunk
+
+    def decode(self, entry: Entry, step: ActiveStep[Any]) -> Any:
+        saved = entry.data["value"]
+        if saved["wrapped"]:
+            return ToolResult(saved["value"], entry.chunks[0].parts_of(Artifact))
+        return restored(self.tool.fn, saved["value"]) if self.tool else saved["value"]
+
+
+def arguments_of(text: str) -> Mapping[str, Any]:
+    with suppress(DataError):
+        if isinstance(arguments := freeze(loads(text)), dict):
+            return arguments
+    return FrozenDict()
+
+
+def _runs_a_workflow(tool: Tool | None) -> bool:
+    return hasattr(tool and tool.fn, "runs_a_workflow")
+
+
+def _is_interruption(error: BaseException) -> bool:
+    if isinstance(error, asyncio.CancelledError):  # A tool may await what somebody else cancelled.
+        task = asyncio.current_task()
+        return task is None or task.cancelling() > 0
+    return not isinstance(error, Exception)

@@ -1,0 +1,191 @@
+"""Middleware: the one way to get inside the tool loop."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+import attrs
+
+from rath._base.jsonvalue import FrozenDict
+from rath._base.threads import block, in_thread, is_async
+from rath.engine.scope import Branch, Listener, Scope
+from rath.errors import ConfigError
+from rath.events import Event, ReasoningDelta, TextDelta
+from rath.llm.messages import RathLLMChatRequest
+from rath.tools.context import Context
+from rath.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from rath.engine.step import ActiveStep
+
+Hook = Literal["model", "tool"]
+CallNext = Callable[..., Awaitable[Any]]
+
+
+@attrs.frozen
+class ToolRequest:
+    """A tool call on its way to the tool. To change it, use `attrs.evolve`.
+
+    Attributes:
+        name: The tool's.
+        arguments: What the model passed. Empty if that was not a JSON object.
+        id: The call's.
+    """
+
+    name: str
+    arguments: Mapping[str, Any]
+    id: str = ""
+    _tools: Mapping[str, Tool] = attrs.field(
+        default=FrozenDict(), alias="_tools", kw_only=True, repr=False, eq=False
+    )
+
+    @property
+    def tool(self) -> Tool | None:
+        """The agent's tool of this name, or `None` if the model made the name up."""
+        return self._tools.get(self.name)
+
+
+class Middleware:
+    """Wraps each model request and each tool call. Override `model`, `tool` or both.
+
+    A method may be blocking, and its `call_next` then blocks too. It may change its argument, call
+    `call_next` several times, or answer without it. A durable run records what it returned. An
+    exception that it raises itself ends the run that the middleware was given to.
+    """
+
+    def model(self, request: RathLLMChatRequest, ctx: Context[Any], call_next: Any) -> Any:
+        """Give the `RathLLMChatResponse` for a request.
+
+        `call_next(request)` streams the model's text to the run's listeners as it comes.
+        `call_next(request, stream=False)` holds it back, so that they get only what is returned.
+        """
+        return call_next(request)
+
+    def tool(self, call: ToolRequest, ctx: Context[Any], call_next: Any) -> Any:
+        """Give the value, or the `ToolResult`, of a call.
+
+        `call_next(call)` checks the arguments, asks for approval if the tool needs it, and runs the
+        tool. It raises the tool's own exception, which then goes to the model as usual.
+        """
+        return call_next(call)
+
+
+@attrs.frozen
+class Layer:
+    """Middleware, and the branch of the run that was given it."""
+
+    middleware: Middleware
+    owner: Branch
+
+
+def checked_middleware(given: Iterable[Middleware] | None) -> tuple[Middleware, ...]:
+    if given is None:
+        return ()
+    if not isinstance(given, Iterable) or isinstance(given, str | Mapping | set | frozenset):
+        raise ConfigError(
+            f"middleware= takes a list, not a {type(given).__name__}. Write middleware=[...]."
+        )
+    for each in (items := tuple(given)):
+        if not isinstance(each, Middleware):
+            hint = f" Write {each.__name__}()." if isinstance(each, type) else ""
+            raise ConfigError(
+                f"middleware= takes instances of rath.Middleware, not {each!r:.100}.{hint}"
+            )
+        if not (_wraps(each, "model") or _wraps(each, "tool")):
+            raise ConfigError(
+                f"{type(each).__name__} would do nothing. Give it a method model(request, ctx, "
+                "call_next) or tool(call, ctx, call_next)."
+            )
+    return items
+
+
+def with_layers(
+    layers: tuple[Layer, ...], more: Iterable[Middleware], owner: Branch
+) -> tuple[Layer, ...]:
+    """`layers`, and inside them those of `more` that are not among them yet."""
+    new = (each for each in more if not any(each is layer.middleware for layer in layers))
+    return (*layers, *(Layer(each, owner) for each in new))
+
+
+def _wraps(middleware: Middleware, hook: Hook) -> bool:
+    return getattr(getattr(middleware, hook), "__func__", None) is not getattr(Middleware, hook)
+
+
+def wrapping(layers: Iterable[Layer], hook: Hook) -> list[Layer]:
+    """Those that have a method for this hook."""
+    return [layer for layer in layers if _wraps(layer.middleware, hook)]
+
+
+async def through(
+    layers: Sequence[Layer],
+    hook: Hook,
+    step: ActiveStep[Any],
+    context: Context[Any],
+    check: Callable[[Any, str], Any],
+    last: CallNext,
+    argument: Any,
+    *,
+    stream: bool = True,
+) -> Any:
+    """Pass the argument through the layers, to `last(argument, stream=)`.
+
+    `check(value, name)` gives what a middleware of that name returned, or raises `ConfigError`.
+    """
+    if not layers:
+        return await last(argument, stream=stream)
+    layer, passed_up = layers[0], list[BaseException]()
+    method, name = getattr(layer.middleware, hook), f"{type(layer.middleware).__name__}.{hook}"
+    inner = partial(through, layers[1:], hook, step, context, check, last)
+    scope, outer_streams = _scope_for(layer, step), stream
+
+    async def call_next(changed: Any, /, *, stream: bool = True) -> Any:
+        scope.branch.check()
+        if type(changed) is not type(argument):
+            raise ConfigError(
+                f"{name} must pass call_next a {type(argument).__name__}, not a "
+                f"{type(changed).__name__}. To change one, use attrs.evolve."
+            )
+        try:
+            return await inner(changed, stream=stream and outer_streams)
+        except BaseException as error:
+            passed_up.append(error)
+            raise
+
+    def call_next_blocking(*args: Any, **options: Any) -> Any:
+        return block(lambda: call_next(*args, **options))
+
+    async with scope:
+        try:
+            given = call_next if is_async(method) else call_next_blocking
+            called = partial(method, argument, context, given)
+            result = await (called() if is_async(method) else in_thread(called))
+            if inspect.iscoroutine(result):
+                result.close()
+                raise ConfigError(f"{name} returned a coroutine. Write `await call_next(...)`.")
+            return check(result, name)
+        except Exception as error:
+            if not any(error is other for other in passed_up) and not scope.branch.halted:
+                layer.owner.contained.append(error)
+                scope.branch.halt_with(error)
+            raise
+
+
+def _scope_for(layer: Layer, step: ActiveStep[Any]) -> Scope:
+    """For the steps that middleware takes itself. It does not see those, or it would never end."""
+    outer = step.scope
+    return outer.child(
+        Branch(step.branch.run, step.branch, namespace=f"{step.key}/m"),
+        middleware=tuple(other for other in outer.middleware if other is not layer),
+        listeners=(partial(_all_but_text, outer.listeners),) if outer.listeners else (),
+        in_tool=True,
+    )
+
+
+def _all_but_text(listeners: Sequence[Listener], event: Event) -> None:
+    """What a judge or another helper of middleware writes is no part of the answer."""
+    if not isinstance(event, TextDelta | ReasoningDelta):
+        for listener in listeners:
+            listener(event)

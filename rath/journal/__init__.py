@@ -1,0 +1,1 @@
+"""The record of a run: step keys, entries, matching them on a resume, and what they show."""

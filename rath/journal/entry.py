@@ -1,0 +1,82 @@
+"""What a journal holds: an entry for each finished step, and a record of each pause."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import attrs
+
+from rath.session.chunk import Chunk
+
+PauseState = Literal["pending", "granted", "denied", "used", "withdrawn"]
+
+
+@attrs.frozen
+class StepInput:
+    """What a step is asked to do.
+
+    Attributes:
+        hash: Of its session or its arguments.
+        last: The end of that input, to show how it differs.
+        prompt: Its instructions and tools, which only a replay compares.
+    """
+
+    hash: str
+    last: Chunk | None = None
+    prompt: Chunk | None = None
+
+
+@attrs.frozen
+class Entry:
+    """The stored form of a step. A reply or a tool's result is its first chunk.
+
+    `data` has the `step` for the trace, the `name` and `input` that a later attempt must match,
+    and a `value` or an `error`. `prompt` and `last` are digests of chunks in this or an earlier
+    entry, which show what was asked. The entry of an unfinished step has neither an outcome nor
+    chunks.
+    """
+
+    key: str
+    data: Mapping[str, Any]
+    chunks: tuple[Chunk, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return str(self.data["step"]["kind"])
+
+    @property
+    def label(self) -> str:
+        return f"the {self.kind} {self.data['name']!r}"
+
+    @property
+    def started(self) -> float:
+        return float(self.data["step"]["started"])
+
+    @property
+    def ended(self) -> float:
+        return self.started + float(self.data["step"]["seconds"])
+
+
+@attrs.frozen
+class Pause:
+    """Something that a step asked of a person, and what has become of it.
+
+    Attributes:
+        key: The step's.
+        data: What was asked, as JSON.
+        state: A grant is `"used"` once its step has acted on it. A pause is `"withdrawn"` when its
+            step asks something else instead.
+        answer: What the person wrote, such as the reason for a denial.
+    """
+
+    id: str
+    key: str
+    data: Mapping[str, Any]
+    state: PauseState = "pending"
+    answer: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the run still has to act on it."""
+        return self.state in ("pending", "granted")

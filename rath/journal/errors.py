@@ -1,0 +1,52 @@
+"""Exceptions as JSON, so that a resume can raise a recorded failure again."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from rath._base.jsonvalue import freeze
+from rath.errors import DataError
+
+
+def error_to_json(error: Exception) -> dict[str, Any]:
+    """An exception's class, and as much of its state as is plain JSON."""
+
+    def plain(value: object) -> bool:
+        with suppress(DataError):
+            simple = value is None or isinstance(value, str | int | float | list | dict)
+            return simple and bool(freeze(value) == value)
+        return False
+
+    args = error.args or ((text,) if not vars(error) and (text := str(error)) else ())
+    if isinstance(error, OSError) and len(args) == 2 and error.filename is not None:
+        args += (error.filename,)  # Its constructor takes the name out again.
+    data = {
+        "classes": [_class_name(kind) for kind in type(error).__mro__],
+        "args": [value if plain(value) else str(value) for value in args],
+        "fields": {name: value for name, value in vars(error).items() if plain(value)},
+    }
+    if isinstance(error, ExceptionGroup):
+        data |= {"args": [error.message], "errors": list(map(error_to_json, error.exceptions))}
+    return data
+
+
+def error_from_json(data: Mapping[str, Any]) -> Exception:
+    """Of the nearest class that is loaded. Nothing is imported, and no `__init__` runs."""
+    loaded, queue = {}, [Exception]
+    for kind in queue:
+        loaded[_class_name(kind)] = kind
+        queue += kind.__subclasses__()
+    args = list(data["args"])
+    if "errors" in data:
+        args.append(list(map(error_from_json, data["errors"])))
+    for name in data["classes"]:
+        with suppress(KeyError, TypeError, ValueError, AttributeError):
+            made = loaded[name].__new__(loaded[name], *args)
+            made.args = made.args or tuple(args)
+            vars(made).update(data["fields"])
+            return made
+    return Exception(*args)
+
+
+def _class_name(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"

@@ -1,0 +1,67 @@
+"""Entries as the steps of a trace, and back."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import attrs
+
+from rath._base.jsonvalue import FrozenDict
+from rath.journal import keys
+from rath.journal.entry import Entry
+from rath.llm.parts import Artifact
+from rath.llm.usage import Usage
+from rath.session.chunk import Chunk
+from rath.session.trace import Step, Trace
+
+
+def step_to_json(step: Step) -> dict[str, Any]:
+    """Without what follows from the entry's key and chunks."""
+    detail = {name: fact for name, fact in step.detail.items() if name != "result"}
+    usage = None if step.usage is None else attrs.asdict(step.usage)
+    data = attrs.asdict(step, recurse=False) | {"detail": detail, "usage": usage}
+    del data["id"]
+    return data
+
+
+def steps_of(entry: Entry) -> Iterator[Step]:
+    """What the step put in the trace."""
+    data = entry.data["step"]
+    usage = None if data["usage"] is None else Usage(**data["usage"])
+    step = Step(**{**data, "path": tuple(data["path"]), "usage": usage}, id=keys.step_id(entry.key))
+    if step.kind != "tool" or "value" not in entry.data:
+        yield step
+        return
+    yield attrs.evolve(step, detail=FrozenDict(step.detail, result=entry.chunks[0].text))
+    if not entry.data["value"]["in_tool"]:
+        yield from artifact_steps(step, entry.chunks[0])
+
+
+def artifact_steps(call: Step, result: Chunk) -> list[Step]:
+    ended, detail = call.started + call.seconds, FrozenDict(call_id=call.detail["call_id"])
+    return [
+        Step("artifact", made.label, call.path, call.scope_id, ended, 0.0, None, None, detail)
+        for made in result.parts_of(Artifact)
+    ]
+
+
+def trace_of(entries: Iterable[Entry]) -> Trace:
+    """A real call below middleware is part of its step, so it has no place of its own."""
+    shown = (entry for entry in entries if not keys.is_real_call(entry.key))
+    return Trace(tuple(step for entry in shown for step in steps_of(entry)))
+
+
+def still_unfinished(unfinished: Iterable[Entry], entries: Iterable[Entry]) -> list[Entry]:
+    """Those that have not been recorded since, by themselves or as part of another step."""
+    recorded = {entry.key for entry in entries}
+    return [e for e in unfinished if recorded.isdisjoint([e.key, *keys.ancestors(e.key)])]
+
+
+def unfinished_step(entry: Entry, seen: float, *, live: bool) -> Step:
+    """An unfinished step of a run that last showed life at `seen`, and is `live` or is not."""
+    [step] = steps_of(entry)
+    if step.status != "running":
+        return step
+    step = attrs.evolve(step, seconds=max(seen - step.started, step.seconds))
+    if live:
+        return step
+    return attrs.evolve(step, status="interrupted", error="Its process stopped while it ran.")

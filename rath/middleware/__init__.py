@@ -1,0 +1,1 @@
+"""The features that rath itself builds as middleware, one to a file."""
