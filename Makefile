@@ -17,7 +17,8 @@ test: .venv/.test
 
 TREES ?= 40
 test-trees: .venv/.test
-	TREES=$(TREES) $(BIN)/pytest $(PARALLEL) --dist load tests/test_crossing.py
+	TREES=$(TREES) $(BIN)/pytest $(PARALLEL) --dist load tests/test_crossing.py \
+		tests/engine/test_random_deploys.py
 
 test-services: .venv/.all
 	$(BIN)/pytest $(PARALLEL) -m service

@@ -25,6 +25,7 @@ class Line(NamedTuple):
 
 LINES = {
     "round_ms": Line("CPU for a tool round, ms", 0.7, 0.33),
+    "middleware_ms": Line("CPU for a round with three middlewares, ms", 0.7, 0.33),
     "history_ms": Line("Extra CPU with 1,000 messages, ms", 0.1, 0.03),
     "token_us": Line("CPU for a streamed token, µs", 0.25, 0.1),
     "concurrent_s": Line("CPU for 200 concurrent runs, s", 0.5, 0.2),
@@ -38,16 +39,17 @@ def ratios(medians: dict[str, Row]) -> Row:
     peers = [row for name, row in medians.items() if name in PEERS]
     if not peers or "rath" not in medians:
         return {}
-    best = {key: min(peer[key] for peer in peers) for key in LINES}
+    measured = {key: [peer[key] for peer in peers if key in peer] for key in LINES}
+    best = {key: min(figures) for key, figures in measured.items() if figures}
     # A difference of two noisy times can be negative, and must not pass for that.
-    return {k: medians["rath"][k] / best[k] if best[k] > 0 else float("inf") for k in LINES}
+    return {k: medians["rath"][k] / best[k] if best[k] > 0 else float("inf") for k in best}
 
 
 def tables(medians: dict[str, Row]) -> str:
     head, shares, rows = ["", *(LIBRARIES[name] for name in medians)], ratios(medians), []
     for key, line in LINES.items():
-        rows.append([line.title, *(figure(row[key]) for row in medians.values())])
-        if shares:
+        rows.append([line.title, *(figure(r[key]) if key in r else "" for r in medians.values())])
+        if key in shares:
             verdicts = (f"{x}: {'pass' if shares[key] <= x else 'miss'}" for x in line[1:])
             rows[-1] += [f"**{shares[key]:.3f}**", *verdicts]
     return table(head + (["rath / best peer", "Must", "Aim"] if shares else []), rows)
@@ -63,15 +65,16 @@ def plot(medians: dict[str, Row]) -> str:
     """One bar chart for each line, as SVG. It has no background, so its colours suit any."""
     height = 44 + 20 * len(medians)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {3 * height}" width="820" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {(len(LINES) + 1) // 2 * height}" width="820" '
         'font-family="sans-serif" font-size="13" fill="#767d87">',
         "<title>Each library's own cost. Shorter is better.</title>",
     ]
     for at, (key, line) in enumerate(LINES.items()):
         x, y = 10 + at % 2 * 410, 20 + at // 2 * height
         parts.append(f'<text x="{x}" y="{y}" font-weight="bold" font-size="14">{line.title}</text>')
-        longest = max(row[key] for row in medians.values())
-        for name, row in medians.items():
+        rows = {name: row for name, row in medians.items() if key in row}
+        longest = max(row[key] for row in rows.values())
+        for name, row in rows.items():
             y, width = y + 20, max(1, 200 * row[key] / longest)
             style = ' fill="#1f7ae0" font-weight="bold"' if name == "rath" else ""
             parts.append(

@@ -57,7 +57,10 @@ def measure(pythons: dict[str, str], port: int, repeats: int) -> dict[str, Any]:
             print(f"{repeat}/{repeats} {name}", file=sys.stderr)
             (seconds, first), (_, last) = output(python, port, "worker.py", name)
             samples[name].append({"cold_ms": seconds * 1e3} | json.loads(first) | json.loads(last))
-    medians = {n: {key: median(row[key] for row in samples[n]) for key in LINES} for n in samples}
+    medians = {
+        name: {key: median(row[key] for row in rows) for key in LINES if key in rows[0]}
+        for name, rows in samples.items()
+    }
     return {"medians": medians, "ratios": ratios(medians), "samples": samples, "versions": versions}
 
 

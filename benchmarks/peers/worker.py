@@ -2,6 +2,7 @@
 
 A driver has `load(messages)`, which builds its library's own form of a history, `run(prompt,
 history)`, which gives the answer, `stream(prompt)`, which yields text deltas, and `PACKAGES`.
+If its library has middleware, `run_wrapped` is `run` through three that pass everything on.
 """
 
 import asyncio
@@ -26,13 +27,21 @@ def check(what: str, got: object, expected: object) -> None:
         raise RuntimeError(f"wrong {what}: expected {expected!r:.200}, got {got!r:.200}")
 
 
-async def converse(rounds: int, history: Any = None, runs: int = 1, delay_ms: int = 0) -> None:
+async def converse(
+    rounds: int, history: Any = None, runs: int = 1, delay_ms: int = 0, run: Any = driver.run
+) -> None:
     task.executions = 0
     prompt = f"rounds={rounds} words=1 delay_ms={delay_ms}"
     expected = f"{0 if history is None else HISTORY}:{sum(range(rounds + 1))}"
-    for answer in await asyncio.gather(*(driver.run(prompt, history) for _ in range(runs))):
+    for answer in await asyncio.gather(*(run(prompt, history) for _ in range(runs))):
         check("answer (earlier messages:sum of results)", answer, expected)
     check("number of tool executions", task.executions, rounds * runs)
+
+
+async def converse_wrapped() -> None:
+    task.passes = 0
+    await converse(ROUNDS, run=driver.run_wrapped)
+    check("number of passes through middleware", task.passes, task.LAYERS * (2 * ROUNDS + 1))
 
 
 async def listen() -> None:
@@ -83,6 +92,7 @@ async def main() -> None:
         return
 
     short = await cpu_seconds(lambda: converse(ROUNDS))
+    wrapped = await cpu_seconds(converse_wrapped) if hasattr(driver, "run_wrapped") else None
     streamed = await cpu_seconds(listen)
     history = long_history()
     long = await cpu_seconds(lambda: converse(ROUNDS, history))
@@ -98,6 +108,8 @@ async def main() -> None:
         "history_ms": (long - short) / ROUNDS * 1e3,
         "token_us": streamed / WORDS * 1e6,
     }
+    if wrapped is not None:
+        metrics["middleware_ms"] = wrapped / ROUNDS * 1e3
     print(json.dumps(metrics))
 
 

@@ -103,7 +103,7 @@ class RealCall(ActiveStep[T]):
     def withhold(self) -> None:
         """Record that it ran, and not what it gave."""
         if self.made and self.returned:
-            self._keep({"error": error_to_json(RunError(_WITHHELD))}, _WITHHELD)
+            self._keep({"error": error_to_json(RunError(_WITHHELD)), "withheld": True}, _WITHHELD)
 
     def _keep(self, outcome: dict[str, Any], error: str) -> None:
         traced = self._traced("failed", error)

@@ -81,7 +81,8 @@ def _inner_calls(entries: Sequence[Entry], unfinished: set[str]) -> dict[str, li
     """For each unfinished call, the calls that were finished inside it, as by `as_tool`."""
     found: dict[str, list[Entry]] = {}
     for entry in entries:
-        if entry.kind == "tool" and "value" in entry.data and "/m" not in entry.key:
+        ran = "value" in entry.data or "withheld" in entry.data
+        if entry.kind == "tool" and ran and "/m" not in entry.key:
             for key in unfinished.intersection(keys.ancestors(entry.key)):
                 found.setdefault(key, []).append(entry)
     return found

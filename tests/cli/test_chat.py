@@ -237,3 +237,21 @@ def test_the_default_target_is_the_hr_desk_on_the_given_model():
             text=True,
         )
     assert (done.returncode, done.stdout, done.stderr) == (0, "14.\n", "")
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "answer"),
+    [
+        ("middleware = [Shout()]", [], "QUIET.\n"),
+        ("layers = [Shout()]", ["--middleware", "loud:layers"], "QUIET.\n"),
+        ("middleware = ['of a web framework']", [], "Quiet.\n"),
+        ("middleware = [Shout]", [], ""),
+    ],
+)
+def test_middleware_comes_from_the_module_or_from_an_option(project, source, options, answer):
+    (project / "loud.py").write_text(
+        "import rath\nfrom tests.support.shop import Shout\n"
+        f"agent = rath.Agent(provider=rath.testing.scripted('Quiet.'))\n{source}"
+    )
+    result = CliRunner().invoke(app, ["chat", "loud:agent", *options], input="Hi\n")
+    assert (result.stdout, result.exit_code) == (answer, 0 if answer else 1)

@@ -27,6 +27,7 @@ FAILING = {
     "demo": "--build missing.xml --model openai/m",
     "eval": "test.csv raising.py:app",
     "runs list": "",
+    "runs check": "raising.py:app",
     "runs show": "id",
     "runs export": "id",
     "runs approve": "id a",

@@ -7,7 +7,9 @@ from typer.testing import CliRunner
 import rath
 from rath import Session, Usage
 from rath.cli import app
+from rath.cli.target import load_workflow
 from rath.journal.entry import Pause
+from rath.runs import Runner
 from rath.runs.store import open_store
 from rath.session.trace import Step, Trace
 from rath.session.trace_tree import tree
@@ -47,7 +49,7 @@ def test_show_gives_the_exact_arguments_and_no_escapes(store):
     assert 'Context: ["\\u001b' in shown and "rath runs approve t7 a2\n" in shown
     arguments = shown.partition("a1: desk wants to call refund")[2].partition("To grant")[0]
     assert json.loads(arguments) == ARGUMENTS
-    assert "\u200b" not in arguments
+    assert "\u200b" not in arguments and shown.count("Warning: Begun.") == 1
 
 
 def test_verdicts_are_recorded_and_say_what_comes_next(store):
@@ -56,7 +58,8 @@ def test_verdicts_are_recorded_and_say_what_comes_next(store):
     contrary = runs("approve", "t7", "a2")
     assert contrary.exit_code == 1 and "already denied" in contrary.stderr
     _, journal = store._runs.claim("t7", 60).begin()
-    assert journal.approvals == {"a1": ("granted", None), "a2": ("denied", "too much")}
+    states = [(id, p.state, p.answer) for step in journal.pauses.values() for id, p in step.items()]
+    assert states == [("a1", "granted", None), ("a2", "denied", "too much")]
 
 
 def test_a_decided_run_is_told_from_one_that_needs_a_verdict(store):
@@ -117,3 +120,33 @@ def test_a_real_run_is_shown_approved_and_resumed(project):
     shown = runs("show", "t7").stdout
     assert re.findall(r"─ (\w+)", shown) == ["request", "tool", "request"]
     assert "Answer: Paid." in shown
+
+
+DESKS = """
+import rath
+from rath.testing import call, scripted
+
+def desk(tool):
+    pay = rath.tool(lambda: open("paid", "x").close(), name=tool, approval=True)
+    return rath.Agent(name="desk", tools=[pay], provider=scripted(*[call(tool)] * 3))
+
+old, new, other = desk("pay"), desk("refund"), rath.Agent(name="other")
+"""
+
+
+def test_check_names_the_runs_that_new_code_cannot_resume_and_changes_nothing(project):
+    Path("desks.py").write_text(DESKS)
+    with open_store() as store:
+        runner = Runner(load_workflow("desks:old"), store=store)
+        run = runner.run("hi", id="a")
+        runner.cancel(runner.run("hi").id)
+        store.decide("a", {run.pending[0].id: True})
+        before = store.get_run("a")
+        same, changed, unnamed = (runs("check", f"desks:{n}") for n in ("old", "new", "other"))
+        assert (same.exit_code, same.stdout) == (0, "1 of 1 unfinished runs can resume.\n")
+        assert changed.exit_code == 1 and "a: cannot resume." in changed.stdout
+        assert unnamed.exit_code == 1 and "no target is named desk: 1" in unnamed.stdout
+        assert store.get_run("a") == before and not Path("paid").exists()
+        runner.run("hi", id="b", deps="made up")
+        unchecked = runs("check", "desks:old")
+        assert unchecked.exit_code == 1 and "b: not checked." in unchecked.stdout

@@ -374,3 +374,11 @@ def test_the_namespace_comes_from_temporals_own_settings(site, monkeypatch):
     [worker] = site.workers.start(f"{APP}:payer", wait=False)
     assert worker.wait(60) == 1
     assert "elsewhere" in site.workers.log(worker).splitlines()[-1]
+
+
+def test_a_worker_has_the_middleware_and_a_caller_cannot_send_any(site, context):
+    site.workers.start(f"{APP}:packer", "--middleware", f"{APP}:loud")
+    runner = site.runner(app.packer)
+    assert runner.run("quiet", context=context).session.text.startswith("QUIET ")
+    with pytest.raises(rath.ConfigError, match="middleware= cannot be sent"):
+        runner.run("quiet", context=context, middleware=app.loud)

@@ -9,6 +9,7 @@ import rath
 from rath.serve import Caller, create_app
 from rath.testing import call, override, scripted
 from tests.support.served_runs import Runs, refund, refund_desk, served
+from tests.support.shop import Shout
 
 
 def desk(*replies):
@@ -189,3 +190,12 @@ def test_bad_input_is_refused_by_name():
             assert runs.decide("a", verdicts).status_code == 400
         assert runs.get("/runs/a/events", headers={"last-event-id": "x"}).status_code == 400
         assert runs.get("/runs/" + "x" * 999).status_code == 404
+
+
+def test_middleware_wraps_completions_and_durable_runs():
+    with served(desk("One.", "Two."), middleware=[Shout()]) as runs:
+        body = {"model": "desk", "messages": [{"role": "user", "content": "Hi"}]}
+        reply = runs.post("/v1/chat/completions", json=body).json()
+        assert reply["choices"][0]["message"]["content"] == "ONE."
+        runs.start("a")
+        assert runs.when("a", "done")["text"] == "TWO."

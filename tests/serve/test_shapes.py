@@ -51,7 +51,7 @@ def test_runs_and_their_events_have_the_released_fields_and_fit_the_document():
         with runs.follow("a") as events:
             fields = {event["event"]: set(event["data"]) for event in up_to(events, "done")}
     assert (set(waiting), set(waiting["usage"])) == (RUN, {"input_tokens", "output_tokens"})
-    assert set(waiting["pending"][0]) == {"id", "name", "arguments", "call_id", "path"}
+    assert set(waiting["pending"][0]) == {"id", "name", "arguments", "call_id", "path", "warning"}
     assert (set(page), set(page["data"][0])) == ({"object", "data", "next"}, SUMMARY)
     assert fields.pop("delta", None) in (None, {"step", "path", "text", "first"})
     assert fields == {
@@ -83,6 +83,7 @@ def test_the_manual_has_every_error_code():
         (rath.IncompleteError("refusal", "private"), 400, "content_filter"),
         (UnreadableAttachment("private"), 400, "unsupported_content"),
         (rath.OutputError("private"), 502, "invalid_output"),
+        (rath.StopRun("private"), 422, "run_stopped"),
         (rath.RoutingError("private"), 422, "no_route"),
         (rath.StoreError("private"), 503, "store_unavailable"),
         (rath.ConfigError("private"), 500, "internal_error"),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import rath
 from rath.testing import call, scripted
+from tests.support.shop import Shout
 
 
 def make_deps(context):
@@ -83,3 +84,4 @@ class Flaky(rath.Workflow):
 
 packer, payer, holder = agent("packer", pack, calls=3), agent("payer", pay), agent("holder", hold)
 flaky = Flaky()
+loud = [Shout()]

@@ -9,6 +9,7 @@ import rath
 from rath.testing import call, scripted
 from rath.ui import chat_page
 from tests.support.documents import search_over
+from tests.support.shop import Shout
 
 
 def own_page(workflow, options):
@@ -206,3 +207,8 @@ def test_a_huge_answer_is_cut_and_says_so(store):
 def test_a_bad_argument_is_named(options):
     with pytest.raises(rath.ConfigError, match=f"{next(iter(options))}="):
         chat_page.chat(rath.Agent(), store=":memory:", **options)
+
+
+def test_middleware_wraps_each_turn(store):
+    page = open_page(rath.Agent(provider=scripted("Quiet.")), store=store, middleware=[Shout()])
+    assert "QUIET." in ask(page, "Hi")

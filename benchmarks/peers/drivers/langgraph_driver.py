@@ -1,7 +1,10 @@
 from collections.abc import AsyncIterator
+from functools import cache
 from typing import Any
 
+import task
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
@@ -21,3 +24,25 @@ async def run(prompt: str, history: list[BaseMessage] | None) -> str:
 async def stream(prompt: str) -> AsyncIterator[str]:
     async for chunk, _ in agent.astream({"messages": [prompt]}, stream_mode="messages"):
         yield chunk.content
+
+
+class PassThrough(AgentMiddleware):
+    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
+        task.passes += 1
+        return await handler(request)
+
+    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
+        task.passes += 1
+        return await handler(request)
+
+
+@cache  # Built on first use, so that it is no part of the start.
+def wrapped_agent() -> Any:
+    # LangChain wants each middleware to have a name of its own.
+    layers = [type(f"PassThrough{n}", (PassThrough,), {})() for n in range(task.LAYERS)]
+    return create_agent(model, tools=[add], system_prompt=INSTRUCTIONS, middleware=layers)
+
+
+async def run_wrapped(prompt: str, history: None) -> str:
+    state = await wrapped_agent().ainvoke({"messages": [HumanMessage(prompt)]})
+    return str(state["messages"][-1].content)

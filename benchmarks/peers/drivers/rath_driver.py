@@ -1,5 +1,7 @@
 from collections.abc import AsyncIterator
+from typing import Any
 
+import task
 from task import BASE_URL, INSTRUCTIONS, MAX_ROUNDS, MODEL, add
 
 import rath
@@ -20,3 +22,20 @@ async def stream(prompt: str) -> AsyncIterator[str]:
     async for event in agent.stream(prompt):
         if isinstance(event, TextDelta):
             yield event.text
+
+
+class PassThrough(rath.Middleware):
+    async def model(self, request: Any, ctx: Any, call_next: Any) -> Any:
+        task.passes += 1
+        return await call_next(request)
+
+    async def tool(self, call: Any, ctx: Any, call_next: Any) -> Any:
+        task.passes += 1
+        return await call_next(call)
+
+
+layers = [PassThrough() for _ in range(task.LAYERS)]
+
+
+async def run_wrapped(prompt: str, history: None) -> str:
+    return str((await agent.arun(prompt, middleware=layers)).text)
