@@ -64,8 +64,9 @@ def caption(machine: str, versions: dict[str, str], repeats: int) -> str:
 def plot(medians: dict[str, Row]) -> str:
     """One bar chart for each line, as SVG. It has no background, so its colours suit any."""
     height = 44 + 20 * len(medians)
+    whole = (len(LINES) + 1) // 2 * height
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {(len(LINES) + 1) // 2 * height}" width="820" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {whole}" width="820" '
         'font-family="sans-serif" font-size="13" fill="#767d87">',
         "<title>Each library's own cost. Shorter is better.</title>",
     ]
