@@ -12,21 +12,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-import attrs
-
 from rath._base.jsonvalue import FrozenDict
 from rath._base.threads import cancel_check, in_thread, uninterrupted
 from rath.engine.scope import Branch, Scope, attach_partial_result, current_scope, partial_session
 from rath.errors import ConfigError, DivergedError, Paused, StoreError, describe
 from rath.journal import keys
 from rath.journal.entry import Entry, Pause, StepInput
-from rath.journal.errors import error_from_json, error_to_json
+from rath.journal.errors import error_from_json, error_to_json, session_in_entry, session_to_entry
 from rath.journal.journal import Failure, Journal, Log, diverged
 from rath.journal.trace import step_to_json, trace_of
 from rath.llm.usage import Usage
 from rath.session.chunk import Chunk
-from rath.session.session import Session
-from rath.session.session_json import Lineage
 from rath.session.trace import Step, StepKind, StepStatus
 
 if TYPE_CHECKING:
@@ -222,11 +218,9 @@ class ActiveStep(Generic[T]):
 
     def _recorded_error(self, journal: Journal, entry: Entry) -> Exception:
         error = error_from_json(entry.data["error"])
-        if held := entry.data.get("session"):
-            session = Session(entry.chunks[: held["chunks"]], lineage=Lineage(**held["lineage"]))
-            attach_partial_result(
-                error, session=session.to(self.outer.bound), trace=self.scope.trace
-            )
+        if (session := session_in_entry(entry)) is not None:
+            bound = session.to(self.outer.bound)
+            attach_partial_result(error, session=bound, trace=self.scope.trace)
         for owner in self.branch.lineage():
             if owner.key == entry.data.get("ends"):
                 owner.contained.append(error)
@@ -351,29 +345,26 @@ class ActiveStep(Generic[T]):
             self.outer.record(traced)
         if (journal := self.journal) is None or self.is_rehearsal:
             return
-        if (gate := self.branch.run.gate) and gate.is_closed:
-            return
         if self.calls and not isinstance(self.branch.run.stop, StoreError):
             await self._save(*self.calls.on_failure(error))
-        if paused:
-            journal.match(journal.unmatched_inside(self.key))
-        outcome = self._failure(error) if isinstance(error, Exception) and self.begun else None
-        if outcome and isinstance(error, Exception):
+        if (gate := self.branch.run.gate) and gate.is_closed:
+            return
+        if isinstance(error, Exception) and (outcome := self._failure(error)):
             session = partial_session(error) if self.kind == "step" else None
-            if session is not None:
-                size, lineage = len(session.chunk_table), attrs.asdict(session.lineage)
-                outcome["session"] = {"chunks": size, "lineage": lineage}
-            entry = self._entry(traced, outcome, session.chunk_table if session else ())
-            self._note_failure(journal, entry, error)
+            held, chunks = ({}, ()) if session is None else session_to_entry(session)
+            self._note_failure(journal, entry := self._entry(traced, outcome | held, chunks), error)
             journal.match(journal.unmatched_inside(self.key))
             await self._append(journal, entry)
-        elif self.begun or not (self.earlier or isinstance(self.branch.run.stop, DivergedError)):
+            return
+        if paused:
+            journal.match(journal.unmatched_inside(self.key))
+        if self.begun or not (self.earlier or isinstance(self.branch.run.stop, DivergedError)):
             journal.unfinished[self.key] = self._entry(traced)
             journal.unfinished_changed = True
 
     def _failure(self, error: Exception) -> dict[str, Any] | None:
         """The entry's outcome, if the error is the step's own and `forward` can catch it."""
-        if isinstance(error, ConfigError):  # A bad setting says nothing of how the step ends.
+        if not self.begun or isinstance(error, ConfigError):  # A bad setting may be mended.
             return None
         if (halt := self.branch.halted) is None:
             return {"error": error_to_json(error)}

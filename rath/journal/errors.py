@@ -1,11 +1,17 @@
 """Exceptions as JSON, so that a resume can raise a recorded failure again."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import attrs
+
 from rath._base.jsonvalue import freeze
 from rath.errors import DataError
+from rath.journal.entry import Entry
+from rath.session.chunk import Chunk
+from rath.session.session import Session
+from rath.session.session_json import Lineage
 
 
 def error_to_json(error: Exception) -> dict[str, Any]:
@@ -46,6 +52,18 @@ def error_from_json(data: Mapping[str, Any]) -> Exception:
             vars(made).update(data["fields"])
             return made
     return Exception(*args)
+
+
+def session_to_entry(session: Session) -> tuple[dict[str, Any], Sequence[Chunk]]:
+    """The data and the first chunks of an entry that keeps the session which its error holds."""
+    size, lineage = len(session.chunk_table), attrs.asdict(session.lineage)
+    return {"session": {"chunks": size, "lineage": lineage}}, session.chunk_table
+
+
+def session_in_entry(entry: Entry) -> Session | None:
+    if (held := entry.data.get("session")) is None:
+        return None
+    return Session(entry.chunks[: held["chunks"]], lineage=Lineage(**held["lineage"]))
 
 
 def _class_name(kind: type) -> str:
