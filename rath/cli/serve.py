@@ -42,6 +42,10 @@ def serve(
     identify: Annotated[
         str | None, _option("TARGET", "Turns a request into a Caller. By default, the module's.")
     ] = None,
+    can_approve: Annotated[
+        bool,
+        typer.Option("--can-approve", help="With no identify function, let every caller approve."),
+    ] = False,
     make_deps: MakeDeps = None,
     middleware: MiddlewareList = None,
     allow_origin: Annotated[
@@ -76,6 +80,7 @@ def serve(
             store=store,
             temporal=temporal,
             identify=check,
+            can_approve=can_approve,
             make_deps=shared_hook(targets, "make_deps", make_deps),
             middleware=shared_middleware(targets, middleware),
             max_body_bytes=max_body_mib * 2**20,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,11 +20,20 @@ from rath.engine.middleware import Layer, ToolRequest, through, wrapping
 from rath.engine.real_calls import RealCall, RealCalls, recorded_calls
 from rath.engine.scope import Scope, find_error
 from rath.engine.step import ActiveStep, Saved, Work, step
-from rath.errors import ConfigError, DataError, DivergedError, Paused, StoreError, describe
+from rath.errors import (
+    ConfigError,
+    DataError,
+    DivergedError,
+    LimitError,
+    Paused,
+    StoreError,
+    describe,
+)
 from rath.events import ToolCallFinished, ToolCallStarted
 from rath.journal.entry import Entry, StepInput
 from rath.journal.trace import artifact_steps
 from rath.llm.history import INTERRUPTED
+from rath.llm.masking import masked
 from rath.llm.parts import Artifact, ToolCall, ToolOutput
 from rath.session.chunk import Chunk
 from rath.session.trace import Step
@@ -74,24 +84,25 @@ class Round:
             for artifact in work.chunk.parts_of(Artifact) if work.chunk else ():
                 yield taken.scope, artifact
 
-    async def run(self) -> None:
+    async def run(self, max_parallel: int) -> None:
         """Run the calls concurrently, but each of a tool with `parallel=False` alone."""
         batch: list[ToolCall] = []
         for call in self.calls:
             if call.name in self.tools and not self.tools[call.name].parallel:
-                await self._run_batch(batch)
-                await self._run_batch([call])
+                await self._run_batch(batch, max_parallel)
+                await self._run_batch([call], max_parallel)
                 batch = []
             else:
                 batch.append(call)
-        await self._run_batch(batch)
+        await self._run_batch(batch, max_parallel)
 
-    async def _run_batch(self, batch: list[ToolCall]) -> None:
+    async def _run_batch(self, batch: list[ToolCall], max_parallel: int) -> None:
         steps = list(map(self._claim, batch))
         if len(steps) == 1:
             await steps[0]
         elif steps:
-            await together(map(_beside_others, steps))
+            slots = asyncio.Semaphore(max_parallel) if max_parallel < len(steps) else None
+            await together(_beside_others(*self._steps[call.id], slots) for call in batch)
             if waiting := self.scope.branch.halt:
                 raise waiting
         for call in batch:
@@ -104,9 +115,20 @@ class Round:
         return taken
 
 
-async def _beside_others(call: ActiveStep[Chunk]) -> None:
-    with suppress(Paused):  # It has halted the branch. The others go on until they finish or wait.
+async def _beside_others(
+    work: _Call, call: ActiveStep[Chunk], slots: asyncio.Semaphore | None
+) -> None:
+    """A call that fails keeps its slot, so that no other begins before all are cancelled."""
+    work.slots = slots
+    try:
         await call
+    except Paused:
+        pass  # It has halted the branch. The others go on until they finish or wait.
+    except LimitError as error:  # So do they if a budget has no room for this one.
+        if work._running or error is not call.branch.halted:
+            raise
+    if slots and work.has_slot:
+        slots.release()
 
 
 class _Call(Work[Chunk]):
@@ -114,6 +136,7 @@ class _Call(Work[Chunk]):
 
     Attributes:
         chunk: Its result, also if it raised.
+        slots: It waits for one of these, if the reply has more calls than may run at once.
     """
 
     def __init__(
@@ -128,7 +151,8 @@ class _Call(Work[Chunk]):
         self._in_tool, self._tool = in_tool, tools.get(call.name)
         self.transparent = _runs_a_workflow(self._tool)
         self.chunk: Chunk | None = None
-        self._announced = self._running = False
+        self.slots: asyncio.Semaphore | None = None
+        self.has_slot = self._announced = self._running = False
         self._size = 0
         self._first: ToolCall | None = None
 
@@ -137,6 +161,8 @@ class _Call(Work[Chunk]):
         step.detail |= {"call_id": call.id, "arguments": call.arguments}
         if step.pauses:
             check_approvals(step, self._tools)
+        if self.slots:
+            self.has_slot = await step.queue_for(self.slots)
         if step.is_rehearsal:  # Middleware may have effects, so take the call that it made.
             record = step.entry or step.earlier
             ran = record.data["step"]["detail"].get("ran") if record else None
@@ -237,13 +263,20 @@ class _Call(Work[Chunk]):
             raise error
         if isinstance(error, Refused) and not stop:
             return self.failed(step, str(error))
+        hide = partial(masked, providers=step.scope.known_providers())
         if stop or (tool and tool.on_error == "raise"):
+            # A resume raises the recorded error, and a `forward` must see the same text both times.
+            if (args := tuple(hide(a) if type(a) is str else a for a in error.args)) != error.args:
+                error.args = args
             self.report(self.failed(step, describe(error)), step)
             raise stop or error from (stop or error).__cause__
         if isinstance(error, ToolFailure):  # The tool said so itself: no traceback helps.
-            log.warning("The tool %s failed: %r", self._call.name, str(error))
+            log.warning("The tool %s failed: %r", self._call.name, hide(str(error)))
             return self.failed(step, str(error))
-        log.error("The tool %s failed.", self._call.name, exc_info=error)
+        if (safe := hide(whole := "".join(traceback.format_exception(error)))) == whole:
+            log.error("The tool %s failed.", self._call.name, exc_info=error)
+        else:
+            log.error("The tool %s failed.\n%s", self._call.name, safe.rstrip())
         return self.failed(step, describe(error))
 
     def _interruption(self, step: ActiveStep[Chunk]) -> str:
@@ -253,7 +286,7 @@ class _Call(Work[Chunk]):
         return _UNKNOWN if self._running and self._tool and self._tool._blocking else _CUT_OFF
 
     def failed(self, step: ActiveStep[Chunk], error: str) -> Chunk:
-        step.error = error[:_MAX_ERROR_CHARS]
+        step.error = masked(error, step.scope.known_providers())[:_MAX_ERROR_CHARS]
         return self._finish(step, *render({"error": step.error}), is_error=True)
 
     def _finish(

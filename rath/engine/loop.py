@@ -27,6 +27,7 @@ from rath.tools.context import Context
 from rath.tools.tool import Tool
 
 OUTPUT_RETRIES = 2
+MAX_PARALLEL_CALLS = 32
 
 
 class Output:
@@ -49,6 +50,7 @@ async def run_loop(
     model: Model,
     tools: Sequence[Collected],
     max_tool_rounds: int,
+    max_parallel_calls: int = MAX_PARALLEL_CALLS,
     output: Output | None = None,
     middleware: Sequence[Middleware] = (),
 ) -> Session:
@@ -90,7 +92,8 @@ async def run_loop(
                         f"{scope.author!r} still calls tools after {max_tool_rounds} rounds. "
                         "Raise max_tool_rounds, or run this error's session again."
                     )
-                await rounds[-1].run()
+                scope.branch.run.providers[id(model.provider)] = model.provider
+                await rounds[-1].run(max_parallel_calls)
             finally:
                 results = rounds[-1].results()
                 session = continued(start, *results, after=session)

@@ -49,6 +49,7 @@ class RunState:
         pauses: One error for each thing that the run waits for.
         open: Its scopes that have been entered and not left.
         tasks: The tasks that user code started and that have called rath, with their branches.
+        providers: Those whose models have called tools, by `id`. Their keys are masked in errors.
     """
 
     def __init__(self, journal: Journal | None = None, gate: Gate | None = None) -> None:
@@ -60,6 +61,7 @@ class RunState:
         self.tasks: dict[asyncio.Task[Any], Branch] = {}
         self.step_numbers = itertools.count(1)
         self.branch_names: Counter[str] = Counter()
+        self.providers: dict[int, Provider] = {}
 
 
 class Branch:
@@ -284,6 +286,10 @@ class Scope:
     def providers(self, own: Provider | None, session: Session) -> tuple[Provider | None, ...]:
         """The providers that could run, in their order of rank."""
         return override_provider.get(), own, self.provider, session.provider or self.bound
+
+    def known_providers(self) -> list[Provider]:
+        """Those whose keys an error here could hold."""
+        return [*filter(None, (self.provider, self.bound)), *self.branch.run.providers.values()]
 
     def emit(self, event: Event) -> None:
         """Send an event up, marked as coming from here."""

@@ -21,6 +21,7 @@ from rath.journal.entry import Entry, Pause, StepInput
 from rath.journal.errors import error_from_json, error_to_json, session_in_entry, session_to_entry
 from rath.journal.journal import Failure, Journal, Log, diverged
 from rath.journal.trace import step_to_json, trace_of
+from rath.llm.masking import masked, masked_json
 from rath.llm.usage import Usage
 from rath.session.chunk import Chunk
 from rath.session.trace import Step, StepKind, StepStatus
@@ -250,6 +251,14 @@ class ActiveStep(Generic[T]):
                 await self._poll(lambda: gate.admits(self))
         await self._clear()
 
+    async def queue_for(self, slots: asyncio.Semaphore) -> bool:
+        """Take one of the slots, unless a resume needs this step to reach the records inside it."""
+        if self.is_rehearsal or (self.journal and self.journal.unmatched_inside(self.key)):
+            return False
+        await slots.acquire()
+        self._started = time.time()
+        return True
+
     async def _clear(self) -> None:
         scope: Scope | None = self.outer
         while scope:  # What middleware does next may depend on what its real calls gave.
@@ -399,6 +408,8 @@ class ActiveStep(Generic[T]):
     def _traced(self, status: StepStatus, error: str | None) -> Step:
         seconds = 0.0 if status == "running" else max(time.time() - self._started, 0.0)
         where = self.outer.path, self.outer.id, self._started, seconds
+        if error and status in ("failed", "interrupted"):
+            error = masked(error, self.scope.known_providers())
         facts = self.usage, error, FrozenDict(self.detail)
         return Step(
             self.kind, self.title, *where, *facts, id=self.id, status=status, retries=self.retries
@@ -409,6 +420,9 @@ class ActiveStep(Generic[T]):
     ) -> Entry:
         data = {"name": self.name, "input": self.input.hash, "step": step_to_json(traced)}
         chunks = list(content)
+        if outcome and "error" in outcome and self.scope.in_tool:
+            safe = masked_json(outcome["error"], self.scope.known_providers())
+            outcome = outcome | {"error": safe}
         for name, chunk in (("last", self.input.last), ("prompt", self.input.prompt)):
             if outcome and chunk is not None and self.journal:
                 data[name] = chunk._digest

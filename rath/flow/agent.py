@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from rath.engine.loop import Output, checked_rounds, run_loop
+from rath.engine.loop import MAX_PARALLEL_CALLS, Output, checked_rounds, run_loop
 from rath.engine.middleware import Middleware, checked_middleware
 from rath.engine.request import resolve_model
 from rath.engine.scope import current_scope
@@ -46,6 +46,7 @@ class Agent(Workflow):
             goes back to the model twice, and then raises `OutputError`.
         max_tool_rounds: After this many rounds of calls the model must answer, or `LimitError`
             is raised.
+        max_parallel_calls: How many of one reply's tool calls may run at once.
         middleware: Wraps this agent's own requests and tool calls, inside the run's middleware.
     """
 
@@ -62,6 +63,7 @@ class Agent(Workflow):
         tools: Iterable[Any] = (),
         output: Any = None,
         max_tool_rounds: int = 10,
+        max_parallel_calls: int = MAX_PARALLEL_CALLS,
         middleware: Iterable[Middleware] = (),
     ) -> None:
         super().__init__(name=name, description=description)
@@ -71,6 +73,9 @@ class Agent(Workflow):
         self.output = output
         self._output = None if output is None or output is str else Output(output)
         self.max_tool_rounds = checked_rounds(max_tool_rounds)
+        if type(max_parallel_calls) is not int or max_parallel_calls < 1:
+            raise ConfigError(f"max_parallel_calls must be 1 or more, not {max_parallel_calls!r}.")
+        self.max_parallel_calls = max_parallel_calls
         self.middleware = checked_middleware(middleware)
 
     async def forward(self, session: Session) -> Session:
@@ -81,6 +86,7 @@ class Agent(Workflow):
             model=resolve_model(self.provider, session),
             tools=self.tools,
             max_tool_rounds=self.max_tool_rounds,
+            max_parallel_calls=self.max_parallel_calls,
             output=self._output,
             middleware=self.middleware,
         )

@@ -2,20 +2,19 @@
 
 import json
 import math
-import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 import attrs
 
 from rath._base.jsonvalue import freeze
 from rath.errors import ContextOverflowError, ProviderError
-from rath.llm.provider import Provider, public_url, url_of
+from rath.llm.masking import masked
+from rath.llm.provider import Provider, public_url
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
@@ -26,10 +25,7 @@ _OVERFLOW = re.compile(
 _LASTING = re.compile(
     r"invalid|auth|permission|not_?found|quota|filter|policy|bad_?request|image|residency", re.I
 )
-_PLAIN_HEADER = re.compile("accept$|content-type|user-agent|x-stainless-", re.I)
-_KEY_LIKE = re.compile(
-    r"\bsk-[\w*-]{6,}|(?<=Basic )[\w+/=]{12,}|(?<=Bearer )[\w+/=.~-]{20,}|(?<=://)[^/\s]*@"
-)
+_USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 _SHOWN_CHARACTERS = 500
 
 
@@ -112,29 +108,9 @@ class Failures:
 
     def _clean(self, text: str) -> str:
         """A server's text without keys, on one short line that cannot steer a terminal."""
-        for secret in sorted(map(str.strip, _secrets(self.provider)), key=len, reverse=True):
-            if len(secret) >= 6:  # Shorter ones are placeholders, and parts of ordinary words.
-                text = text.replace(secret, "***")
-        text = _KEY_LIKE.sub("***", text[: 20 * _SHOWN_CHARACTERS])
+        text = _USER_IN_URL.sub("***", masked(text, [self.provider])[: 20 * _SHOWN_CHARACTERS])
         text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
         return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
-
-
-def _secrets(provider: Provider) -> Iterator[str]:
-    """All that a request may have carried, and a server must not echo into an error."""
-    yield provider.api_key or ""
-    with suppress(ValueError):  # Then it is no URL, and was never asked.
-        url = urlsplit(url_of(provider))
-        yield unquote(url.password or "")
-        yield from (value for _, value in parse_qsl(url.query))
-    own = provider.client  # The user's OpenAI instance, if any.
-    for name, value in (*provider.headers.items(), *getattr(own, "default_headers", {}).items()):
-        if isinstance(value, str) and not _PLAIN_HEADER.match(name):
-            yield value.rpartition(" ")[2]
-    named = (*getattr(own, "__dict__", {}).items(), *os.environ.items(), *provider.extra.items())
-    for name, value in named:
-        if isinstance(value, str) and re.search("(?i)key|token|secret|password", name):
-            yield value
 
 
 def _read(body: Any) -> tuple[str, str | None, int | None]:

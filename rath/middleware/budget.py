@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
-from rath.engine.middleware import Middleware
+from rath.engine.middleware import Middleware, ToolRequest
+from rath.engine.scope import current_scope
 from rath.errors import ConfigError, LimitError
 from rath.llm.client import has_price
 from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse
@@ -20,7 +21,7 @@ from rath.tools.context import Context
 
 
 class Meter(Middleware):
-    """Counts what has been spent of one budget, and refuses a request once that is all of it.
+    """Counts what has been spent of one budget, and refuses more once that is all of it.
 
     What earlier attempts spent counts from the start. Or a branch could spend it again, before
     its siblings have read their part of the journal.
@@ -31,11 +32,14 @@ class Meter(Middleware):
             raise ConfigError(f"budget= takes a rath.Budget(...), not {type(budget).__name__}.")
         self._budget, self._seconds = budget, seconds
         self._spent: dict[str, float | None] = {"tokens": 0, "cost": 0, "requests": 0}
+        self._tool_calls = 0
         self._lock = threading.Lock()
         for step in earlier:
             if step.kind == "request":
                 self._add("requests", step.detail.get("requests", 1))
                 self._charge(step.usage)
+            elif step.kind == "tool":
+                self._tool_calls += 1
 
     async def model(
         self, request: RathLLMChatRequest, ctx: Context[Any], call_next: Any
@@ -44,6 +48,15 @@ class Meter(Middleware):
         response: RathLLMChatResponse = await call_next(request)
         self._charge(response.usage)
         return response
+
+    async def tool(self, call: ToolRequest, ctx: Context[Any], call_next: Any) -> Any:
+        limit, step = self._budget.tool_calls, current_scope().step
+        if limit is not None and not (step and step.entry):  # A replay looks inside recorded calls.
+            with self._lock:
+                if self._tool_calls >= limit:
+                    raise _spent("tool_calls", limit, self._tool_calls)
+                self._tool_calls += 1
+        return await call_next(call)
 
     def _admit(self, provider: Provider) -> None:
         with self._lock:

@@ -40,6 +40,7 @@ def create_app(
     temporal: str | None = None,
     api_key: str | None = None,
     identify: Callable[[Request], Caller | Awaitable[Caller | None] | None] | None = None,
+    can_approve: bool = False,
     make_deps: Callable[[Any], Any] | None = None,
     budget: Budget | None = None,
     middleware: Iterable[Middleware] = (),
@@ -57,6 +58,7 @@ def create_app(
         temporal: The address of a Temporal server, whose workers then execute `/runs`.
         api_key: What clients must send as their key. By default, `RATH_API_KEY`.
         identify: Turns a Starlette request into a `Caller`, or `None` for a 401. It may be async.
+        can_approve: Without `identify`, lets every caller grant and deny tool calls.
         make_deps: Builds a run's `deps` from the caller's context. It may be async.
         budget: What each run may spend.
         middleware: `rath.Middleware` for every run in this process.
@@ -77,6 +79,13 @@ def create_app(
     for name, hook in (("identify", identify), ("make_deps", make_deps)):
         if hook is not None and not callable(hook):
             raise ConfigError(f"{name} must be a function, not {type(hook).__name__}.")
+    if not isinstance(can_approve, bool):
+        raise ConfigError(f"can_approve must be True or False, not {can_approve!r}.")
+    if can_approve and identify is not None:
+        raise ConfigError(
+            "With an identify function, that says who may approve: have it return "
+            "Caller(..., can_approve=True), and leave out the server's own can_approve."
+        )
     for name, limit in (("max_body_bytes", max_body_bytes), ("max_runs", max_runs)):
         if not isinstance(limit, int) or limit < 1:
             raise ConfigError(f"{name} must be 1 or more, not {limit!r}.")
@@ -100,6 +109,7 @@ def create_app(
         temporal=temporal,
         api_key=key,
         identify=identify,
+        can_approve=can_approve,
         make_deps=make_deps,
         budget=budget,
         middleware=checked_middleware(middleware),

@@ -36,6 +36,7 @@ class Service:
     Attributes:
         live_paths: For each workflow, the agents whose words a client may see as they come.
         running: How many of the `max_runs` slots are taken.
+        bodies: How many requests to /runs hold a body.
         cut_offs: Called when `drain_seconds` have passed since the server began to stop.
     """
 
@@ -46,6 +47,7 @@ class Service:
     temporal: str | None
     api_key: str | None
     identify: Callable[[Request], Any] | None
+    can_approve: bool
     make_deps: Callable[[Any], Any] | None
     budget: Budget | None
     middleware: tuple[Middleware, ...]
@@ -53,6 +55,7 @@ class Service:
     max_runs: int
     drain_seconds: float
     running: int = 0
+    bodies: int = 0
     cut_offs: set[Callable[[], None]] = attrs.field(factory=set)
     _deadline: asyncio.TimerHandle | None = attrs.field(init=False, default=None)
 
@@ -90,7 +93,7 @@ class Service:
         if self.api_key is not None:
             require_key(request, self.api_key)
         if self.identify is None:
-            return Caller("default", can_approve=True)
+            return Caller("default", can_approve=self.can_approve)
         caller = await call_user_function(self.identify, request)
         if caller is None:
             message = "This request's credentials are missing or wrong."
@@ -145,6 +148,18 @@ class Service:
             yield
         finally:
             self.running -= 1
+
+    @contextmanager
+    def body_slot(self) -> Iterator[None]:
+        """Hold a place for the body of a request that may start no run here, or raise a 429."""
+        if self.bodies >= self.max_runs:
+            message = f"The server is reading its limit of {self.max_runs} bodies. Try again soon."
+            raise ApiError(429, message, code="too_many_runs", headers=_SOON)
+        self.bodies += 1
+        try:
+            yield
+        finally:
+            self.bodies -= 1
 
 
 def _parsed(body: bytearray) -> dict[str, Any]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import attrs
 
+from rath._base.pickles import Extensible
 from rath.errors import ConfigError
 
 
-@attrs.frozen(kw_only=True)
-class Budget:
+@attrs.frozen(kw_only=True, getstate_setstate=False)
+class Budget(Extensible):
     """What a run may spend, with all its nested workflows. Past it, `LimitError` ends the run.
 
     Tokens and cost are known only after a reply, so they are checked before the next request.
@@ -18,12 +19,14 @@ class Budget:
         cost: In US dollars. It needs a model whose price is known.
         requests: Model requests. A retry is part of its request.
         seconds: Of running. Waiting for a stored approval does not count.
+        tool_calls: Calls of tools, also those that fail or are denied.
     """
 
     tokens: int | None = None
     cost: float | None = None
     requests: int | None = None
     seconds: float | None = None
+    tool_calls: int | None = None
 
     def __attrs_post_init__(self) -> None:
         for name, limit in attrs.asdict(self).items():

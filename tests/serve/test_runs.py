@@ -1,5 +1,6 @@
 import asyncio
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -9,6 +10,7 @@ import rath
 from rath.serve import Caller, create_app
 from rath.testing import call, override, scripted
 from tests.support.served_runs import Runs, refund, refund_desk, served
+from tests.support.serving import serving, until
 from tests.support.shop import Shout
 
 
@@ -82,8 +84,39 @@ def test_an_owner_decides_no_approval_unless_identify_allows_it():
         assert "Paid" in ann.when("a", "done")["text"]
 
 
-def test_with_no_identify_the_caller_approves_and_an_override_reaches_the_run():
-    app = create_app(rath.Agent(name="desk", tools=[refund]), provider=scripted(), store=":memory:")
+def test_with_no_identify_nobody_approves_by_default():
+    app = create_app(refund_desk(), store=":memory:")
+    with serving(app) as url, Runs(url) as runs:
+        runs.start("a")
+        [asked] = runs.when("a", "waiting")["pending"]
+        refused = runs.decide("a", {asked["id"]: True})
+        assert refused.status_code == 403 and "--can-approve" in refused.text
+        assert runs.get("/runs/a").json()["pending"] == [asked]
+    with pytest.raises(rath.ConfigError, match="identify"):
+        create_app(refund_desk(), identify=lambda request: None, can_approve=True)
+
+
+def test_no_more_bodies_are_read_at_once_than_there_are_slots():
+    app = create_app(
+        rath.Agent(name="desk"), provider=scripted("Hi."), store=":memory:", max_runs=2
+    )
+    service = app.state._service
+    with serving(app) as url, Runs(url) as runs:
+        address = ("127.0.0.1", runs.base_url.port)
+        with socket.create_connection(address) as one, socket.create_connection(address) as two:
+            for slow in (one, two):
+                slow.sendall(
+                    b"POST /runs HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n{"
+                )
+            until(lambda: service.bodies == 2)
+            assert runs.start("a").status_code == 429
+        until(lambda: service.bodies == 0)
+        assert runs.start("a").status_code == 201
+
+
+def test_with_can_approve_the_caller_approves_and_an_override_reaches_the_run():
+    desk = rath.Agent(name="desk", tools=[refund])
+    app = create_app(desk, provider=scripted(), store=":memory:", can_approve=True)
 
     async def drive():
         http = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")

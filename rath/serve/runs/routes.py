@@ -52,7 +52,9 @@ class RunsApi:
     async def _runs(self, request: Request) -> Response:
         caller = await self._service.caller(request)
         if request.method == "POST":
-            return await self._create(caller, await self._service.read_json(request, read_new_run))
+            with self._service.body_slot():
+                new = await self._service.read_json(request, read_new_run)
+                return await self._create(caller, new)
         asked = read_listing(request.query_params)
         page = await in_thread(lambda: self._rows.page(*asked, _owner(caller)))
         return Json({"object": "list", "data": list(map(summary, page)), "next": page.next})
@@ -94,12 +96,16 @@ class RunsApi:
         caller = await self._service.caller(request)
         info = await self._own(caller, request.path_params["id"])
         if not caller.can_approve:
-            message = "This caller may not decide approvals: `identify` gave it no can_approve."
+            why = "the server was started without --can-approve (can_approve=True)"
+            if self._service.identify:
+                why = "`identify` gave it no can_approve"
+            message = f"This caller may not decide approvals: {why}."
             raise ApiError(403, message, code="approval_not_allowed")
         self._service.workflow(info.workflow, "workflow")
-        given = await self._service.read_json(request, read_verdicts)
         try:
-            await in_thread(lambda: self._rows.decide(info.id, given))
+            with self._service.body_slot():
+                given = await self._service.read_json(request, read_verdicts)
+                await in_thread(lambda: self._rows.decide(info.id, given))
         except ConfigError as error:
             message = str(error).replace(repr(info.id), repr(summary(info)["id"]))
             raise ApiError(409, message, code="not_pending", param="verdicts") from None
