@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import secrets
 import time
 from collections.abc import Callable, Iterable
 from functools import cache, partial
@@ -19,12 +18,12 @@ from rath.flow import Middleware, Workflow
 from rath.llm import Provider
 from rath.runs import Runner, Store, open_store
 from rath.session import Approval
+from rath.ui import access
 from rath.ui.conversations import Conversations, Tree, TurnRef, live, unrecorded_error
 from rath.ui.markup import MAX_CHARS, exact, figures, tag, text
 from rath.ui.reply import draw_artifact, draw_error, draw_note, draw_reply, draw_style
 from rath.ui.transcript import Transcript
 
-_COOKIE = "rath_visitor"
 _ID = "[0-9a-f]{24}"
 _TURNS = 20
 _CHATS = 100
@@ -57,7 +56,7 @@ def chat(
         context: JSON that is stored with each new turn.
         key: Tells chats on one page apart, and names the URL parameter with the place in the chat.
         owner: The signed-in user, who alone can list and open these conversations. Without one,
-            each browser lists its own, and anyone who has a conversation's URL can use it.
+            a conversation opens only in the browser that began it.
         can_approve: Whoever uses the page may grant and deny tool calls. Without it, a turn waits
             for a verdict from elsewhere, such as `rath runs approve`.
         sidebar: Put the list of conversations in the sidebar, and not above the chat.
@@ -78,23 +77,12 @@ def chat(
         workflow, store=store, provider=provider, make_deps=make_deps, middleware=middleware
     )
     draw_style()
-    visitor = owner or _visitor()
+    visitor = owner or access.visitor()
     chats = Conversations(runner, key=key, owner=owner, visitor=visitor, deps=deps, context=context)
     try:
         _Page(chats, key, can_approve).draw(sidebar)
     except StoreError as error:
         draw_error(str(error))
-
-
-def _visitor() -> str:
-    """A random name for this browser, which a cookie keeps."""
-    known = st.context.cookies.get(_COOKIE)
-    if isinstance(known, str) and re.fullmatch(_ID, known):
-        return known
-    new: str = st.session_state.setdefault(_COOKIE, secrets.token_hex(12))
-    cookie = f"{_COOKIE}={new}; path=/; max-age=34560000; samesite=lax"
-    st.html(f"<script>document.cookie = '{cookie}'</script>", unsafe_allow_javascript=True)
-    return new
 
 
 @attrs.frozen

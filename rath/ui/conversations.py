@@ -101,6 +101,8 @@ class Conversations:
         return [((saved.name or "").removeprefix(self._list), saved.saved) for saved in page]
 
     def tree(self, chat: str) -> Tree:
+        if not self.store.list_sessions(limit=1, prefix=self._list + chat):
+            return Tree([])
         names = self._names(f"{self._space}/turn/{chat}/")
         return Tree([TurnRef(chat, *name.split("/")) for name in names][::-1])
 

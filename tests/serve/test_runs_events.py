@@ -1,12 +1,14 @@
 import asyncio
 import threading
+from contextlib import ExitStack
 
 import pytest
 
 import rath
 from rath.events import TextDelta
+from rath.runs.store import polling
 from rath.serve.runs import events as runs_events
-from rath.serve.runs import routes
+from rath.serve.runs import routes, watch
 from rath.testing import call, scripted
 from tests.support.served_runs import refund_desk, served, up_to
 from tests.support.serving import until
@@ -14,7 +16,7 @@ from tests.support.serving import until
 
 @pytest.fixture(autouse=True)
 def quick_reads(monkeypatch):
-    monkeypatch.setitem(runs_events._READ_SECONDS, "waiting", 0.05)
+    monkeypatch.setattr(watch, "POLL_SECONDS", 0.05)
 
 
 def test_a_stream_says_when_it_waits_and_resumes_from_any_id(monkeypatch):
@@ -99,6 +101,26 @@ def test_streams_are_limited_and_one_that_is_left_frees_its_place(monkeypatch):
             up_to(events, "waiting")
             assert runs.get("/runs/a/events").status_code == 429
         until(lambda: runs.head("/runs/a/events").status_code == 200)
+
+
+def test_idle_streams_read_nothing_and_still_learn_of_a_change_from_elsewhere(monkeypatch):
+    reads, polls = [], []
+    read, poll = runs_events.Follower._read, polling.progress_of
+    monkeypatch.setattr(runs_events.Follower, "_read", lambda self: reads.append(1) or read(self))
+    monkeypatch.setattr(polling, "progress_of", lambda *given: polls.append(1) or poll(*given))
+    with rath.open_store(":memory:") as store, served(refund_desk(), store=store) as runs:
+        runs.start("a")
+        runs.when("a", "waiting")
+        with ExitStack() as stack:
+            streams = [stack.enter_context(runs.follow("a")) for _ in range(10)]
+            for events in streams:
+                up_to(events, "waiting")
+            until(lambda: len(polls) >= 5)
+            reads.clear(), polls.clear()
+            until(lambda: len(polls) >= 5)
+            assert reads == []
+            store.cancel_run("ann/a")
+            assert all(up_to(events, "cancelled") for events in streams)
 
 
 def test_a_reply_that_forward_drops_is_not_sent():

@@ -36,11 +36,13 @@ class App:
             self.port = free.getsockname()[1]
         self.folder, self.command = folder, command(str(self.port))
         self.url = f"http://127.0.0.1:{self.port}/"
+        self.link = f"{self.url}?token=made-up-token"
         own = {k: v for k, v in os.environ.items() if not k.startswith(("RATH_", "OPENAI_"))}
         self.env = own | {
             "PYTHONPATH": str(ROOT),
             "OPENAI_BASE_URL": model_url,
             "OPENAI_API_KEY": "sk-made-up",
+            "RATH_UI_TOKEN": "made-up-token",
             "RATH_SEARCH_ENCODER": "none",
             "RATH_CACHE_DIR": str(folder / "cache"),
         }

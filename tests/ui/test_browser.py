@@ -106,7 +106,7 @@ def test_a_routed_turn_shows_its_steps_and_a_reload_repeats_none(app, model, vis
             DONE,
         ),
     ]
-    page = visit(app.url)
+    page = visit(app.link)
     say(page, "How many vacation days do I have?")
     for again in (False, True):
         if again:
@@ -145,7 +145,7 @@ def test_a_routed_turn_shows_its_steps_and_a_reload_repeats_none(app, model, vis
 def test_an_approval_a_failure_and_a_cut_turn_survive_a_restart(app, model, visit):
     model.replies += [call("book", day="May 4"), call("leave_balance", kind="sick")]
     model.replies += [error(400, "The model is away."), stall("Half an ans")]
-    waiting = visit(app.url)
+    waiting = visit(app.link)
     say(waiting, "Book a day")
     expect(waiting.locator(".rath-approval")).to_contain_text('"day": "May 4"')
     expect(waiting.get_by_placeholder("Message")).to_be_disabled()
@@ -179,7 +179,7 @@ def test_an_approval_a_failure_and_a_cut_turn_survive_a_restart(app, model, visi
 
 def test_a_denial_reaches_the_model_with_its_reason(app, model, visit):
     model.replies += [call("book", day="May\u200b 5"), "Not booked."]
-    page = visit(app.url)
+    page = visit(app.link)
     say(page, "Book a day")
     expect(page.locator(".rath-approval")).to_contain_text(r"May\u200b 5")
     page.get_by_placeholder("Reason").fill("Wrong day.")
@@ -191,7 +191,7 @@ def test_a_denial_reaches_the_model_with_its_reason(app, model, visit):
 
 def test_the_page_follows_a_dark_system_and_fits_a_phone(app, model, visit):
     model.replies += ["x" * 300]
-    page = visit(app.url)
+    page = visit(app.link)
     say(page, "Tell me")
     settled(page, "x" * 300)
     page.emulate_media(color_scheme="dark")
@@ -202,7 +202,7 @@ def test_the_page_follows_a_dark_system_and_fits_a_phone(app, model, visit):
 
 def test_a_branch_leaves_out_later_turns_and_both_are_kept(app, model, visit):
     model.replies += ["One.", "Two.", "Other."]
-    page = visit(app.url)
+    page = visit(app.link)
     say(page, "Tell me A")
     settled(page, "One.")
     say(page, "Tell me B")
@@ -225,7 +225,7 @@ def test_a_branch_leaves_out_later_turns_and_both_are_kept(app, model, visit):
 
 
 def test_a_live_turn_streams_to_its_own_browser_only(app, model, visit):
-    first, second = visit(app.url), visit(app.url)
+    first, second = visit(app.link), visit(app.link)
     thinking = events(chunk(reasoning_content="Hmm."), chunk(content="Private"), then="stall")
     model.replies += [drop("Void"), thinking, "Public.", "Next."]
     say(first, "Tell me a secret")
@@ -250,12 +250,28 @@ def test_a_live_turn_streams_to_its_own_browser_only(app, model, visit):
     assert len(model.requests) == 4
 
 
+def test_the_page_needs_the_token_and_a_conversation_its_own_browser(app, model, visit):
+    model.replies += ["Private."]
+    page = visit(app.link)
+    say(page, "Tell me a secret")
+    settled(page, "Private.")
+    assert "token" not in page.url and app.link in app.read("log.txt")
+    for url in (page.url, f"{app.url}?view=Runs", f"{app.url}?token=wrong"):
+        stranger = visit(url)
+        expect(stranger.locator(".rath-error")).to_contain_text("needs its token")
+        assert "secret" not in stranger.content()
+    other = visit(f"{page.url}&token=made-up-token")
+    expect(other.locator(".rath-error")).to_contain_text("not yours")
+    page.reload()
+    settled(page, "Private.")
+
+
 def test_parallel_and_nested_text_stay_out_of_each_other(app, model, visit):
     def side(body):
         return stall("Yes" if "Be for." in body["messages"][0]["content"] else "No")
 
     model.replies += [side, side, ["Asking.", call("expert", input="Well?")], stall("Inner")]
-    page = visit(app.url)
+    page = visit(app.link)
     say(page, "debate it")
     for answer in ("Yes", "No"):
         expect(page.locator(".rath-answer").get_by_text(answer, exact=True)).to_be_visible()
@@ -304,7 +320,7 @@ def test_outside_text_stays_text_and_loads_nothing(app, model, visit, counter):
     calls = [call("echo", text=short), call("file_search", query=f"zebras {short}")]
     model.replies += [[*calls, call("book", day=short)], error(400, short)]
     model.replies += [events(chunk(reasoning_content=long), chunk("stop", content=long), DONE)]
-    page = visit(app.url)
+    page = visit(app.link)
 
     def only_text():
         assert page.locator("img, iframe, .katex, .stMarkdownColoredText").count() == 0
@@ -360,7 +376,7 @@ def test_a_busy_port_is_one_line_and_ctrl_c_ends_the_server_within_a_turn(app, m
     assert (busy.returncode, busy.stderr.count("\n")) == (1, 1)
     assert "--port" in busy.stderr
     model.replies += [stall("Half")]
-    page = visit(app.url)
+    page = visit(app.link)
     say(page, "Tell me")
     expect(page.locator(".rath-answer")).to_have_text("Half")
     app.process.send_signal(signal.SIGINT)

@@ -30,11 +30,13 @@ def steady_path(monkeypatch):
     monkeypatch.syspath_prepend(TMP_DIR.name)
 
 
-def open_page(workflow, place=None, **options):
+def open_page(workflow, place=None, *, browser=None, **options):
     from streamlit.testing.v1 import AppTest
 
     page = AppTest.from_function(own_page, args=(workflow, options), default_timeout=60)
     page.query_params.update(place or {})
+    if browser:
+        page.session_state["rath_visitor"] = browser
     return page.run()
 
 
@@ -77,6 +79,15 @@ def test_only_the_owner_opens_a_conversation(store):
         other = open_page(agent, page.query_params, store=store, owner=owner)
         assert "not yours" in shown(other) and "Hello" not in shown(other)
         assert other.selectbox[0].options == []
+
+
+def test_without_an_owner_only_the_browser_that_began_a_conversation_opens_it(store):
+    agent = rath.Agent(provider=scripted("For Ann."))
+    page = open_page(agent, store=store, browser="a" * 24)
+    ask(page, "Hello")
+    assert "For Ann." in shown(open_page(agent, page.query_params, store=store, browser="a" * 24))
+    other = open_page(agent, page.query_params, store=store)
+    assert "not yours" in shown(other) and "Hello" not in shown(other)
 
 
 @pytest.mark.parametrize(
@@ -137,11 +148,11 @@ def test_a_turn_shows_its_steps_as_text_also_after_a_reload(store, tmp_path):
     calls = [call("sheet"), call("file_search", query="carry over")]
     desk = rath.Router([rath.Agent(name="leave", tools=[sheet, search])])
     answer = "![a](https://a.example/a) [b](https://a.example/b) [c](javascript:c) <i>"
-    page = open_page(desk, store=store, provider=scripted("0", calls, answer))
+    page = open_page(desk, store=store, owner="a", provider=scripted("0", calls, answer))
     first = ask(page, "How many?")
-    assert shown(open_page(desk, page.query_params, store=store)).count("rath-step") == first.count(
+    assert shown(open_page(desk, page.query_params, store=store, owner="a")).count(
         "rath-step"
-    )
+    ) == first.count("rath-step")
     for words in ("leave · chosen by the model", "&lt;b&gt;made", "leave.md · score", "a sheet ("):
         assert words in first
     assert re.findall(r'<(?:img|i>|a href="(.*?)")', first) == ["https://a.example/b"]

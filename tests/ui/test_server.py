@@ -19,6 +19,7 @@ def start(monkeypatch):
     """Calls `serve`, and gives the options as Streamlit reads them, and the script."""
     for name in ("get_external_ip", "get_internal_ip"):  # So that they are put back.
         monkeypatch.setattr(net_util, name, getattr(net_util, name))
+    monkeypatch.setenv("RATH_UI_TOKEN", "made up")
     seen = []
 
     def run(target, args, **options):
@@ -55,7 +56,7 @@ def test_a_streamlit_whose_lookups_have_moved_still_serves_and_is_named(start, m
 def test_the_runs_view_draws_a_trace_and_names_an_unknown_run(start):
     def shown(**query):
         page = AppTest.from_string(script, default_timeout=60)
-        page.query_params.update(view="Runs", **query)
+        page.query_params.update({"view": "Runs", "token": "made up"} | query)
         assert not page.run().exception
         return "".join(element.proto.body for element in page.get("html"))
 
@@ -67,3 +68,16 @@ def test_the_runs_view_draws_a_trace_and_names_an_unknown_run(start):
         assert drawn.count('<details class="rath-row">') == 3 and "&lt;b&gt;" in drawn
         assert '<span class="rath-failed">tool' in drawn
         assert "There is no run" in shown(run="other")
+        for wrong in ("", "made", "é"):
+            assert "needs its token" in shown(token=wrong) and "<details" not in shown(token=wrong)
+
+
+def test_it_prints_a_link_with_the_token_which_is_random_unless_it_is_set(
+    start, monkeypatch, capsys
+):
+    start()
+    assert capsys.readouterr().out == "Open http://127.0.0.1:8501/?token=made%20up\n"
+    monkeypatch.setenv("RATH_UI_TOKEN", " ")
+    start(), start()
+    first, second = capsys.readouterr().out.splitlines()
+    assert first != second and len(first.partition("token=")[2]) == 32

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from rath._base.jsonvalue import digest, loads
 from rath.errors import DataError, StoreError
 from rath.journal import keys
-from rath.runs.store.schema import approvals, entries, metadata, runs, versions
+from rath.runs.store.schema import approvals, due_index, entries, metadata, runs, versions
 
 
 def _to_version_2(connection: sa.Connection) -> None:
@@ -20,6 +20,7 @@ def _to_version_2(connection: sa.Connection) -> None:
     connection.exec_driver_sql(
         "ALTER TABLE rath_runs ADD COLUMN unfinished TEXT DEFAULT 'null' NOT NULL"
     )
+    due_index.create(connection)
     unended = sa.select(runs.c.seq).where(runs.c.status.not_in(("done", "cancelled")))
     going_on = set(connection.scalars(unended))
     for run in list(connection.scalars(sa.select(approvals.c.run).distinct())):

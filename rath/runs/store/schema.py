@@ -170,6 +170,7 @@ runs = _numbered(
     sa.Index("ix_rath_runs_status", "status", "seq"),
     sa.Index("ix_rath_runs_owner", "owner", "seq"),
 )
+due_index = sa.Index("ix_rath_runs_due", runs.c.status, runs.c.workflow, runs.c.ready, runs.c.seq)
 entries = _numbered(
     "rath_entries",
     _column("run", _Serial),

@@ -17,6 +17,7 @@ from rath.journal.entry import Entry
 from rath.runs.records import RunInfo, RunRow
 from rath.serve.answer import Paths, answer_of
 from rath.serve.errors import ApiError, public_error
+from rath.serve.runs.watch import Alarm
 from rath.serve.runs.work import Draft
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 KEEP_ALIVE_SECONDS = 15.0
 _TICK_SECONDS = 0.05
-_READ_SECONDS = {"running": 0.2, "waiting": 0.5}
 _APPROVAL = ("id", "name", "arguments", "call_id", "path", "warning")
 # The store has a failure only as text, which begins with its class.
 _FAILURES = {
@@ -104,10 +104,10 @@ class Follower:
         self._sent: dict[Draft, int] = {}
         self._told: float | None = None
 
-    async def events(self, draining: Callable[[], bool]) -> AsyncIterator[str]:
+    async def events(self, alarm: Alarm, draining: Callable[[], bool]) -> AsyncIterator[str]:
         """Server-sent events, until the run ends or an `error` event says why it cannot go on."""
         yield ": following\n\n"
-        spoke, due = time.monotonic(), 0.0
+        spoke = time.monotonic()
         try:
             while True:
                 stopping, state = draining(), None
@@ -115,14 +115,14 @@ class Follower:
                 live = dict(self._drafts.get(self._info.id, {}))
                 drafts = {key: draft for key, draft in live.items() if draft.path in self._heard}
                 # The steps before a new reply go out before its text does.
-                if stopping or time.monotonic() >= due or any(map(self._is_new, drafts.items())):
+                if stopping or alarm.stale or any(map(self._is_new, drafts.items())):
+                    alarm.stale = False
                     entries, state = await in_thread(self._read)
                     out += self._steps(entries, drafts)
-                    due = time.monotonic() + _READ_SECONDS.get(self._info.status, 0.0)
                 out += [text for item in drafts.items() for text in self._delta(*item)]
                 if state and state["status"] != "running":
                     out.append(_event(state["status"], state))
-                if out or time.monotonic() - spoke > KEEP_ALIVE_SECONDS:
+                if out or time.monotonic() - spoke >= KEEP_ALIVE_SECONDS:
                     yield "".join(out) or ": keep-alive\n\n"
                     spoke = time.monotonic()
                 if state and state["status"] not in ("running", "waiting"):
@@ -130,7 +130,9 @@ class Follower:
                 if stopping:
                     message = "The server is stopping. The run is stored: connect again."
                     raise ApiError(503, message, code="draining")
-                await asyncio.sleep(_TICK_SECONDS)
+                if out:  # What comes meanwhile goes out in one piece.
+                    await asyncio.sleep(_TICK_SECONDS)
+                await alarm.wait(spoke + KEEP_ALIVE_SECONDS - time.monotonic())
         except NotFoundError:
             yield _event("error", ApiError(404, "The run is gone.", code="run_not_found").body())
         except Exception as error:

@@ -137,8 +137,9 @@ class RunsApi:
         async def counted() -> AsyncIterator[str]:
             self._followers += 1
             try:
-                async for text in follower.events(lambda: self._service.draining):
-                    yield text
+                with self.work.watch.alarm(info.id) as alarm:
+                    async for text in follower.events(alarm, lambda: self._service.draining):
+                        yield text
             finally:
                 self._followers -= 1
 

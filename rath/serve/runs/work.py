@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import time
 from collections.abc import Coroutine
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -15,11 +16,12 @@ from rath._base.terminal import one_line
 from rath._base.threads import cancel_and_wait, in_thread
 from rath.engine.scope import current_scope, override_provider
 from rath.errors import NotFoundError, RathError, describe
-from rath.events import Event, Retrying, TextDelta
+from rath.events import Event, ReasoningDelta, Retrying, TextDelta
 from rath.journal import keys
 from rath.runs.attempt import AttemptRunner
 from rath.runs.records import LEASE_SECONDS, RunRow
 from rath.serve.errors import ApiError, log
+from rath.serve.runs.watch import Watch
 from rath.serve.service import Service
 
 if TYPE_CHECKING:
@@ -28,6 +30,10 @@ if TYPE_CHECKING:
 
 SWEEP_SECONDS = 1.0
 _DISPATCHES = 32  # How many calls to Temporal may be under way.
+_PAGE = 1000
+# Temporal keeps its own queue, so most sweeps read only what has changed since the one before.
+_OVERLAP_SECONDS = 5.0  # A change is stamped before it is committed.
+_FULL_SWEEP_SECONDS = 600.0
 
 
 @attrs.frozen(eq=False)
@@ -43,6 +49,7 @@ class Work:
 
     Attributes:
         drafts: For each run that this process executes, its text by the key of the step.
+        watch: Wakes the event streams.
     """
 
     def __init__(self, service: Service, rows: RunRows) -> None:
@@ -53,8 +60,11 @@ class Work:
 
             self._fleet = client.Fleet(service.temporal, rows, LEASE_SECONDS)
         self.drafts: dict[str, dict[str, Draft]] = {}
+        self.watch = Watch(rows, lambda: service.draining)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._handed: dict[str, float] = {}  # When the run had last changed, as Temporal got it.
+        self._seen: set[str] = set()  # The due runs since the last full sweep began.
+        self._missed = False  # Temporal did not get a run.
         self._sweeper: asyncio.Task[None] | None = None
 
     def start(self) -> None:
@@ -72,6 +82,7 @@ class Work:
 
     async def cancel(self, id: str) -> None:
         await in_thread(lambda: self._rows.cancel(id))
+        self.watch.ring(id)
         if self._fleet:
             await self._fleet.wake(id)
 
@@ -96,27 +107,48 @@ class Work:
             slot.close()
             del self._tasks[id]
             self.drafts.pop(id, None)
+            self.watch.ring(id)
             if not task.cancelled() and (error := task.exception()):
+                self._missed = True
                 _report(f"The run {id!r}", error)
 
         self._tasks[id] = _detached(work)
         self._tasks[id].add_done_callback(ended)
 
     async def _sweep(self) -> None:
+        since, began = 0.0, time.monotonic()
         while not self._service.draining:
+            if self._missed or time.monotonic() > began + _FULL_SWEEP_SECONDS:
+                since, began, self._missed = 0.0, time.monotonic(), False
+                self._handed = {id: at for id, at in self._handed.items() if id in self._seen}
+                self._seen.clear()
             try:
-                due = await in_thread(self._rows.unfinished)
+                if self._fleet:
+                    since = await self._hand_over_all(since) - _OVERLAP_SECONDS
+                elif room := self._service.max_runs - self._service.running:
+                    for _, info in (await self._due(min(room + len(self._tasks), _PAGE)))[0]:
+                        self.begin(info)
             except RathError as error:
                 _report("Looking for unfinished runs", error)
-            else:
-                self._handed = {i.id: self._handed[i.id] for i in due if i.id in self._handed}
-                for info in due:
-                    # A run with no owner is some program's own, and may need that one's deps.
-                    if info.owner is not None and info.workflow in self._service.workflows:
-                        self.begin(info)
-                        if self._fleet and len(self._tasks) >= _DISPATCHES:
-                            await asyncio.wait(self._tasks.values())
             await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _due(self, limit: int, **where: Any) -> tuple[list[tuple[int, RunRow]], float]:
+        from rath.runs.store.polling import due_runs  # SQLAlchemy is slow to import.
+
+        workflows = list(self._service.workflows)
+        return await in_thread(lambda: due_runs(self._rows.database, workflows, limit, **where))
+
+    async def _hand_over_all(self, since: float) -> float:
+        """Give Temporal the due runs that have changed, and return the time at which that began."""
+        page, began = await self._due(_PAGE, since=since)
+        while page:
+            for _, info in page:
+                self._seen.add(info.id)
+                while len(self._tasks) >= _DISPATCHES:
+                    await asyncio.wait(self._tasks.values())
+                self.begin(info)
+            page, _ = await self._due(_PAGE, since=since, after=page[-1][0])
+        return began
 
     async def _hand_over(self, fleet: Fleet, info: RunRow) -> None:
         # A sweep's list can be old, and dispatching a run that has failed since would repeat it.
@@ -132,10 +164,15 @@ class Work:
         # Unlike `Runner.resume`, this neither waits for another's attempt nor repeats its failure.
         with suppress(NotFoundError):  # It was deleted.
             while lease := await attempt_runner.claim(info, LEASE_SECONDS, {}, only_if_due=True):
-                hear = partial(_note, self.drafts.setdefault(info.id, {}))
+                hear = partial(self._hear, info.id, self.drafts.setdefault(info.id, {}))
                 info = await attempt_runner.attempt(lease, {}, hear=hear)
                 if not info.ready or service.draining:
                     break
+
+    def _hear(self, id: str, drafts: dict[str, Draft], event: Event) -> None:
+        _note(drafts, event)
+        if not isinstance(event, ReasoningDelta):
+            self.watch.ring(id, stale=not isinstance(event, TextDelta))
 
 
 def _note(drafts: dict[str, Draft], event: Event) -> None:
