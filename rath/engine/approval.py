@@ -98,6 +98,7 @@ async def approved(
         return values
     if step.pauses.get(pause.id, pause).state != pause.state:
         await step.save_pauses(pause)
+    await step.abandon_inside()
     outcome = (
         f"was denied, and was not tried again. {_BEGUN}"
         if begun

@@ -209,6 +209,7 @@ class _Call(Work[Chunk]):
     ) -> Any:
         tool = self._tool = self._tools.get(call.name)
         if tool is None:
+            self.transparent = True  # No code of the user's could account for steps inside it.
             known = ", ".join(self._tools) or "none"
             raise Refused(f"There is no tool named {call.name!r}. The tools are: {known}.")
         try:
@@ -220,6 +221,7 @@ class _Call(Work[Chunk]):
                 if not (step.is_rehearsal and _runs_a_workflow(tool)):
                     values = await approved(step, number, tool, call, values, needed=needed)
         except DataError as error:
+            self.transparent = True
             raise Refused(str(error)) from None
         if real is not step or not _runs_a_workflow(tool):  # A workflow's own steps wait for that.
             await real.begin()

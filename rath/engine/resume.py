@@ -28,7 +28,7 @@ from rath.session.session import Session
 # How long a record is waited for, beyond the time that the recorded run took to come to it.
 PATIENCE_SECONDS = 0.5
 _LONGEST_GAP_SECONDS = 30.0
-_POLL_SECONDS = 0.01
+_POLL_SECONDS, _LONGEST_LOOK_SECONDS = 0.01, 0.06
 
 
 class _Closed(Paused):
@@ -51,7 +51,7 @@ class Gate:
         self._held: dict[Branch, ActiveStep[Any]] = {}
         self._turned_away: set[Branch] = set()
         self._busy: set[Branch] = set()
-        self._left, self._moved = len(journal.unmatched), time.monotonic()
+        self._left, self._idle_seconds, self._looked = len(journal.unmatched), 0.0, time.monotonic()
         self._gaps: dict[tuple[str, str], float] = {}
 
     @property
@@ -59,8 +59,9 @@ class Gate:
         return bool(self._journal.unmatched) or self.is_closed or self._journal.log is None
 
     def reached(self, branch: Branch) -> None:
-        if self._journal.unmatched:
-            self._branches[branch.key] = branch
+        with self._journal.lock:  # A branch must not appear while records are being judged.
+            if self._journal.unmatched:
+                self._branches[branch.key] = branch
 
     @contextmanager
     def holding(self, step: ActiveStep[Any]) -> Iterator[None]:
@@ -172,8 +173,7 @@ class Gate:
             raise self._unreached(key)
         if place is None and segment and not segment.startswith("p"):
             if late and not self.is_closed:  # No task or thread has come for it.
-                self.is_closed = True
-                self._moved = time.monotonic()
+                self.is_closed, self._idle_seconds = True, 0.0
             return True
         if not late and owner not in self._busy:
             return True
@@ -197,10 +197,16 @@ class Gate:
         )
 
     def _idle(self) -> float:
-        """The seconds since a record was last reached."""
+        """The seconds since a record was last reached.
+
+        A long time between two looks counts as a short one. The process was overloaded or frozen
+        then, so the other branches had no chance to move either.
+        """
+        before, self._looked = self._looked, time.monotonic()
+        self._idle_seconds += min(self._looked - before, _LONGEST_LOOK_SECONDS)
         if self._left != len(self._journal.unmatched):
-            self._left, self._moved = len(self._journal.unmatched), time.monotonic()
-        return time.monotonic() - self._moved
+            self._left, self._idle_seconds = len(self._journal.unmatched), 0.0
+        return self._idle_seconds
 
     def _is_late(self, key: str, owner: Branch) -> bool:
         if (idle := self._idle() - PATIENCE_SECONDS) <= 0:

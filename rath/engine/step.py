@@ -394,6 +394,13 @@ class ActiveStep(Generic[T]):
             self.journal.pauses[self.key] = self.pauses
             await self._write(lambda log: log.save(pauses))
 
+    async def abandon_inside(self) -> None:
+        """A person has refused to let it go on, so what it had begun is not waited for any more."""
+        if (journal := self.journal) and (left := journal.unmatched_inside(self.branch.key)):
+            own = [key for key in left if not keys.is_beside(key, self.key)]
+            if withdrawn := journal.withdraw(own):
+                await self._write(lambda log: log.save(withdrawn))
+
     # Plumbing
 
     def _traced(self, status: StepStatus, error: str | None) -> Step:

@@ -115,6 +115,15 @@ class Journal:
             for key in matched:
                 self.unmatched.pop(key, None)
 
+    def withdraw(self, abandoned: Sequence[str]) -> list[Pause]:
+        """Stop waiting for these records, and give the pauses among them as withdrawn."""
+        self.match(abandoned)
+        asked = filter(None, map(self._open_pauses.get, abandoned))
+        withdrawn = [attrs.evolve(pause, state="withdrawn") for pause in asked]
+        for pause in withdrawn:
+            self.pauses[pause.key][pause.id] = pause
+        return withdrawn
+
     def is_first(self, key: str) -> bool:
         """Whether everything that was written before this entry has been reached."""
         with self.lock:

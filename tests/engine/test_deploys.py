@@ -68,6 +68,7 @@ def deploys(shop):
         "idle workflow added": (in_turn(a), in_turn(idle, a)),
         "idle workflow removed": (in_turn(idle, a), in_turn(a)),
         "idle workflow added in a delegate": (delegating(in_turn(a)), delegating(in_turn(idle, a))),
+        "delegate renamed": (delegating(a), Agent(tools=[a.as_tool()], provider=scripted())),
         "agent added in front": (in_turn(idle, a), in_turn(eager, a)),
         "waiting agent removed": (in_turn(eager, a), in_turn(eager)),
         "waiting agent replaced by nothing": (in_turn(a), in_turn()),
@@ -225,3 +226,31 @@ def test_a_check_needs_no_provider_and_names_a_forward_that_now_fails(store, sho
         Runner(workflow(lambda session: 1 / 0), store=store).check("a")
     store.cancel_run("a")
     Runner(in_turn(), store=store).check("a")
+
+
+def test_denying_a_delegate_that_had_begun_withdraws_what_it_was_waiting_for(store, shop):
+    aide = rath.tool(shop.agent().as_tool(), approval=True)
+    runner = Runner(
+        Agent(tools=[aide], provider=following(call("orders", input="x"), "ok")), store=store
+    )
+    run = runner.resume("a", grants(runner.run("hi", id="a")))
+    [again] = runner.resume("a", grants(run)).pending
+    assert runner.resume("a", {again.id: False}).status == "done"
+    assert shop.effects == ["charge_orders"]
+
+
+def test_a_process_that_stalls_does_not_take_a_slow_branch_for_gone(store, shop):
+    async def forward(session):
+        async def later():
+            for _ in range(3):
+                await asyncio.sleep(0.002)
+                time.sleep(stall)
+            return await shop.agent("b").arun(session)
+
+        ends = await asyncio.gather(shop.agent("a").arun(session), later(), return_exceptions=True)
+        return session.merge(*(end for end in ends if isinstance(end, rath.Session)))
+
+    stall, runner = 0, Runner(workflow(forward), store=store)
+    run = runner.run("hi")
+    stall = 0.5
+    assert runner.resume(run.id, grants(run)).status == "done"

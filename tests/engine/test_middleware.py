@@ -290,7 +290,7 @@ def test_approval_is_asked_for_the_arguments_that_the_tool_really_gets(store):
     runner = Runner(agent, store=store, middleware=[on_tool(cap)])
     second = runner.resume("a", grants(first))
     assert ([a.arguments for a in second.pending], paid) == ([{"amount": 100}], [])
-    with pytest.raises(rath.ConfigError, match="replaced"):
+    with pytest.raises(rath.ConfigError, match="withdrawn"):
         store.decide("a", grants(first))
     runner.check("a")
     run = runner.resume("a", grants(second))

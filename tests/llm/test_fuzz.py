@@ -141,7 +141,7 @@ async def read_and_use(pieces, model, api):
     assert all(type(text) is str for text in texts)
     try:
         response = priced(response, provider)
-        reply = reply_chunk(response, response.primary_choice.message.tool_calls, "a")
+        reply = reply_chunk(response, "a")
         session = rath.Session.from_json(rath.Session([*HI.chunk_table, reply]).to_json())
         again = request(session.user("And?"))
         if api:

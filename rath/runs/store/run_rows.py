@@ -254,7 +254,7 @@ def _decide(connection: sa.Connection, run: Any, id: str, verdict: Verdict) -> b
             f"The run {run.id!r} has no approval {id!r:.100}. Undecided: {waiting or 'none'}."
         )
     if state == "withdrawn":
-        raise ConfigError(f"The approval {id!r} was replaced by one with other arguments.")
+        raise ConfigError(f"The approval {id!r} was withdrawn: the run no longer makes that call.")
     if state != "pending":
         if (state == "denied") == (verdict is True):
             earlier = "denied" if state == "denied" else "granted"
