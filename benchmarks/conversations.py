@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 import rath
-from rath.examples.hr_routes import EXAMPLES
+from rath.examples.hr_desk.routes import EXAMPLES
 from rath.routing import Classifier
 from rath.routing.classifier.followup import Exchange, FollowUps
 from rath.testing import scripted

@@ -6,9 +6,9 @@ import zlib
 import pytest
 
 from rath.errors import DataError
-from rath.examples.build_edit import equip
+from rath.examples.build_advisor.edit import equip
 from rath.examples.build_export import NO_STATS, SAMPLE, STALE, Export
-from rath.examples.build_file import MAX_BYTES, MAX_CODE_CHARS, MAX_ELEMENTS
+from rath.examples.build_export.file import MAX_BYTES, MAX_CODE_CHARS, MAX_ELEMENTS
 
 XML = SAMPLE.read_text(encoding="utf-8")
 BUILD = Export(XML)

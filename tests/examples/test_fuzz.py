@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 from rath.errors import DataError
-from rath.examples.build_edit import equip
+from rath.examples.build_advisor.edit import equip
 from rath.examples.build_export import SAMPLE, Export
 from tests.support.mutations import mutated
 

@@ -5,8 +5,8 @@ import pytest
 
 from rath.events import ToolCallFinished
 from rath.examples.hr_desk import build_desk
+from rath.examples.hr_desk.routes import EXAMPLES
 from rath.examples.hr_records import sample_employee
-from rath.examples.hr_routes import EXAMPLES
 from rath.routing import Classifier
 from rath.testing import call, scripted
 from tests.support.hashing_encoder import HashingEncoder

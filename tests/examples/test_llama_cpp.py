@@ -6,8 +6,8 @@ import pytest
 import rath
 from rath.events import Done, ToolCallFinished
 from rath.examples.hr_desk import build_desk
+from rath.examples.hr_desk.routes import EXAMPLES
 from rath.examples.hr_records import sample_employee
-from rath.examples.hr_routes import EXAMPLES
 from rath.routing import Classifier
 from tests.support.llama_cpp import llama_server
 

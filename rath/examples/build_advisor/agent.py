@@ -6,7 +6,7 @@ from typing import Protocol
 import attrs
 
 import rath
-from rath.examples.build_edit import Rarity, equip
+from rath.examples.build_advisor.edit import Rarity, equip
 from rath.examples.build_export import STALE, Export
 
 EDITED = "build.xml"

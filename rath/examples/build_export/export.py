@@ -12,9 +12,9 @@ from typing import Any
 from xml.etree.ElementTree import Element, fromstring
 
 from rath.errors import DataError
-from rath.examples.build_file import MAX_BYTES, parse_xml, refuse_link, xml_of
+from rath.examples.build_export.file import MAX_BYTES, parse_xml, refuse_link, xml_of
 
-SAMPLE = Path(__file__).with_name("build_sample.xml")
+SAMPLE = Path(__file__).with_name("sample.xml")
 SLOTS = (
     *("Weapon 1", "Weapon 2", "Weapon 1 Swap", "Weapon 2 Swap", "Helmet", "Body Armour", "Gloves"),
     *("Boots", "Amulet", "Ring 1", "Ring 2", "Belt", "Charm 1", "Charm 2", "Charm 3"),

@@ -1,12 +1,12 @@
-"""An HR help desk: a router over a leave agent, a policy agent and a default."""
+"""The agents of the desk, their tools, and the router over them."""
 
 from datetime import date
 from importlib.util import find_spec
 from pathlib import Path
 
 import rath
+from rath.examples.hr_desk.routes import EXAMPLES
 from rath.examples.hr_records import Employee, Kind
-from rath.examples.hr_routes import EXAMPLES
 from rath.llm.local import DEFAULT_MODEL
 from rath.routing import Classifier
 

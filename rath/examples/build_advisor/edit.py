@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element
 from xml.sax.saxutils import escape, quoteattr
 
 from rath.errors import DataError
-from rath.examples.build_export import STALE_MARK, Export, number
+from rath.examples.build_export.export import STALE_MARK, Export, number
 
 Rarity = Literal["NORMAL", "MAGIC", "RARE", "UNIQUE"]
 MAX_MODS = 40
