@@ -10,6 +10,7 @@ from textwrap import dedent
 
 import pytest
 
+from tests.support.advisor import stand_in
 from tests.support.documents import pdf
 from tests.support.postgres import Cluster
 from tests.support.temporal import temporal_server
@@ -55,6 +56,13 @@ FEATURES = {
         with rath.MCP([sys.executable, "sums.py"]) as sums:
             model = scripted(call("add", a=2, b=3), lambda asked: asked.messages[-1].content)
             assert "5" in rath.Agent(tools=[sums]).run("Add.", provider=model).text
+    """,
+    "pob": """
+        from rath.examples.build_advisor import Engine
+        from rath.examples.build_export import SAMPLE, Export
+
+        with Engine("pob") as engine:
+            assert engine.compute(Export.read(SAMPLE)).export.stats()["stats"]["ColdResist"] == 18
     """,
     "postgres": """
         with rath.open_store(sys.argv[1]) as store:
@@ -141,6 +149,7 @@ def installed(tmp_path_factory):
 
 
 def run(python, code, folder, *arguments):
+    stand_in(folder)
     (folder / "papers").mkdir()
     (folder / "papers" / "leave.pdf").write_bytes(pdf([(0, "New mothers get 16 weeks off.")]))
     (folder / "papers" / "cars.md").write_text("Park behind the building.")

@@ -12,7 +12,9 @@ from typer.testing import CliRunner
 from rath.cli import app
 from rath.examples.build_export import NO_STATS, SAMPLE, STALE, Export
 from rath.llm import ToolCall
+from tests.support.advisor import stand_in
 from tests.support.chat_server import ChatServer, error
+from tests.support.trade_server import TradeServer
 
 CODE = base64.urlsafe_b64encode(zlib.compress(SAMPLE.read_bytes())).decode()
 
@@ -42,18 +44,47 @@ def test_questions_are_one_conversation_and_out_has_every_edit(demo, tmp_path):
     result = demo("--build", SAMPLE, "--out", "new.xml", "A belt.", "And boots.", replies=replies)
     assert result.exit_code == 0, result.output
     turn = ["question", "tool", "answer", "artifact", "usage", "trace", "saved"]
-    assert re.findall(r"^\w+", result.stdout, re.M) == ["model", "build", *turn * 2, "note"]
+    assert re.findall(r"^\w+", result.stdout, re.M) == ["model", "build", "note", *turn * 2, "note"]
     assert re.search(r"^tool .* \(\d+ bytes\)$", result.stdout, re.M)
     assert result.stdout.endswith(STALE + "\n")
     assert {"Belt", "Boots"} <= Export.read("new.xml").equipped()["items"].keys()
     assert [path.name for path in tmp_path.iterdir()] == ["new.xml"]
 
 
+@pytest.mark.parametrize("by_flag", [True, False])
+def test_with_an_engine_the_saved_stats_are_fresh(demo, tmp_path, monkeypatch, by_flag):
+    folder = stand_in(tmp_path)
+    monkeypatch.setenv("RATH_POB", "missing" if by_flag else str(folder))
+    ring = {"slot": "Ring 1", "name": "N", "base": "Frost Ring", "mods": []}
+    replies = [ToolCall("a", "create_item", json.dumps(ring)), "Done."]
+    flag = ["--pob", folder] if by_flag else []
+    result = demo("--build", SAMPLE, *flag, "--out", "new.xml", "A ring.", replies=replies)
+    assert result.exit_code == 0, result.output
+    assert "The stats leave out: Weapon 1" in result.stdout
+    assert STALE not in result.stdout and "would add" not in result.stdout
+    assert Export.read("new.xml").stats()["stats"]["ColdResist"] == 33
+
+
+def test_a_build_that_the_engine_does_not_load_fails_before_any_question(demo, tmp_path):
+    (tmp_path / "b.xml").write_text("<PathOfBuilding2><Build/></PathOfBuilding2>")
+    result = demo("--build", "b.xml", "--pob", stand_in(tmp_path))
+    assert (result.exit_code, result.stdout, "targetVersion" in result.stderr) == (1, "", True)
+
+
+def test_league_turns_on_trade(demo, monkeypatch):
+    replies = [ToolCall("a", "check_currency_price", '{"currency": "divine"}'), "400."]
+    with TradeServer() as site:
+        monkeypatch.setenv("RATH_TRADE_URL", site.url)
+        result = demo("--build", SAMPLE, "--league", "Test", "A divine?", replies=replies)
+    assert (result.exit_code, site.sent("exchange")[0]["rest"]) == (0, "Test")
+    assert "--pob FOLDER or RATH_POB, would add" in result.stdout
+
+
 def test_share_code_works_in_a_file_and_in_place_of_one(demo, tmp_path):
     (tmp_path / "code.txt").write_text(CODE, encoding="utf-16")
     for build in "code.txt", CODE:
         result = demo("--build", build, replies=["One.", "Two."])
-        assert (result.exit_code, "Ranger, level 72" in result.stdout) == (0, True)
+        assert (result.exit_code, "Ranger, level 40" in result.stdout) == (0, True)
 
 
 def test_missing_stats_no_edit_and_an_unsaved_edit_are_said(demo, tmp_path):
@@ -95,6 +126,9 @@ def test_tool_error_has_a_traceback_only_with_debug(demo, monkeypatch, flags):
     ("arguments", "message"),
     [
         (["--out", "new.xml"], "needs --build"),
+        (["--pob", "."], "needs --build"),
+        (["--build", SAMPLE, "--pob", "."], "no src/HeadlessWrapper.lua"),
+        (["--build", SAMPLE, "--league", " "], "league is blank"),
         (["--build", SAMPLE, "--handbook", "."], "only one"),
         (["--build", "missing.xml"], "missing.xml: The file cannot be read"),
         (["--build", "my.old/missing.xml"], "cannot be read"),

@@ -42,12 +42,26 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="With --build, save the last edit here.")
     ] = None,
+    pob: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="With --build, a clone of Path of Building 2, for stats and game data. "
+            "By default, RATH_POB.",
+        ),
+    ] = None,
+    league: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="With --build, look up prices in this trade league."),
+    ] = None,
     debug: Debug = False,
 ) -> None:
     """Ask an HR help desk, which routes each question to an agent, or a build advisor."""
     with exit_on_error(debug):
         if build is None and out is not None:
             raise ConfigError("--out saves an edited build, so it needs --build FILE.")
+        if build is None and (pob is not None or league is not None):
+            raise ConfigError("--pob and --league are for the advisor, which needs --build FILE.")
         if build is not None and handbook is not None:
             raise ConfigError("--handbook is for the HR desk and --build is not. Give only one.")
         if not debug:  # A tool's error has its own line, and needs no traceback beside it.
@@ -59,7 +73,7 @@ def demo(
         else:
             from rath.cli.demo.build import ask_advisor
 
-            ask_advisor(questions, provider, build, out)
+            ask_advisor(questions, provider, build, out, pob, league)
 
 
 def _ask_desk(questions: Sequence[str], provider: "Provider", handbook: Path | None) -> None:

@@ -2,13 +2,14 @@
 
 import os
 import re
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 from rath._base.files import replace_file
 from rath.cli.printer import EventPrinter
 from rath.errors import ConfigError
-from rath.examples.build_advisor import Deps, advisor
+from rath.examples.build_advisor import Deps, Engine, TradeSite, advisor
+from rath.examples.build_advisor.agent import ENGINE_ADDS
 from rath.examples.build_export import STALE, Export
 from rath.llm import Provider
 from rath.llm.local import DEFAULT_MODEL
@@ -17,24 +18,47 @@ from rath.session import Session
 QUESTIONS = ("What are my build's stats?", "Which items do I have equipped?")
 
 
-def ask_advisor(questions: list[str], provider: Provider, build: str, out: Path | None) -> None:
+def ask_advisor(
+    questions: list[str],
+    provider: Provider,
+    build: str,
+    out: Path | None,
+    pob: Path | None,
+    league: str | None,
+) -> None:
     """Ask each question in turn, and save the build after each answer that edited it."""
     pasted = re.fullmatch(r"\s*e[NJ][\w\s+/=-]{60,}", build) and not os.path.exists(build)
     export = Export(build) if pasted else Export.read(build)
     if out is not None:
         _check_target(out)  # Before any tokens are spent.
-    printer, stats = EventPrinter(detailed=True), export.stats()
+    trade = None if league is None else TradeSite(league)
+    folder = pob or os.environ.get("RATH_POB", "").strip()
+    with Engine(folder) if folder else nullcontext() as engine:
+        _converse(questions, provider, Deps(export, trade, engine), out)
+
+
+def _converse(questions: list[str], provider: Provider, deps: Deps, out: Path | None) -> None:
+    computed = deps.engine.compute(deps.export) if deps.engine else None
+    stats = (computed.export if computed else deps.export).stats()
+    printer = EventPrinter(detailed=True)
     printer.line("model", provider.model or "")
     if provider.model == DEFAULT_MODEL:
         printer.line("note", "This model often fails with so many tools. Try --model.", "yellow")
     printer.line("build", f"{stats['class'] or 'no class'}, level {stats['level'] or 'unknown'}")
-    if "note" in stats:  # A model may not pass it on.
+    if deps.engine:
+        printer.line("engine", f"Path of Building, version {deps.engine.catalog.version}")
+    else:
+        printer.line("note", ENGINE_ADDS, "yellow")
+    # A model may not pass these on.
+    if "note" in stats:
         printer.line("note", stats["note"], "yellow")
+    if computed and computed.left_out:
+        printer.line("note", f"The stats leave out: {'; '.join(computed.left_out)}", "yellow")
     print()
     session = Session()
     for text in questions or QUESTIONS:
         printer.line("question", text, "bold")
-        run = advisor.stream(session.user(text), provider=provider, deps=Deps(export))
+        run = advisor.stream(session.user(text), provider=provider, deps=deps)
         with closing(run):
             done = printer.show(run)
         assert done, "A run that did not end in Done has raised."
@@ -42,10 +66,11 @@ def ask_advisor(questions: list[str], provider: Provider, build: str, out: Path 
         if edited and out is not None:
             _save(out, session.artifacts[-1].data)
             printer.line("saved", str(out), "green")
-    if session.artifacts:
-        unsaved = "" if out else " Nothing was saved: give --out FILE to keep an edit."
-        printer.line("note", STALE + unsaved, "yellow")
-    elif out is not None:
+    if session.artifacts and not deps.engine:
+        printer.line("note", STALE, "yellow")
+    if session.artifacts and out is None:
+        printer.line("note", "Nothing was saved: give --out FILE to keep an edit.", "yellow")
+    if not session.artifacts and out is not None:
         printer.line("note", f"There was no edit, so {out} was not written.", "yellow")
 
 

@@ -1,4 +1,4 @@
-"""Equipping a new item.
+"""Equipping a new item, and recording new stats.
 
 Edits are spliced into the export's own bytes. Writing the tree out again would join the lines of
 custom mods, or spell them as `&#10;`, which Path of Building drops.
@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element
 from xml.sax.saxutils import escape, quoteattr
 
 from rath.errors import DataError
-from rath.examples.build_export.export import STALE_MARK, Export, number
+from rath.examples.build_export.export import STALE_MARK, STAT_TAGS, Export, number
 
 Rarity = Literal["NORMAL", "MAGIC", "RARE", "UNIQUE"]
 MAX_MODS = 40
@@ -33,6 +33,7 @@ def equip(
     mods: Sequence[str],
     implicits: Sequence[str] = (),
     rarity: Rarity = "RARE",
+    item_level: int | None = None,
 ) -> Export:
     """The export with a new item in a slot of the active set. The old item stays in the list.
 
@@ -45,7 +46,8 @@ def equip(
     title = [_plain("name", name), _plain("base", base)]
     if rarity in ("NORMAL", "MAGIC"):  # These have one line, in which the base must be found.
         title = title[:1] if rarity == "MAGIC" and title[1] in title[0] else title[1:]
-    lines = [f"Rarity: {rarity}", *title, f"Implicits: {len(implicits)}"]
+    level = [f"Item Level: {item_level}"] if item_level else []
+    lines = [f"Rarity: {rarity}", *title, *level, f"Implicits: {len(implicits)}"]
     lines += (_plain("mod", mod) for mod in (*implicits, *mods))
 
     # An id that a slot names is taken even if its item is gone.
@@ -67,6 +69,24 @@ def equip(
         return _splice(export, *span, str(id))
     at = export.start_tag(holder)[0] + len("<Slot")
     return _splice(export, at, at, f' itemId="{id}"')
+
+
+def unequip(export: Export, slot: str) -> Export:
+    """The export with nothing in a slot that holds an item. The item stays in the list."""
+    span = export.value_span(export.slots()[slot], "itemId")
+    assert span, "The slot names its item."
+    return _splice(export, *span, "0")
+
+
+def with_stats(export: Export, computed: Export) -> Export:
+    """The export with the stats of `computed` in place of its own, and not marked as stale."""
+    export = Export(export.without_stats())
+    stats = ""
+    for stat in computed.root.iterfind("Build/*"):
+        if stat.tag in STAT_TAGS:
+            values = "".join(f" {key}={quoteattr(text)}" for key, text in sorted(stat.items()))
+            stats += f"\n\t\t<{stat.tag}{values}/>"
+    return _prepend(export, export.root.findall("Build")[0], stats)
 
 
 def _plain(what: str, text: str) -> str:

@@ -13,6 +13,7 @@ from xml.etree.ElementTree import Element, fromstring
 
 from rath.errors import DataError
 from rath.examples.build_export.file import MAX_BYTES, parse_xml, refuse_link, xml_of
+from rath.examples.build_export.items import lines_of, read_item
 
 SAMPLE = Path(__file__).with_name("sample.xml")
 SLOTS = (
@@ -24,10 +25,14 @@ NO_STATS = "This export holds no stats. Open it in Path of Building and export i
 STALE = "The stats are stale until the edited build is opened in Path of Building."
 # Path of Building drops comments, so this lasts exactly until it has computed the stats again.
 STALE_MARK = f"<!-- {STALE} -->"
+STAT_TAGS = ("PlayerStat", "MinionStat", "FullDPSSkill")
 
+_STATS = re.compile(
+    rf"(?:\r?\n[ \t]{{0,40}})?(?:{re.escape(STALE_MARK)}"
+    rf"|<({'|'.join(STAT_TAGS)})\s[^<>]*+(?:(?<=/)>|>\s*</\1>))"
+)
 _ATTRIBUTE = re.compile(rb"""\s([^\s=/>]+)\s*=\s*("[^"]*"|'[^']*')""")
 _START_TAG = re.compile(rb"""<[^\s/>]+(?:[^"'>]++|"[^"]*"|'[^']*')*+>""")
-_VARIANT = re.compile(r"\{variant:([\d,]+)\}")
 
 
 class Export:
@@ -38,7 +43,8 @@ class Export:
     """
 
     def __init__(self, source: str | bytes) -> None:
-        self.data = xml_of(source)
+        self.xml = xml_of(source)
+        self.data = self.xml.encode(errors="surrogatepass")  # The parser names a lone one's line.
         self.root, self._offsets = parse_xml(self.data)
         if (build := self.root.find("Build")) is None:
             raise DataError("The XML has no <Build> element. Export the build again.")
@@ -59,11 +65,6 @@ class Export:
         except DataError as error:
             raise DataError(f"{os.fspath(path)[:200]}: {error}") from None
 
-    @property
-    def xml(self) -> str:
-        """The whole export."""
-        return self.data.decode()
-
     def stats(self) -> dict[str, Any]:
         """The character and its stats, with a `note` if those are missing or stale."""
         found: dict[str, Any] = {
@@ -78,6 +79,10 @@ class Export:
             return {"note": NO_STATS} | found
         return {"note": STALE} | found if STALE_MARK.encode() in self.data else found
 
+    def without_stats(self) -> str:
+        """The XML without its stats and the mark that they are stale. The rest decides them."""
+        return _STATS.sub("", self.xml)
+
     def skills(self) -> list[dict[str, Any]]:
         """The gem groups of the active skill set."""
         main = number(self._build.get("mainSocketGroup"))
@@ -91,19 +96,20 @@ class Export:
         ]
 
     def config(self) -> dict[str, Any]:
-        """The settings of the active config set."""
-        found: dict[str, Any] = {}
-        for entry in self.active("Config", "ConfigSet").iterfind("Input"):
-            name = entry.get("name", "")
-            if span := self.value_span(entry, "string"):
-                # Custom mods are lines in an attribute, which an XML parser joins into one.
-                value = self.data[slice(*span)].replace(b">", b"&gt;")
-                found[name] = "\n".join(_lines(fromstring(b"<a>%b</a>" % value).text or ""))
-            elif "boolean" in entry.attrib:
-                found[name] = _flag(entry.attrib["boolean"])
-            else:
-                found[name] = number(entry.get("number"))
-        return found
+        """The settings of the active config set. `defaults` has the values of those left unset."""
+        settings = self.active("Config", "ConfigSet")
+        found = {e.get("name", ""): self._setting(e) for e in settings.iterfind("Input")}
+        mods = [
+            line
+            for block in settings.iterfind("CustomModifierBlock")
+            if _flag(block.get("enabled", "true"))
+            for line in lines_of(block.text or "")
+        ]
+        if mods:
+            found["customMods"] = "\n".join(mods)
+        unset = (e for e in settings.iterfind("Placeholder") if e.get("name") not in found)
+        defaults = {entry.get("name", ""): self._setting(entry) for entry in unset}
+        return found | {"defaults": defaults} if defaults else found
 
     def equipped(self) -> dict[str, Any]:
         """The name of the item in each slot of the active item set."""
@@ -120,6 +126,11 @@ class Export:
         slot = self.slot_name(slot)
         held = self._held({slot: self.slots().get(slot)})
         return {"slot": slot} | held.get(slot, {"note": "It is empty."})
+
+    def item_text(self, slot: str) -> str | None:
+        """The lines of the item in one of `slots()`, as the export has them, if it has one."""
+        item = self._items.get(number(self.slots()[slot].get("itemId")))
+        return None if item is None else "\n".join(item.itertext())
 
     def tree(self) -> dict[str, Any]:
         """The node ids and the jewels of the active passive tree."""
@@ -176,6 +187,15 @@ class Export:
                 return found.start(2) + 1, found.end(2) - 1
         return None
 
+    def _setting(self, entry: Element) -> object:
+        if span := self.value_span(entry, "string"):
+            # Custom mods are lines in an attribute, which an XML parser joins into one.
+            value = self.data[slice(*span)].replace(b">", b"&gt;")
+            return "\n".join(lines_of(fromstring(b"<a>%b</a>" % value).text or ""))
+        if "boolean" in entry.attrib:
+            return _flag(entry.attrib["boolean"])
+        return number(entry.get("number"))
+
     def _spec(self) -> Element:
         if (tree := self.root.find("Tree")) is None or not (specs := tree.findall("Spec")):
             return Element("Spec")
@@ -197,7 +217,7 @@ class Export:
     def _item(self, id: float | str) -> dict[str, Any]:
         if id not in self._items:
             return {"name": f"unknown: the export lacks item {id}"}
-        return _read_item(self._items[id])
+        return read_item(self._items[id])
 
 
 def number(text: str | None) -> int | float | str | None:
@@ -219,51 +239,19 @@ def _loose(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.lower()).replace("armor", "armour")
 
 
-def _lines(text: str) -> list[str]:
-    return [line.strip() for line in re.split(r"[\r\n]", text) if line.strip()]
-
-
 def _nodes(element: Element) -> list[Any]:
     return [number(node) for node in element.get("nodes", "").replace(",", " ").split()]
 
 
 def _gem(gem: Element) -> str:
     facts = [f"{key} {gem.get(key)}" for key in ("level", "quality") if gem.get(key)]
+    if isinstance(change := number(gem.get("corruptLevel")), int) and change:
+        facts.append(f"corrupted for {change:+} to level")
+    elif _flag(gem.get("corrupted", "")):
+        facts.append("corrupted")
     facts += [] if _flag(gem.get("enabled", "true")) else ["disabled"]
     return ", ".join([gem.get("nameSpec") or gem.get("skillId") or "unnamed", *facts])
 
 
 def _title(item: dict[str, Any]) -> str:
     return ", ".join(item[key][:100] for key in ("name", "base", "rarity") if item.get(key))
-
-
-def _read_item(element: Element) -> dict[str, Any]:
-    lines = _lines("\n".join(element.itertext()))
-    rarity = lines.pop(0)[7:].strip() if lines and lines[0].startswith("Rarity:") else ""
-    # A normal or magic item has one line, with the base inside its name.
-    two = rarity.upper() not in ("NORMAL", "MAGIC") and len(lines) > 1 and ":" not in lines[1]
-    title, lines = lines[: 1 + two], lines[1 + two :]
-    for at, line in enumerate(lines):
-        if count := re.fullmatch(r"Implicits:\s*(\d{1,4})", line):
-            head, mods, implicits = lines[:at], lines[at + 1 :], int(count[1])
-            break
-    else:
-        at = next((at for at, line in enumerate(lines) if ": " not in line), len(lines))
-        head, mods, implicits = lines[:at], lines[at:], 0
-
-    # A unique lists the mods of all its variants, and has only those of the selected ones.
-    chosen = {line.partition(":")[2].strip() for line in head if re.match("Selected.*Var", line)}
-    chosen = chosen or {value for key, value in element.items() if key.startswith("variant")}
-
-    def selected(mods: list[str]) -> list[str]:
-        if not chosen:
-            return mods
-        tagged = ((mod, _VARIANT.search(mod)) for mod in mods)
-        return [_VARIANT.sub("", mod) for mod, v in tagged if not v or chosen & {*v[1].split(",")}]
-
-    return dict(zip(("name", "base"), title or ["unnamed"], strict=False)) | {
-        "rarity": rarity,
-        "properties": [line for line in head if not line.startswith("Unique ID:")],
-        "implicits": selected(mods[:implicits]),
-        "mods": selected(mods[implicits:]),
-    }

@@ -1,14 +1,13 @@
 """A Path of Building 2 export as people save or paste it, read into a tree of elements."""
 
 import base64
-import json
 import re
 import zlib
-from contextlib import suppress
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
+from rath._base.text import decode_text
 from rath.errors import DataError
 
 MAX_BYTES = 8 * 2**20
@@ -31,8 +30,8 @@ def refuse_link(text: str) -> None:
         )
 
 
-def xml_of(source: str | bytes) -> bytes:
-    """The XML, in UTF-8, that a file or a share code holds."""
+def xml_of(source: str | bytes) -> str:
+    """The XML that a file or a share code holds. If it declares an encoding, that is UTF-8."""
     if len(source) > MAX_BYTES:
         raise DataError(f"The export is over the limit of {MAX_BYTES >> 20} MiB.")
     text = _text(source)
@@ -44,19 +43,13 @@ def xml_of(source: str | bytes) -> bytes:
         text = _text(_inflate(bare))
     elif not text.startswith("<"):
         text = bare
-    text = _ENCODING.sub(lambda m: m[0] if m[2].lower() == "utf-8" else f"{m[1]}UTF-8", text)
-    return text.encode(errors="surrogatepass")  # The parser then names the line of a lone one.
+    return _ENCODING.sub(lambda m: m[0] if m[2].lower() == "utf-8" else f"{m[1]}UTF-8", text)
 
 
 def _text(source: str | bytes) -> str:
     if isinstance(source, bytes):
-        # Editors change the encoding and leave the declaration, so the bytes are believed first.
-        declared = _ENCODING.match(source[:200].decode("latin-1"))
-        claimed = declared[2] if declared and "escape" not in declared[2].lower() else "utf-8"
-        for encoding in (json.detect_encoding(source), claimed, "cp1252"):
-            with suppress(ValueError, LookupError):
-                return _text(source.decode(encoding))
-        raise DataError("The export is not text in a known encoding. Save it as UTF-8.")
+        declared = re.match(_ENCODING.pattern.encode(), source)
+        source = decode_text(source, "The export", declared[2].decode() if declared else None)
     return source.lstrip("\ufeff \t\r\n")
 
 

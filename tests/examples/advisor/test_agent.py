@@ -8,6 +8,7 @@ from rath.examples.build_advisor import Deps, advisor
 from rath.examples.build_export import NO_STATS, SAMPLE, STALE, Export
 from rath.llm import ToolCall
 from rath.testing import call, scripted
+from tests.support.advisor import ask, results
 from tests.support.chat_server import ChatServer
 
 DEPS = Deps(Export.read(SAMPLE))
@@ -17,18 +18,14 @@ def make(slot, name):
     return call("create_item", slot=slot, name=name, base="Base", mods=["+1 to Spirit"])
 
 
-def results(session):
-    return [json.loads(chunk.text) for chunk in session.chunk_table if chunk.kind == "tool"]
-
-
 def test_each_reading_tool_gives_its_part_of_the_export():
     plain = "build_stats", "skill_list", "config", "equipped_items", "passive_tree"
     calls = [call(f"get_{name}") for name in plain]
-    calls += call("get_item", slot="Helmet"), call("get_jewel", node_id=205)
+    calls += call("get_item", slot="Helmet"), call("get_jewel", node_id=60735)
     session = advisor.run("All.", provider=scripted(calls, "Done."), deps=DEPS)
     e = DEPS.export
     whole = [e.stats(), e.skills(), e.config(), e.equipped(), e.tree()]
-    assert results(session) == [*whole, e.item("Helmet"), e.jewel(205)]
+    assert results(session) == [*whole, e.item("Helmet"), e.jewel(60735)]
 
 
 def test_edits_build_on_each_other_within_a_round_and_across_turns():
@@ -64,6 +61,9 @@ def test_trade_tools_are_offered_only_with_a_client():
     session = advisor.run("Buy.", provider=market, deps=Deps(DEPS.export, Market()))
     assert results(session) == [["ring"], {"orb": 3}]
     assert [len(model.client.requests[0].tools) for model in (without, market)] == [8, 10]
+    search = call("search_trade", base="Ring", max_price=2, stats=[{"stat": "life", "min": 9}])
+    found, _ = ask(Deps(DEPS.export, Market()), search)
+    assert found == ["Ring, life at least 9, for at most 2 Exalted Orb"]
 
 
 def test_model_is_told_of_missing_stats_before_it_asks():
@@ -78,10 +78,10 @@ def test_missing_deps_are_named():
         advisor.run("Hi", provider=scripted())
 
 
-def test_it_stops_after_ten_rounds():
+def test_it_stops_after_twenty_rounds():
     with pytest.raises(rath.LimitError) as raised:
-        advisor.run("Go.", provider=scripted(*[call("get_config")] * 20), deps=DEPS)
-    assert sum(step.kind == "tool" for step in raised.value.trace) == 10
+        advisor.run("Go.", provider=scripted(*[call("get_config")] * 30), deps=DEPS)
+    assert sum(step.kind == "tool" for step in raised.value.trace) == 20
 
 
 def test_events_come_in_order_after_earlier_turns_given_as_pairs():

@@ -24,51 +24,85 @@ def bare(body=""):
 
 def facts(export):
     parts = export.stats(), export.skills(), export.config(), export.equipped(), export.tree()
-    return *parts, export.item("Helmet"), export.jewel(205)
+    return *parts, export.item("Helmet"), export.jewel(60735)
 
 
 CODE = code(XML)
 
 
 def test_only_the_active_sets_are_read():
-    assert BUILD.stats()["stats"]["TotalDPS"] == 21450.5
+    assert BUILD.stats()["stats"]["TotalDPS"] == 3.084240796875
     assert [(s["main"], s["enabled"], s["gems"][-1]) for s in BUILD.skills()] == [
-        (False, False, "Paper Ward, level 9, quality 0"),
-        (True, True, "Long Draw, level 1, quality 0, disabled"),
+        (False, False, "Herald of Ice, level 9, quality 0"),
+        (True, True, "Martial Tempo, level 1, quality 0, disabled"),
     ]
     assert BUILD.config() == {
-        "enemyLevel": 80,
+        "enemyLevel": 45,
         "useFrenzyCharges": True,
         "customMods": "+10 to Dexterity\n+5 to Spirit",
     }
-    assert BUILD.tree()["nodes"] == [101, 102, 103, 205]
+    assert BUILD.tree()["nodes"][:3] == [13828, 1140, 15507]
     assert BUILD.equipped()["items"] == {
         "Weapon 1": "Keen Shortbow of the Marsh, MAGIC",
         "Helmet": "Heron's Café Visor, Felt Cap, RARE",
+        "Body Armour": "Kiln Coat, Leather Vest, RARE",
     }
     first = Export(re.sub(r'(active\w+)="2"', r'\1="1"', XML))
-    assert (first.config(), first.tree()["nodes"]) == ({"enemyLevel": 20}, [101])
+    assert (first.config(), first.tree()["nodes"]) == ({"enemyLevel": 20}, [13828])
     assert first.equipped()["items"] == {"Helmet": "Felt Cap, NORMAL"}
-    assert first.skills()[0]["gems"] == ["Practice Shot, level 3, quality 0"]
+    assert first.skills()[0]["gems"] == ["Ice Shot, level 3, quality 0"]
 
 
 def test_item_has_its_implicits_apart_and_only_the_selected_variant():
     helmet = BUILD.item(" HELMET")
-    assert helmet["properties"] == ["Evasion: 210"]
-    assert helmet["implicits"] == ["{enchant}{rune}+12% to Fire Resistance"]
+    assert helmet["properties"] == ["Item Level: 45"]
+    assert helmet["implicits"] == ["{enchant}+12% to Fire Resistance"]
     assert helmet["mods"] == ["+64 to maximum Life", "+18% to Cold Resistance"]
-    assert BUILD.jewel(205)["mods"] == ["4% increased Attack Speed"]
+    assert BUILD.jewel(60735)["mods"] == ["4% increased Attack Speed"]
     assert BUILD.item("ring_1") == {"slot": "Ring 1", "note": "It is empty."}
-    with pytest.raises(DataError, match="are: 205"):
-        BUILD.jewel(206)
+    with pytest.raises(DataError, match="are: 60735"):
+        BUILD.jewel(59740)
+
+
+@pytest.mark.parametrize(
+    ("line", "after", "expected"),
+    [
+        ("{range:0.25}+(20-40)% to Cold Resistance", "", "+25% to Cold Resistance"),
+        ("{range:1}{crafted}Adds (1-2) to (3-9)", "", "{crafted}Adds 2 to 9"),
+        ("{range:0}-(15-10)% to X", "", "-15% to X"),
+        ("{range:0.25}+(-20-20) to X", "", "-10 to X"),
+        ("{range:0.5}(0.25-0.5)% of X", "", "0.38% of X"),
+        ("+(1-4) to X", "", "+3 to X"),
+        ("+(0-10) to X", '<ModRange id="1" range="0.9"/>', "+9 to X"),
+        ("{range:nan}+(0-10) to X", "", "{range:nan}+(0-10) to X"),
+    ],
+)
+def test_mod_has_the_value_that_it_rolled(line, after, expected):
+    item = f'<Item id="1">Name\nBase\nImplicits: 0\n{line}\n{after}</Item>'
+    export = Export(bare(f'<Items>{item}<Slot name="Belt" itemId="1"/></Items>'))
+    assert export.item("Belt")["mods"] == [expected]
+
+
+def test_custom_mod_blocks_placeholders_and_corrupted_gems_are_read():
+    config = """<Config><Placeholder name="a" number="82"/><Placeholder name="b" number="1"/>
+        <Input name="b" number="2"/><CustomModifierBlock enabled="true">One
+        Two</CustomModifierBlock><CustomModifierBlock enabled="false">Off</CustomModifierBlock>
+        <CustomModifierBlock>Three</CustomModifierBlock></Config>"""
+    gems = """<Skills><Skill><Gem nameSpec="A" level="20" corrupted="true" corruptLevel="1"/>
+        <Gem nameSpec="B" corrupted="true" corruptLevel="0"/>
+        <Gem nameSpec="C" corrupted="nil" corruptLevel="nil"/></Skill></Skills>"""
+    export = Export(bare(config + gems))
+    assert export.config() == {"b": 2, "customMods": "One\nTwo\nThree", "defaults": {"a": 82}}
+    gems = export.skills()[0]["gems"]
+    assert gems == ["A, level 20, corrupted for +1 to level", "B, corrupted", "C"]
 
 
 def test_gaps_are_said_and_not_filled():
     assert Export(bare()).stats()["note"] == NO_STATS
     assert "note" not in BUILD.stats()
     assert "lacks item 9" in Export(XML.replace('itemId="1"', 'itemId="9"')).item("Helmet")["name"]
-    assert Export(XML.replace(",205", "")).jewel(205)["allocated"] is False
-    assert Export(XML.replace("9120", "inf")).stats()["stats"]["TotalEHP"] == "inf"
+    assert Export(XML.replace(",60735", "")).jewel(60735)["allocated"] is False
+    assert Export(XML.replace("691.40816741784", "inf")).stats()["stats"]["TotalEHP"] == "inf"
 
 
 def test_config_text_is_read_as_xml_but_keeps_its_lines():
@@ -151,7 +185,7 @@ def test_edit_changes_one_value_and_adds_one_item(newline):
     assert item["implicits"] == ["Grants Skill: X"]
     assert Export(edited.xml).stats()["note"] == STALE
     rest = re.sub(r"\s*<!-- The stats.*?</Item>", "", edited.xml, count=1, flags=re.DOTALL)
-    assert rest == xml.replace('"Helmet" itemId="1"', '"Helmet" itemId="5"')
+    assert rest == xml.replace('"Helmet" itemId="1"', '"Helmet" itemId="6"')
     assert edited.xml.count("\n") == edited.xml.count(newline)
 
 

@@ -20,6 +20,7 @@ MARKUP = [
     *b"<Items/> <Item/> <Slot/> <ItemSet/> <Spec/> <Build/> <Input/> <Gem/> <!--a--> <?a?>".split(),
     *(b"Rarity:", b"Implicits: 9999\n", b"{variant:,}", b"Selected Variant:\n", b"<![CDATA[<]]>"),
     *(b'<Slot name="belt"/>', b'<Item id="1"/>', b"<Input string=''/>", b"<a>" * 40),
+    *(b"{range:}+(1-2)", b"<ModRange/>", b"<Placeholder/>", b"<CustomModifierBlock/>"),
 ]
 ENCODINGS = b"utf-7 utf-16 unicode_escape idna punycode hex undefined cp037 shift_jis".split()
 
