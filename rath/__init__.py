@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from rath.errors import (
         ApprovalRequired,
         ConfigError,
+        ConflictError,
         ContextOverflowError,
         DataError,
         DivergedError,
@@ -95,6 +96,7 @@ __all__ = [
     "ChunkTable",
     "Compact",
     "ConfigError",
+    "ConflictError",
     "Context",
     "ContextOverflowError",
     "DataError",

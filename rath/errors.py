@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ApprovalRequired",
     "ConfigError",
+    "ConflictError",
     "ContextOverflowError",
     "DataError",
     "DivergedError",
@@ -50,7 +51,11 @@ class StoreError(RathError):
 
 
 class NotFoundError(StoreError, LookupError):
-    """The store has no session or run of that name or id."""
+    """The store has no session, run or conversation of that name or id."""
+
+
+class ConflictError(StoreError):
+    """A write would have dropped or overtaken another's turn, so nothing was stored."""
 
 
 class RunError(RathError, RuntimeError):

@@ -76,6 +76,7 @@ nav:
       - local-model.md
   - Running:
       - durable-runs.md
+      - conversations.md
       - approvals.md
       - store.md
       - long-runs.md

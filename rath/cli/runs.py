@@ -207,14 +207,16 @@ def _decide(
     temporal: str | None,
     debug: bool,
 ) -> None:
+    from rath.runs.store import rows_of
+
     with _opened(store, debug) as opened:
         opened.decide(run_id, verdicts)
         print(f"{word}: {exact(', '.join(verdicts))}")  # That holds even if Temporal is down.
         run = opened.get_run(run_id)
+        served = rows_of(opened).info(run_id).executor == "server"
         handed = temporal is not None and run.status in ("running", "waiting")
         if handed:
             from rath._base.threads import block
-            from rath.runs.store import rows_of
             from rath.runs.temporal.client import Fleet
 
             block(lambda: Fleet(temporal, rows_of(opened)).dispatch(run_id))
@@ -224,7 +226,7 @@ def _decide(
         print(f"The run is already {run.status}.")
     elif handed:
         print("A worker goes on with the run.")
-    elif run.owner is not None and run.status != "failed":
+    elif served and run.status != "failed":
         print("The server that started the run goes on with it.")
     else:
         print(

@@ -19,6 +19,9 @@ T = TypeVar("T")
 Status = Literal["running", "waiting", "done", "failed", "cancelled"]
 """Where a run stands. `"done"` and `"cancelled"` are final, and the others can be resumed."""
 
+Executor = Literal["program", "server", "temporal"]
+"""What takes a run further. A server and Temporal do so unasked, also after a crash."""
+
 FINAL = ("done", "cancelled")
 LEASE_SECONDS = 10.0
 
@@ -91,6 +94,23 @@ class SavedSession:
 
 
 @attrs.frozen(kw_only=True)
+class ConversationInfo:
+    """A conversation, without its content.
+
+    Attributes:
+        title: The beginning of its first message.
+        created: Seconds since the epoch.
+        updated: When its latest turn began.
+    """
+
+    name: str
+    owner: str | None
+    title: str
+    created: float
+    updated: float
+
+
+@attrs.frozen(kw_only=True)
 class RunInfo:
     """A stored run without its sessions, as it was when it was read.
 
@@ -100,7 +120,9 @@ class RunInfo:
         error: Why it failed.
         context: The JSON that it was started with.
         budget: The budget that it was started with.
-        owner: Who the server started it for, or `None` if a program started it.
+        owner: Whose it is, if anyone's.
+        conversation: The name of the conversation that it is a turn of, if any.
+        parent: The id of the turn that it follows in that conversation, if any.
         seconds: The time that its attempts took, without the waits between them.
         created: Seconds since the epoch, as is `updated`.
     """
@@ -112,6 +134,8 @@ class RunInfo:
     context: Any = attrs.field(repr=False)
     budget: Budget | None = attrs.field(repr=False)
     owner: str | None = attrs.field(repr=False)
+    conversation: str | None = attrs.field(repr=False, default=None)
+    parent: str | None = attrs.field(repr=False, default=None)
     seconds: float = attrs.field(repr=False)
     created: float = attrs.field(repr=False)
     updated: float = attrs.field(repr=False)
@@ -142,14 +166,18 @@ class RunRow(RunInfo):
     """What rath itself needs to take a run further. It is not public.
 
     Attributes:
-        input_id: The id of the session that it started from.
+        message_id: The id of the session that it was given. In a conversation, its input is the
+            history and then that.
+        history: How many of the input's chunks are the conversation's history.
         ready: A verdict has come in since the last attempt began.
         had_deps: An attempt was given `deps` or `make_deps`, so the next needs them too.
         nonce: Random, to tell it from a deleted run with the same id.
         failure: The class and the attributes of the error that it last failed with, as JSON.
     """
 
-    input_id: str
+    message_id: str
+    history: int
+    executor: Executor
     ready: bool
     had_deps: bool
     nonce: str

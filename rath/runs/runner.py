@@ -41,6 +41,16 @@ _ON_WORKERS = {
 }
 
 
+@attrs.frozen
+class _Place:
+    """Where in the store a caller wants a run."""
+
+    id: str | None
+    conversation: str | None
+    owner: str | None
+    after: str | None
+
+
 class Runner:
     """Runs a workflow against a journal in a store, with no change to the workflow's code.
 
@@ -96,6 +106,9 @@ class Runner:
         input: Session | str,
         *,
         id: str | None = None,
+        conversation: str | None = None,
+        owner: str | None = None,
+        after: str | None = None,
         context: Any = None,
         **options: Unpack[RunOptions],
     ) -> Run:
@@ -104,34 +117,51 @@ class Runner:
         With a known `id` it continues that run, or returns it if it is done. `context` is JSON
         that is stored for `make_deps`. The budget is stored too.
 
+        Args:
+            conversation: Makes the run the next turn of the conversation with this name, which
+                begins if it is new. `input` is then only what the turn adds.
+            owner: Whose run and conversation it is. Each owner has their own conversations' names.
+            after: The id of the turn to branch from, or `""` to branch from the beginning.
+
         Raises:
+            ConflictError: The turn that this one would follow is live or waiting.
             ConfigError: The id belongs to a run with another workflow, input or context, or one
                 that began with `deps` and is now given none.
             DivergedError: The workflow's code no longer takes the recorded steps.
         """
-        return block(lambda: self.arun(input, id=id, context=context, **options))
+        place = _Place(id, conversation, owner, after)
+        start = partial(self._start, as_session(input), place, context, checked_options(options))
+        return block(lambda: start(None))
 
     async def arun(
         self,
         input: Session | str,
         *,
         id: str | None = None,
+        conversation: str | None = None,
+        owner: str | None = None,
+        after: str | None = None,
         context: Any = None,
         **options: Unpack[RunOptions],
     ) -> Run:
         """The async form of `run`. Cancelling it leaves the run to be resumed."""
-        return await self._start(as_session(input), id, context, checked_options(options), None)
+        place = _Place(id, conversation, owner, after)
+        return await self._start(as_session(input), place, context, checked_options(options), None)
 
     def stream(
         self,
         input: Session | str,
         *,
         id: str | None = None,
+        conversation: str | None = None,
+        owner: str | None = None,
+        after: str | None = None,
         context: Any = None,
         **options: Unpack[RunOptions],
     ) -> EventStream:
         """The events of `run`, up to `Done`, `Waiting` or `Failed`."""
-        start = partial(self._start, as_session(input), id, context, checked_options(options))
+        place = _Place(id, conversation, owner, after)
+        start = partial(self._start, as_session(input), place, context, checked_options(options))
         return EventStream(partial(self._tell, start))
 
     def resume(
@@ -205,7 +235,7 @@ class Runner:
     async def _start(
         self,
         session: Session,
-        id: str | None,
+        place: _Place,
         context: Any,
         options: RunOptions,
         hear: Listener | None,
@@ -214,17 +244,27 @@ class Runner:
         if not isinstance(budget := options.get("budget"), Budget | None):
             raise ConfigError(f"budget= takes a rath.Budget(...), not {type(budget).__name__}.")
         name, context = self.workflow.name, checked_context(context)
-        new = (uuid.uuid4().hex if id is None else id, name, await session, context, budget, None)
-        info = await in_thread(lambda: self._rows.create(*new))
+        id = uuid.uuid4().hex if place.id is None else place.id
+        create = partial(
+            self._rows.create,
+            *(id, name, await session, context, budget, place.owner),
+            conversation=place.conversation,
+            after=place.after,
+            executor="temporal" if self._fleet else "program",
+        )
+        info = await in_thread(create)
         for what, same in (
             ("workflow", info.workflow == name),
-            ("input", info.input_id == session.id),
+            ("owner", place.owner in (None, info.owner)),
+            ("conversation", info.conversation == place.conversation),
+            ("owner", place.conversation is None or info.owner == place.owner),
+            ("input", info.message_id == session.id),
             ("context", context is None or info.context == context),
         ):
             if not same:
                 raise ConfigError(f"The run {id!r} exists, with another {what}. Use a new id.")
         self._check_options(info, options)
-        return await self._drive(info, session, options, hear)
+        return await self._drive(info, None if info.history else session, options, hear)
 
     async def _resume(
         self,

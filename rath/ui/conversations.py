@@ -164,7 +164,7 @@ class Conversations:
                     if isinstance(event, events.FileSearchDone):
                         found = [attrs.asdict(each) for each in (*self._searches(turn), event)]
                         kept = Session.from_user_message(json.dumps(found))
-                        self.store.save(kept, f"{self._space}/found/{turn.id}")
+                        self.store.save(kept, f"{self._space}/found/{turn.id}", replace=True)
         except asyncio.CancelledError:
             pass  # The process is exiting. The run is left to be resumed.
         except Exception as error:

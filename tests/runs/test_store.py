@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rath import Artifact, Chunk, Session, Usage
-from rath.errors import ConfigError, NotFoundError, StoreError
+from rath.errors import ConfigError, ConflictError, NotFoundError, StoreError
 from rath.llm import ToolOutput
 from rath.session import Route
 from tests.support.sessions import answer, grown, sessions
@@ -60,8 +60,34 @@ def test_a_fork_of_a_long_session_adds_one_chunk_and_outlives_it(store, store_ur
     assert stored(store_url) == (2001, 2001)
     store.delete_session("base")
     assert store.load("fork") == base.user("fork")
-    store.save(Session(base.chunk_table[:10]), "fork")
+    store.save(Session(base.chunk_table[:10]), "fork", replace=True)
     assert stored(store_url) == (10, 10)
+
+
+def test_a_save_that_would_drop_messages_is_a_conflict(store):
+    store.save(HELLO, "s")
+    for _ in range(2):
+        store.save(HELLO.user("a"), "s")
+    for stale in (HELLO, HELLO.user("b"), HELLO.user("b").user("a"), Session()):
+        with pytest.raises(ConflictError, match="replace=True"):
+            store.save(stale, "s")
+    assert store.load("s") == HELLO.user("a")
+    store.save(HELLO.user("b"), "s", replace=True)
+    assert store.load("s") == HELLO.user("b")
+
+
+def test_writers_that_retry_after_a_conflict_keep_every_turn(store):
+    def add(text):
+        while True:
+            try:
+                return store.save(store.load("s").user(text), "s")
+            except ConflictError:
+                continue
+
+    store.save(Session(), "s")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, texts := [str(n) for n in range(40)]))
+    assert sorted(chunk.text for chunk in store.load("s").chunk_table) == sorted(texts)
 
 
 def test_any_name_survives_and_is_its_own_prefix(store):
@@ -117,7 +143,7 @@ def test_deleting_beside_writers_takes_nothing_that_they_use(store, store_url):
     def churn(worker):
         for n in range(20):
             session = HELLO.user("shared").user(str(n % 3))
-            store.save(session.user("replaced"), "contended")
+            store.save(session.user("replaced"), "contended", replace=True)
             store.save(session, f"w{worker}")
             assert store.load(f"w{worker}") == session
             store.delete_session(f"w{worker}")

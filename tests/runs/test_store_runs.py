@@ -30,7 +30,7 @@ def test_creating_again_returns_the_first_run(store, store_url):
     assert store._runs.create(ODD, "other", ANSWERED, None, None, None) == first
     run = store.get_run(ODD)
     assert (run.id, run.workflow, run.owner, run.context) == (ODD, ODD, ODD, {ODD: [1]})
-    assert (run.input, run.session, first.input_id) == (ASKED, ASKED, ASKED.id)
+    assert (run.input, run.session, first.message_id) == (ASKED, ASKED, ASKED.id)
     assert (run.budget, stored(store_url)) == (Budget(tokens=5), (1, 1))
 
 

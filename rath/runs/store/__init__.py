@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
+from rath._base.threads import in_thread
+from rath.llm.usage import Usage
 from rath.runs.exported import write_journal
-from rath.runs.records import Page, Run, RunInfo, SavedSession, Status
+from rath.runs.records import ConversationInfo, Page, Run, RunInfo, SavedSession, Status
 from rath.session.approval import Verdict
 from rath.session.session import Session
 
 if TYPE_CHECKING:
     from rath.runs.store.run_rows import RunRows
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _in_thread(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    @functools.wraps(method)
+    async def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await in_thread(lambda: method(*args, **kwargs))
+
+    return call
 
 
 def open_store(url_or_path: str | os.PathLike[str] = "sqlite:///rath.db") -> Store:
@@ -28,14 +42,16 @@ def open_store(url_or_path: str | os.PathLike[str] = "sqlite:///rath.db") -> Sto
 
 
 class Store:
-    """Sessions and runs in SQLite or PostgreSQL. Get one from `open_store`.
+    """Sessions, conversations and runs in SQLite or PostgreSQL. Get one from `open_store`.
 
     Its methods block, and any thread or forked process may call them. They raise `StoreError` if
-    the database fails, and `NotFoundError` for an unknown name or id.
+    the database fails, and `NotFoundError` for an unknown name or id. Each has an async form whose
+    name begins with `a`, such as `aload`.
     """
 
     def __init__(self, url_or_path: str | os.PathLike[str], *, _create: bool = True) -> None:
         # SQLAlchemy is slow to import.
+        from rath.runs.store.conversation_rows import ConversationRows
         from rath.runs.store.database import Database
         from rath.runs.store.run_rows import RunRows
         from rath.runs.store.session_rows import SessionRows
@@ -43,10 +59,16 @@ class Store:
         self._database = Database(url_or_path, create=_create)
         self._sessions = SessionRows(self._database)
         self._runs = RunRows(self._database)
+        self._conversations = ConversationRows(self._runs)
 
-    def save(self, session: Session, name: str | None = None) -> str:
-        """Keep a session, in place of any that has this name, and return its id."""
-        return self._sessions.save(session, name)
+    def save(self, session: Session, name: str | None = None, *, replace: bool = False) -> str:
+        """Keep a session, and return its id.
+
+        Raises:
+            ConflictError: The session that has this name is not the beginning of this one, so
+                messages would be lost. With `replace=True` they are dropped.
+        """
+        return self._sessions.save(session, name, replace)
 
     def load(self, name_or_id: str) -> Session:
         """A saved session, bound to no provider."""
@@ -61,6 +83,44 @@ class Store:
     def delete_session(self, name_or_id: str) -> None:
         """Remove a saved session, and the content that nothing else uses."""
         self._sessions.delete(name_or_id)
+
+    def conversation(self, name: str, *, owner: str | None = None) -> Session:
+        """A conversation's latest session. During a turn, that is the session so far."""
+        return self._conversations.session(name, owner)
+
+    def list_conversations(
+        self, *, owner: str | None = None, limit: int = 50, after: str | None = None
+    ) -> Page[ConversationInfo]:
+        """An owner's conversations, or else those that have none, the last used first."""
+        return self._conversations.page(owner, limit, after)
+
+    def list_turns(self, name: str, *, owner: str | None = None) -> tuple[RunInfo, ...]:
+        """The runs of a conversation, oldest first. Their `parent`s make them a tree."""
+        return self._conversations.turns(name, owner)
+
+    def delete_conversation(self, name: str, *, owner: str | None = None) -> None:
+        """Remove a conversation with its runs. A live turn stops at its next write."""
+        self._conversations.delete(name, owner)
+
+    def delete_owner(self, owner: str) -> None:
+        """Remove all that the store holds of an owner. A live run stops at its next write."""
+        from rath.runs.store.deletion import delete_owner
+        from rath.runs.store.schema import checked_name
+
+        checked_name(owner, "An owner")
+        with self._database.erasing() as connection:
+            delete_owner(connection, owner)
+
+    def usage(self, *, owner: str | None = None, since: float | None = None) -> Usage:
+        """The sum over the model requests of an owner's runs, or else of all runs.
+
+        Args:
+            since: Counts only the requests that began at this time or later, in seconds since the
+                epoch.
+        """
+        from rath.runs.store.usage import usage_of
+
+        return usage_of(self._database, owner, since)
 
     def get_run(self, id: str) -> Run:
         """A run with its sessions, trace and pending approvals."""
@@ -105,11 +165,35 @@ class Store:
         """Close its connections. That also happens when it is collected."""
         self._database.close()
 
+    asave = _in_thread(save)
+    aload = _in_thread(load)
+    alist_sessions = _in_thread(list_sessions)
+    adelete_session = _in_thread(delete_session)
+    aconversation = _in_thread(conversation)
+    alist_conversations = _in_thread(list_conversations)
+    alist_turns = _in_thread(list_turns)
+    adelete_conversation = _in_thread(delete_conversation)
+    adelete_owner = _in_thread(delete_owner)
+    ausage = _in_thread(usage)
+    aget_run = _in_thread(get_run)
+    alist_runs = _in_thread(list_runs)
+    adelete_run = _in_thread(delete_run)
+    aexport_run = _in_thread(export_run)
+    acancel_run = _in_thread(cancel_run)
+    adecide = _in_thread(decide)
+    aclose = _in_thread(close)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()
 
     def __repr__(self) -> str:
         return f"<Store {self._database.label}>"

@@ -136,6 +136,15 @@ class Database:
                 yield connection
 
     @contextmanager
+    def erasing(self) -> Iterator[sa.Connection]:
+        """An "alone" transaction, after which what it deleted is in none of SQLite's files."""
+        with self.transaction("alone") as connection:
+            yield connection
+        if isinstance(self._place, Path):
+            with self.guard(), self._turn, self._engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+
+    @contextmanager
     def guard(self) -> Iterator[None]:
         """Turn any failure into a `StoreError` that leads to no password."""
         try:
@@ -190,19 +199,26 @@ def clock(connection: sa.Connection) -> float:
 
 
 def read_page(
-    database: Database, table: sa.Table, limit: int, after: str | None, *where: Any
+    database: Database,
+    table: sa.Table,
+    limit: int,
+    after: str | None,
+    *where: Any,
+    by: sa.Column[Any] | None = None,
 ) -> Page[Any]:
     """Some rows, newest first. Rows that come or go meanwhile do not shift the next page."""
     if type(limit) is not int or not 1 <= limit <= MAX_PAGE:
         raise ConfigError(f"limit is a whole number from 1 to {MAX_PAGE}, not {limit!r:.60}.")
-    query = table.select().where(*where).order_by(table.c.seq.desc()).limit(limit + 1)
+    by = table.c.seq if by is None else by
+    query = table.select().where(*where).order_by(by.desc()).limit(limit + 1)
     if after is not None:
         if not (isinstance(after, str) and after.isdecimal() and len(after) < 19):
             raise ConfigError(f"after takes the `next` of an earlier page, not {after!r:.60}.")
-        query = query.where(table.c.seq < int(after))
+        query = query.where(by < int(after))
     with database.transaction("read") as connection:
         rows = connection.execute(query).all()
-    return Page(tuple(rows[:limit]), str(rows[limit - 1].seq) if len(rows) > limit else None)
+    more = len(rows) > limit
+    return Page(tuple(rows[:limit]), str(getattr(rows[limit - 1], by.name)) if more else None)
 
 
 class _Forks:

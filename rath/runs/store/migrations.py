@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from rath._base.jsonvalue import digest, loads
 from rath.errors import DataError, StoreError
 from rath.journal import keys
-from rath.runs.store.schema import approvals, entries, metadata, runs, versions
+from rath.runs.store.schema import approvals, conversations, entries, metadata, runs, versions
 
 
 def _to_version_2(connection: sa.Connection) -> None:
@@ -20,6 +20,7 @@ def _to_version_2(connection: sa.Connection) -> None:
     connection.exec_driver_sql(
         "ALTER TABLE rath_runs ADD COLUMN unfinished TEXT DEFAULT 'null' NOT NULL"
     )
+    _add_conversations(connection)
     unended = sa.select(runs.c.seq).where(runs.c.status.not_in(("done", "cancelled")))
     going_on = set(connection.scalars(unended))
     for run in list(connection.scalars(sa.select(approvals.c.run).distinct())):
@@ -28,6 +29,19 @@ def _to_version_2(connection: sa.Connection) -> None:
             _locate_approvals(
                 connection, run, _recorded_calls(connection, run) if run in going_on else []
             )
+
+
+def _add_conversations(connection: sa.Connection) -> None:
+    """A run may be a turn. Only a server gave runs an owner, and now a program can."""
+    added = "executor", "conversation", "parent", "history", "message_id", "own_model", "crashes"
+    for name in added:
+        column = sa.schema.CreateColumn(runs.c[name]).compile(connection)
+        connection.exec_driver_sql(f"ALTER TABLE rath_runs ADD COLUMN {column}")
+    [index] = [index for index in runs.indexes if "conversation" in index.columns]
+    index.create(connection)
+    conversations.create(connection)
+    executor = sa.case((runs.c.owner.is_(None), "program"), else_="server")
+    connection.execute(runs.update().values(message_id=runs.c.input_id, executor=executor))
 
 
 def _locate_approvals(

@@ -11,20 +11,36 @@ import attrs
 import sqlalchemy as sa
 
 from rath.engine.approval import approval_of
-from rath.errors import ConfigError, NotFoundError, StoreError
+from rath.errors import ConfigError, ConflictError, NotFoundError, StoreError
 from rath.journal.entry import Entry
 from rath.journal.journal import Journal
 from rath.journal.keys import is_real_call
 from rath.journal.recovery import recovered_session
 from rath.journal.trace import still_unfinished, trace_of, unfinished_step
-from rath.runs.records import FINAL, Page, Run, RunInfo, RunRow, Status, check_verdicts
+from rath.runs.records import (
+    FINAL,
+    LEASE_SECONDS,
+    Executor,
+    Page,
+    Run,
+    RunInfo,
+    RunRow,
+    Status,
+    check_verdicts,
+)
 from rath.runs.store.chains import (
     Chain,
     Chains,
-    release,
     stored_session,
 )
+from rath.runs.store.conversation_rows import (
+    add_conversation,
+    latest_turn,
+    set_latest_turn,
+    turns_of,
+)
 from rath.runs.store.database import Database, clock, insert_new, read_page
+from rath.runs.store.deletion import delete_runs, unlink_turn
 from rath.runs.store.lease import Lease
 from rath.runs.store.rows import (
     change_run,
@@ -37,15 +53,43 @@ from rath.runs.store.rows import (
     reread_run,
     run_record,
 )
-from rath.runs.store.schema import Now, approvals, checked_name, entries, runs, versions
+from rath.runs.store.schema import Now, approvals, checked_name, runs, versions
+from rath.runs.turns import after_unfinished
 from rath.session.approval import Approval, Verdict
 from rath.session.budget import Budget
 from rath.session.session import Session
+from rath.session.session_json import Lineage
 from rath.session.trace import Trace
+
+_STOPPING_SECONDS = 3.0
+
+
+class _NotYet(StoreError):
+    """A new turn has to look at its conversation again."""
 
 
 def _is_leased(connection: sa.Connection, row: Any) -> bool:
     return row.leased_until is not None and row.leased_until > clock(connection)
+
+
+def _is_open(connection: sa.Connection, row: Any) -> bool:
+    """Whether a run waits, is being worked on, or will be without anyone asking for it."""
+    if row.status != "running":
+        return bool(row.status == "waiting")
+    if row.executor != "program" or _is_leased(connection, row):
+        return True
+    return bool(row.fence == 0 and row.created + LEASE_SECONDS > clock(connection))
+
+
+def _check_not_followed(connection: sa.Connection, row: Any) -> None:
+    """The turns after a failed one would not know what it went on to do."""
+    if row.status == "failed" and row.conversation is not None:
+        later = turns_of(row.conversation, row.owner), runs.c.seq > row.seq, runs.c.parent == row.id
+        if connection.scalar(sa.select(runs.c.seq).where(*later).limit(1)):
+            raise ConflictError(
+                f"The conversation {row.conversation!r} has gone on without the failed turn "
+                f"{row.id!r}. Send its request again as a new turn."
+            )
 
 
 def _pending(connection: sa.Connection, run: int) -> tuple[Approval, ...]:
@@ -76,12 +120,24 @@ class RunRows:
         self,
         id: str,
         workflow: str,
-        input: Session,
+        message: Session,
         context: Any,
         budget: Budget | None,
         owner: str | None,
+        *,
+        conversation: str | None = None,
+        after: str | None = None,
+        executor: Executor = "program",
     ) -> RunRow:
-        """A new run that nobody has claimed, or else the one that has this id already."""
+        """A new run that nobody has claimed, or else the one that has this id already.
+
+        In a `conversation`, its input is the history and then the message. It follows the turn
+        whose id is `after`: by default the latest, and with `""` none.
+
+        Raises:
+            ConflictError: The turn that it would follow is live or waiting.
+            NotFoundError: `after` is no turn of this conversation.
+        """
         row = {
             "id": checked_name(id, "A run's id"),
             "nonce": os.urandom(16).hex(),
@@ -90,7 +146,9 @@ class RunRows:
             "context": context,
             "budget": budget and attrs.asdict(budget),
             "owner": None if owner is None else checked_name(owner, "A run's owner"),
-            "input_id": input.id,
+            "executor": executor,
+            "conversation": conversation,
+            "message_id": message.id,
             "ready": False,
             "had_deps": False,
             "failure": None,
@@ -98,15 +156,102 @@ class RunRows:
             "fence": 0,
             "seconds": 0.0,
         }
-        with self.database.guard():
-            chain = Chain(input.chunk_table)
-        row["input_head"] = row["head"] = chain.head
-        row["input_lineage"] = row["lineage"] = attrs.asdict(input.lineage)
-        with self.database.transaction("link") as connection:
-            row["created"] = row["updated"] = clock(connection)
-            if insert_new(connection, runs, row):
-                chain.write(connection)
-            return run_record(RunRow, self._row(connection, id))
+        if conversation is None and after is not None:
+            raise ConfigError("after= names a turn of a conversation, so pass conversation= too.")
+        deadline = time.monotonic() + _STOPPING_SECONDS
+        while True:
+            try:
+                with self.database.transaction("link") as connection:
+                    found = self._insert(connection, row, message, after, deadline)
+                    return run_record(RunRow, found)
+            except _NotYet:
+                time.sleep(0.02)
+
+    def _insert(
+        self,
+        connection: sa.Connection,
+        row: dict[str, Any],
+        message: Session,
+        after: str | None,
+        deadline: float,
+    ) -> Any:
+        input, latest, parent, name = message, None, None, row["conversation"]
+        if name is not None:
+            latest = latest_turn(connection, name, row["owner"], lock=True)
+            if known := connection.execute(runs.select().where(runs.c.id == row["id"])).first():
+                return known
+            if parent := self._followed(connection, row, latest, after, deadline):
+                history = self.left_by(connection, parent)
+                table = history.chunk_table.appended(*message.chunk_table)
+                input = Session(table, lineage=Lineage("user", [history.id]))
+        chain, lineage, now = (
+            Chain(input.chunk_table),
+            attrs.asdict(input.lineage),
+            clock(connection),
+        )
+        row = row | {
+            "parent": parent and parent.id,
+            "history": len(input.chunk_table) - len(message.chunk_table),
+            "input_id": input.id,
+            "input_head": chain.head,
+            "head": chain.head,
+            "input_lineage": lineage,
+            "lineage": lineage,
+            "created": now,
+            "updated": now,
+        }
+        if not insert_new(connection, runs, row):
+            return self._row(connection, row["id"])
+        chain.write(connection)
+        made = self._row(connection, row["id"])
+        if latest is not None:
+            set_latest_turn(connection, made)
+        elif name is not None and not add_conversation(connection, made, message.user_text):
+            raise _NotYet
+        return made
+
+    def _followed(
+        self,
+        connection: sa.Connection,
+        new: Mapping[str, Any],
+        latest: int | None,
+        after: str | None,
+        deadline: float,
+    ) -> Any:
+        """The row of the turn that a new one follows, which can do no more from now on."""
+        if after == "" or (after is None and latest is None):
+            return None
+        name = new["conversation"]
+        which = runs.c.seq == latest if after is None else runs.c.id == checked_name(after, "after")
+        query = runs.select().where(which, turns_of(name, new["owner"])).with_for_update()
+        if (row := connection.execute(query).first()) is None:
+            raise NotFoundError(f"The conversation {name!r} has no turn {after!r}.")
+        if _is_open(connection, row):
+            how = "decide what it waits for" if row.status == "waiting" else "wait for it to end"
+            raise ConflictError(
+                f"The turn {row.id!r} of the conversation {name!r} is {row.status}. "
+                f"Cancel it or {how}, and then send this one again."
+            )
+        if (
+            row.status == "cancelled"
+            and time.monotonic() < deadline
+            and _is_leased(connection, row)
+        ):
+            raise _NotYet  # Its attempt is about to store the last that it did.
+        if row.status == "running":  # Its process was stopped, or died.
+            change_run(connection, row.seq, status="cancelled")
+            return reread_run(connection, row.seq)
+        return row
+
+    def left_by(self, connection: sa.Connection, row: Any) -> Session:
+        """The conversation after a turn, or as far as it has got if it is live or waiting."""
+        if row.status == "done":
+            return stored_session(Chains(connection, [row.head]).chunks(row.head), row.lineage)
+        run = self._whole(connection, row)
+        if _is_open(connection, row):
+            return run.session
+        history = Session(run.input.chunk_table[: row.history])
+        return after_unfinished(history, run.session, failed=row.status == "failed")
 
     def store_id(self) -> str:
         with self.database.transaction("read") as connection:
@@ -133,39 +278,35 @@ class RunRows:
     def get(self, id: str, nonce: str | None = None, known: Chain | None = None) -> Run:
         """The whole run. A session that `known` begins with is not read again."""
         with self.database.transaction("read") as connection:
-            run = self._row(connection, id, nonce)
-            rows = entry_rows(connection, run.seq)
-            held = {head: known and known.up_to(head) for head in (run.input_head, run.head)}
-            unread = [head for head in held if not held[head]]
-            chains = Chains(connection, [*unread, *[row.head for row in rows]])
-            pending = _pending(connection, run.seq) if run.status in ("running", "waiting") else ()
-            live = run.status == "running" and _is_leased(connection, run)
+            return self._whole(connection, self._row(connection, id, nonce), known)
+
+    def _whole(self, connection: sa.Connection, run: Any, known: Chain | None = None) -> Run:
+        rows = entry_rows(connection, run.seq)
+        held = {head: known and known.up_to(head) for head in (run.input_head, run.head)}
+        unread = [head for head in held if not held[head]]
+        chains = Chains(connection, [*unread, *[row.head for row in rows]])
+        pending = _pending(connection, run.seq) if run.status in ("running", "waiting") else ()
+        live = run.status == "running" and _is_leased(connection, run)
 
         def session(head: str | None, lineage: Any) -> Session:
             return stored_session(held[head] or chains.chunks(head), lineage)
 
-        with self.database.guard():
-            journal = tuple(read_entry(row, chains) for row in rows)
-            input, so_far = (
-                session(run.input_head, run.input_lineage),
-                session(run.head, run.lineage),
-            )
-            steps = list(trace_of(journal))
-            if run.status != "done":
-                so_far = recovered_session(input, so_far, journal)
-                left = sorted(
-                    still_unfinished(read_unfinished(run), journal), key=lambda e: -e.started
-                )
-                steps += [unfinished_step(entry, run.updated, live=live) for entry in left]
-            return run_record(
-                Run,
-                run,
-                input=input,
-                session=so_far,
-                pending=pending,
-                entries=tuple(entry for entry in journal if not is_real_call(entry.key)),
-                trace=Trace(tuple(steps)),
-            )
+        journal = tuple(read_entry(row, chains) for row in rows)
+        input, so_far = session(run.input_head, run.input_lineage), session(run.head, run.lineage)
+        steps = list(trace_of(journal))
+        if run.status != "done":
+            so_far = recovered_session(input, so_far, journal)
+            left = sorted(still_unfinished(read_unfinished(run), journal), key=lambda e: -e.started)
+            steps += [unfinished_step(entry, run.updated, live=live) for entry in left]
+        return run_record(
+            Run,
+            run,
+            input=input,
+            session=so_far,
+            pending=pending,
+            entries=tuple(entry for entry in journal if not is_real_call(entry.key)),
+            trace=Trace(tuple(steps)),
+        )
 
     def page(
         self, limit: int, after: str | None, status: str | None, owner: str | None
@@ -207,6 +348,7 @@ class RunRows:
                 return None
             if only_if_due and not run_record(RunRow, row).due:
                 return None
+            _check_not_followed(connection, row)
             lease = {"fence": row.fence + 1, "leased_until": Now() + seconds}
             begun = {"status": "running", "ready": False, "error": None}
             change_run(connection, row.seq, had_deps=row.had_deps or has_deps, **lease, **begun)
@@ -216,6 +358,7 @@ class RunRows:
         """Make a failed run due again."""
         with self.database.transaction("write") as connection:
             row = self._row(connection, id, lock=True)
+            _check_not_followed(connection, row)
             if row.status == "failed":
                 change_run(connection, row.seq, status="running", error=None)
 
@@ -226,15 +369,13 @@ class RunRows:
                 change_run(connection, row.seq, status="cancelled")
 
     def delete(self, id: str) -> None:
-        with self.database.transaction("alone") as connection:
+        with self.database.erasing() as connection:
             row = self._row(connection, id, lock=True)
             if row.status == "running" and _is_leased(connection, row):
                 raise StoreError(f"The run {id!r} is running. Cancel it, or wait for it to end.")
-            journal = sa.select(entries.c.head).where(entries.c.run == row.seq)
-            heads = [row.input_head, row.head, *connection.scalars(journal)]
-            for column in (entries.c.run, approvals.c.run, runs.c.seq):
-                connection.execute(sa.delete(column.table).where(column == row.seq))
-            release(connection, heads)
+            delete_runs(connection, runs.c.seq == row.seq)
+            if row.conversation is not None:
+                unlink_turn(connection, row)
 
     def decide(self, id: str, verdicts: Mapping[str, Verdict]) -> None:
         check_verdicts(verdicts)

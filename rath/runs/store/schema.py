@@ -11,7 +11,7 @@ from sqlalchemy.ext.compiler import compiles
 from rath._base.jsonvalue import MAX_DEPTH, dumps, freeze, loads
 from rath.errors import ConfigError, DataError
 from rath.journal.entry import PauseState
-from rath.runs.records import Status
+from rath.runs.records import Executor, Status
 
 MAX_NAME = 256  # Escaped, the longest still fits an entry of a PostgreSQL index.
 _MAX_SECONDS = 1e11  # Past the year 5000.
@@ -167,8 +167,28 @@ runs = _numbered(
     _column("updated", Seconds),
     # By key, the steps that have no entry. It is null until a run of version 1 goes on.
     _column("unfinished", Json, server_default="null"),
+    _column("executor", Word(get_args(Executor)), server_default="program"),
+    _column("conversation", Escaped, null=True),
+    _column("parent", Escaped, null=True),  # The id of the turn that it follows.
+    _column("history", Integer, server_default="0"),  # The chunks of the input before the message.
+    _column("message_id", Text, server_default=""),
+    _column("own_model", Escaped, null=True),  # Of the provider that the run itself was given.
+    _column("crashes", Integer, server_default="0"),
+    sa.Index("ix_rath_runs_conversation", "conversation", "seq"),
     sa.Index("ix_rath_runs_status", "status", "seq"),
     sa.Index("ix_rath_runs_owner", "owner", "seq"),
+)
+conversations = _numbered(
+    "rath_conversations",
+    _column("owner", Escaped),  # Empty if it has none.
+    _column("name", Escaped),
+    _column("title", Escaped),
+    _column("latest", _Serial),  # The number of its latest run.
+    _column("created", Seconds),
+    _column("updated", Seconds),
+    # Of the owner and the name, which together can be too long for an index.
+    _column("key_digest", Text, unique=True),
+    sa.Index("ix_rath_conversations_owner", "owner", "latest"),
 )
 entries = _numbered(
     "rath_entries",

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import sqlalchemy as sa
 
-from rath.errors import ConfigError, NotFoundError
+from rath.errors import ConfigError, ConflictError, NotFoundError
 from rath.runs.records import Page, SavedSession
 from rath.runs.store.chains import Chain, Chains, release, stored_session
 from rath.runs.store.database import Database, clock, insert_new, read_page
@@ -19,7 +19,7 @@ class SessionRows:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def save(self, session: Session, name: str | None) -> str:
+    def save(self, session: Session, name: str | None, replace: bool) -> str:
         if not isinstance(session, Session):
             raise ConfigError(f"save takes a Session, not a {type(session).__name__}.")
         id = session.id  # A pending session raises its own error here.
@@ -38,6 +38,11 @@ class SessionRows:
             while not insert_new(connection, sessions, row | {"saved": clock(connection)}):
                 same_name = sessions.select().where(sessions.c.name == name).with_for_update()
                 for old in connection.execute(same_name).all():
+                    if not replace and session.chunk_table[: old.chunks].id != old.id:
+                        raise ConflictError(
+                            f"The session {name!r} has messages that this one lacks. Load it "
+                            "and go on from there, or pass replace=True to drop them."
+                        )
                     connection.execute(sessions.delete().where(sessions.c.seq == old.seq))
                     replaced.append(old.head)
             chain.write(connection)
@@ -72,7 +77,7 @@ class SessionRows:
         return Page(tuple(saved), rows.next)
 
     def delete(self, name_or_id: str) -> None:
-        with self._database.transaction("alone") as connection:
+        with self._database.erasing() as connection:
             row, *others = self._find(connection, name_or_id)
             if others:
                 raise ConfigError(

@@ -68,8 +68,8 @@ class RunsApi:
             new = (f"{owner}/{id}", name, session, caller.context, service.budget, owner)
             with nullcontext() if service.temporal else service.slot():  # Temporal has a queue.
                 # This is another request's run, if that has just taken the id.
-                info = await in_thread(lambda: self._rows.create(*new))
-        if (info.owner, info.workflow, info.input_id) != (owner, name, session.id):
+                info = await in_thread(lambda: self._rows.create(*new, executor="server"))
+        if (info.owner, info.workflow, info.message_id) != (owner, name, session.id):
             message = f"The run {id!r} exists, with another workflow or input. Use a new id."
             raise ApiError(409, message, code="run_exists", param="id")
         if not known:

@@ -111,8 +111,8 @@ class Work:
             else:
                 self._handed = {i.id: self._handed[i.id] for i in due if i.id in self._handed}
                 for info in due:
-                    # A run with no owner is some program's own, and may need that one's deps.
-                    if info.owner is not None and info.workflow in self._service.workflows:
+                    # Another run is some program's own, and may need that one's deps.
+                    if info.executor == "server" and info.workflow in self._service.workflows:
                         self.begin(info)
                         if self._fleet and len(self._tasks) >= _DISPATCHES:
                             await asyncio.wait(self._tasks.values())

@@ -1,0 +1,52 @@
+"""Deleting runs and owners.
+
+The tables are found by their columns, so a new one cannot be forgotten: a row with a column `run`
+goes with that run, and a row with a column `owner` goes with that owner.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from rath.runs.store.chains import release
+from rath.runs.store.schema import HEADS, conversations, metadata, runs
+
+
+def delete_runs(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
+    """Remove runs, and the content that nothing else uses, in an "alone" transaction."""
+    numbers = sa.select(runs.c.seq).where(which)
+    connection.execute(numbers.with_for_update()).all()  # A live attempt adds no row from here on.
+    parts = {t: t.c.run.in_(numbers) for t in metadata.tables.values() if "run" in t.c}
+    _delete(connection, parts | {runs: which})
+
+
+def delete_owner(connection: sa.Connection, owner: str) -> None:
+    delete_runs(connection, runs.c.owner == owner)
+    _delete(connection, {t: t.c.owner == owner for t in metadata.tables.values() if "owner" in t.c})
+
+
+def _delete(connection: sa.Connection, rows: dict[sa.Table, sa.ColumnElement[bool]]) -> None:
+    heads: set[str | None] = set()
+    for head in HEADS:
+        if head.table in rows:
+            heads.update(connection.scalars(sa.select(head).where(rows[head.table])))
+    for table, which in rows.items():
+        connection.execute(table.delete().where(which))
+    release(connection, heads)
+
+
+def unlink_turn(connection: sa.Connection, run: Any) -> None:
+    """Take a deleted run out of its conversation, which ends with its last turn."""
+    turns = (runs.c.conversation == run.conversation) & (runs.c.owner == run.owner)
+    own = (conversations.c.name == run.conversation) & (conversations.c.owner == (run.owner or ""))
+    connection.execute(
+        runs.update().where(turns, runs.c.parent == run.id).values(parent=run.parent)
+    )
+    query = sa.select(runs.c.seq, runs.c.created).where(turns).order_by(runs.c.seq.desc())
+    if (latest := connection.execute(query.limit(1)).first()) is None:
+        connection.execute(conversations.delete().where(own))
+    else:
+        change = conversations.update().where(own)
+        connection.execute(change.values(latest=latest.seq, updated=latest.created))

@@ -1,0 +1,31 @@
+"""What a conversation keeps of a turn that was stopped or failed."""
+
+from rath.session.session import Session
+
+_CLOSING = (
+    "(This request {how} before it was finished. The calls above are all that was done for it. "
+    "It is not to be taken up again unless the user asks.)"
+)
+
+
+def after_unfinished(history: Session, so_far: Session, *, failed: bool) -> Session:
+    """The session that the next turn starts from.
+
+    A request that called no tool is left out, so it is not joined to the next message, and one that
+    the model refuses does not fail every later turn. A request that made calls stays, or the model
+    would not know what it has done, and an answer that says how it ended closes it.
+
+    Args:
+        history: The conversation before the request.
+        so_far: The conversation as the turn left it.
+    """
+    before, table = history.chunk_table, so_far.chunk_table
+    if table[: len(before)] == before:
+        added = list(table[len(before) :])
+    else:  # The workflow has rewritten the history.
+        known = set(before)
+        added = [chunk for chunk in table if chunk not in known]
+    if not (results := [chunk for chunk in added if chunk.kind == "tool"]):
+        return history
+    closing = _CLOSING.format(how="failed" if failed else "was stopped")
+    return so_far.assistant(closing, author=results[-1].author)
