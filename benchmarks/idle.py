@@ -70,7 +70,8 @@ async def backlog(store: Path) -> float:
     with rath.open_store(store) as opened:
         asked = rath.Session.from_user_message("Hi.")
         for n in range(BACKLOG):
-            rows_of(opened).create(f"default/r{n}", "retired", asked, None, None, "default")
+            new = f"default/r{n}", "retired", asked, None, None, "default"
+            rows_of(opened).create(*new, executor="server")
     with server(store) as (_, pid):
         return await share_of_a_core(pid)
 

@@ -36,7 +36,7 @@ def due_runs(
     where = (
         runs.c.workflow.in_(workflows),
         # A program's own run may need that program's deps.
-        runs.c.owner.is_not(None),
+        runs.c.executor == "server",
         runs.c.leased_until.is_(None) | (runs.c.leased_until <= Now()),
         runs.c.seq > after,
         (runs.c.updated >= since) | (runs.c.leased_until >= since),
