@@ -5,7 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 from rath.serve.chat.request import IGNORED, MAX_MESSAGES
-from rath.serve.runs.request import ID, MAX_PAGE, NUMBER, STATUSES
+from rath.serve.runs.request import CONVERSATION, ID, MAX_PAGE, NUMBER, STATUSES
 from rath.serve.service import Service
 
 Schema = dict[str, Any]
@@ -63,6 +63,7 @@ _SUMMARY = _object(
     id=_TEXT,
     object={"const": "run"},
     workflow=_TEXT,
+    conversation=_nullable(_TEXT),
     status=_STATUS,
     error=_nullable(_object(code=_TEXT, message=_TEXT)),
     created={"type": "number"},
@@ -143,6 +144,7 @@ def _chat_paths(names: list[str]) -> Schema:
 
 def _runs_paths(workflows: list[str]) -> Schema:
     optional = {"id": _nullable(_ID), "continues": _nullable(_ID)}
+    optional["conversation"] = _nullable(_TEXT | {"pattern": f"^{CONVERSATION}$"})
     new = _object(optional, workflow=_TEXT | {"enum": workflows}, input=_INPUT)
     start = _operation(
         "startRun",

@@ -16,10 +16,10 @@ from rath._base.terminal import one_line
 from rath.errors import ConfigError, RathError, StoreError
 from rath.flow import Middleware, Workflow
 from rath.llm import Provider
-from rath.runs import Runner, Store, open_store
+from rath.runs import Run, Runner, Store, open_store
 from rath.session import Approval
 from rath.ui import access
-from rath.ui.conversations import Conversations, Tree, TurnRef, live, unrecorded_error
+from rath.ui.conversations import RUN_PREFIX, Conversations, Tree, TurnRef, live, unrecorded_error
 from rath.ui.markup import MAX_CHARS, exact, figures, tag, text
 from rath.ui.reply import draw_artifact, draw_error, draw_note, draw_reply, draw_style
 from rath.ui.transcript import Transcript
@@ -103,8 +103,11 @@ class _Memory:
 
     pages: int = 1
     problem: str | None = None
-    titles: dict[str, str] = attrs.Factory(dict)
     done: dict[str, _Ended] = attrs.Factory(dict)
+
+
+def _question(run: Run) -> str:
+    return run.input.chunk_table[-1].text
 
 
 class _Page:
@@ -113,12 +116,13 @@ class _Page:
         self.memory: _Memory = st.session_state.setdefault(f"rath-{key}", _Memory())
 
     def draw(self, sidebar: bool) -> None:
+        self.chats.claim_migrated()
         place = st.query_params.get(self.key, "")
         found = re.fullmatch(rf"({_ID})(?:\.({_ID}))?", place)
         tree = self.chats.tree(found[1]) if found else Tree([])
         tip = None
         if found and tree.turns:
-            tip = tree.turns.get(found[2]) or list(tree.turns.values())[-1]
+            tip = tree.turns.get(f"{RUN_PREFIX}{found[2]}") or list(tree.turns.values())[-1]
         with (st.sidebar if sidebar else st).container(horizontal=not sidebar):
             self._menu(tip, "stretch" if sidebar else "content")
         busy = False
@@ -163,7 +167,7 @@ class _Page:
         if turn is None:
             st.query_params.pop(self.key, None)
         else:
-            st.query_params[self.key] = f"{turn.chat}.{turn.id}"
+            st.query_params[self.key] = turn.link
 
     def _ask(self, after: TurnRef | None) -> None:
         if (question := st.session_state[self._key("input")] or "").strip():
@@ -171,16 +175,15 @@ class _Page:
 
     def _menu(self, tip: TurnRef | None, width: str) -> None:
         labels: dict[str, str] = {}
-        for id, used in self.chats.recent(_CHATS):
-            if id not in self.memory.titles:
-                self.memory.titles[id] = one_line(self.chats.question(TurnRef(id, id, "")), 60)
-            label = f"{self.memory.titles[id]} · {time.strftime('%d %b', time.localtime(used))}"
+        for id, listed in self.chats.recent(_CHATS).items():
+            day = time.strftime("%d %b", time.localtime(listed.updated))
+            label = f"{one_line(listed.title, 60)} · {day}"
             labels[id] = f"{label} ({len(labels) + 1})" if label in labels.values() else label
         key = self._key("list")
 
         def chosen() -> None:
             if chat := st.session_state[key]:
-                self._go(list(self.chats.tree(chat).turns.values())[-1])
+                st.query_params[self.key] = chat
 
         self._button("New chat", "", self._go, None, icon=":material/add:", width=width)
         st.session_state[key] = tip.chat if tip and tip.chat in labels else None
@@ -206,7 +209,7 @@ class _Page:
         for turn in path[-count:]:
             ended = None if live(turn) else self._ended(turn)
             with st.chat_message("user"):
-                question = ended.question if ended else self.chats.question(turn)
+                question = ended.question if ended else _question(self.chats.run(turn))
                 st.html(tag("div", "plain", text(question)))
                 self._siblings(tree, turn)
             with st.chat_message("assistant"):
@@ -226,9 +229,7 @@ class _Page:
         if turn.id in self.memory.done:
             return self.memory.done[turn.id]
         run, error = self.chats.run(turn), unrecorded_error(turn)
-        if run is None:
-            return _Ended(self.chats.question(turn), Transcript(), "running", error)
-        question, shown = run.input.chunk_table[-1].text, self.chats.transcript(turn, run)
+        question, shown = _question(run), self.chats.transcript(run)
         spent = figures(run.trace.usage, run.seconds)
         ended = _Ended(question, shown, run.status, run.error or error, run.pending, spent)
         if run.status == "done":

@@ -1,21 +1,10 @@
-"""Conversations in a store. Each is a tree of turns, and each turn is a durable run.
-
-They are kept as named sessions, so any store holds them:
-
-    ui/SPACE/list/VISITOR/CHAT        the first question
-    ui/SPACE/turn/CHAT/TURN/PARENT    the turn's input
-    ui/SPACE/found/TURN               its file searches as JSON, since a trace has no scores
-"""
+"""The browser's view of the store's conversations, and the threads that work on their turns."""
 
 from __future__ import annotations
 
 import asyncio
-import hashlib
-import json
 import secrets
 import threading
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -24,22 +13,28 @@ import attrs
 from rath import events
 from rath.errors import NotFoundError, RathError
 from rath.flow.stream import EventStream
-from rath.runs import Run, Runner
+from rath.runs import ConversationInfo, Run, Runner
+from rath.runs.records import checked_context
+from rath.runs.store import chats, rows_of
+from rath.runs.store.schema import MAX_NAME
 from rath.session import Session
 from rath.ui.transcript import Transcript, stored
+
+RUN_PREFIX = "chat-"
 
 
 @attrs.frozen
 class TurnRef:
-    """A question's place. A conversation has the id of its first turn, whose parent is `""`."""
+    """A turn's place: its conversation, and the ids of its run and its parent, or `""` for none."""
 
     chat: str
     id: str
     parent: str
 
     @property
-    def run_id(self) -> str:
-        return f"chat-{self.id}"
+    def link(self) -> str:
+        """What names it in the URL."""
+        return f"{self.chat}.{self.id.removeprefix(RUN_PREFIX)}"
 
 
 class Tree:
@@ -81,76 +76,71 @@ def unrecorded_error(turn: TurnRef) -> str | None:
     return _unrecorded.get(turn.id)
 
 
-def _digest(*parts: str | None) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
-
-
 class Conversations:
-    """One owner's conversations with one workflow. Only the visitor's own are listed."""
+    """The conversations that one user, or else one browser, has with one workflow."""
 
     def __init__(
         self, runner: Runner, *, key: str, owner: str | None, visitor: str, deps: Any, context: Any
     ) -> None:
-        self.runner, self.store, self._deps, self._context = runner, runner.store, deps, context
-        self._space = f"ui/{_digest(runner.workflow.name, key, owner)}"
-        self._list = f"{self._space}/list/{_digest(visitor)}/"
+        self.runner, self.store, self._rows = runner, runner.store, rows_of(runner.store)
+        self._deps, self._context = deps, checked_context(context)
+        self._prefix = f"ui/{chats.name_digest(runner.workflow.name, key, owner)}/"
+        self._owner = chats.hashed_owner(visitor)
+        if owner is not None and len(owner) <= MAX_NAME:
+            self._owner = owner
 
-    def recent(self, limit: int) -> list[tuple[str, float]]:
-        """The ids of the last ones used, and when that was."""
-        page = self.store.list_sessions(limit=limit, prefix=self._list)
-        return [((saved.name or "").removeprefix(self._list), saved.saved) for saved in page]
+    def claim_migrated(self) -> None:
+        chats.claim(self._rows.database, self._owner, self._prefix)
+
+    def recent(self, limit: int) -> dict[str, ConversationInfo]:
+        """The last ones used, by their ids."""
+        found: list[ConversationInfo] = []
+        after = None
+        while True:
+            page = self.store.list_conversations(owner=self._owner, limit=limit, after=after)
+            found += [each for each in page if each.name.startswith(self._prefix)]
+            if len(found) >= limit or (after := page.next) is None:
+                return {each.name.removeprefix(self._prefix): each for each in found[:limit]}
 
     def tree(self, chat: str) -> Tree:
-        if not self.store.list_sessions(limit=1, prefix=self._list + chat):
+        """It is empty if the conversation is not there, or is another's."""
+        try:
+            turns = self.store.list_turns(self._prefix + chat, owner=self._owner)
+        except NotFoundError:
             return Tree([])
-        names = self._names(f"{self._space}/turn/{chat}/")
-        return Tree([TurnRef(chat, *name.split("/")) for name in names][::-1])
+        return Tree([TurnRef(chat, turn.id, turn.parent or "") for turn in turns])
 
-    def question(self, turn: TurnRef) -> str:
-        return self._input(turn).chunk_table[-1].text
+    def run(self, turn: TurnRef) -> Run:
+        return self.store.get_run(turn.id)
 
-    def run(self, turn: TurnRef) -> Run | None:
-        """`None` if the process died before it had begun."""
-        with suppress(NotFoundError):
-            return self.store.get_run(turn.run_id)
-        return None
-
-    def transcript(self, turn: TurnRef, run: Run | None) -> Transcript:
-        return Transcript() if run is None else stored(run, self._searches(turn))
+    def transcript(self, run: Run) -> Transcript:
+        return stored(run, map(_search, chats.searches_of(self._rows.database, run.id)))
 
     def ask(self, question: str, after: TurnRef | None) -> TurnRef:
         """Add a turn, and start on it. If `after` has a next turn already, this is a branch."""
         id = secrets.token_hex(12)
-        if after is None:
-            turn, session = TurnRef(id, id, ""), Session()
-        else:
-            turn, run = TurnRef(after.chat, id, after.id), self.run(after)
-            session = self._input(after) if run is None else run.session
-        self.store.save(session.user(question), self._name(turn))
-        self.store.save(self._input(TurnRef(turn.chat, turn.chat, "")), self._list + turn.chat)
+        turn = TurnRef(after.chat if after else id, RUN_PREFIX + id, after.id if after else "")
+        message, workflow = Session.from_user_message(question), self.runner.workflow.name
+        # The run is stored before the thread begins, so that the page can draw it at once.
+        self._rows.create(
+            *(turn.id, workflow, message, self._context, None, self._owner),
+            conversation=self._prefix + turn.chat,
+            after=turn.parent,
+        )
         self.resume(turn)
         return turn
 
     def decide(self, turn: TurnRef, approval_id: str, verdict: bool | str) -> None:
-        self.store.decide(turn.run_id, {approval_id: verdict})
+        self.store.decide(turn.id, {approval_id: verdict})
         self.resume(turn)
 
     def stop(self, turn: TurnRef) -> None:
-        for _ in range(50):  # The thread of a new turn may not have stored its run yet.
-            with suppress(NotFoundError):
-                return self.store.cancel_run(turn.run_id)
-            time.sleep(0.1)
-        return None
+        self.store.cancel_run(turn.id)
 
     def resume(self, turn: TurnRef) -> None:
         """Work on the turn in a thread, unless one does. No recorded step runs again."""
-        run = self.run(turn)
-        shown = self.transcript(turn, run)
-        if run is None:
-            input, context = self._input(turn), self._context
-            stream = self.runner.stream(input, id=turn.run_id, context=context, deps=self._deps)
-        else:
-            stream = self.runner.stream_resume(turn.run_id, deps=self._deps)
+        shown = self.transcript(self.run(turn))
+        stream = self.runner.stream_resume(turn.id, deps=self._deps)
         with _lock:
             if _live.setdefault(turn.id, shown) is shown:
                 _unrecorded.pop(turn.id, None)
@@ -164,9 +154,7 @@ class Conversations:
                     with _lock:
                         shown.hear(event)
                     if isinstance(event, events.FileSearchDone):
-                        found = [attrs.asdict(each) for each in (*self._searches(turn), event)]
-                        kept = Session.from_user_message(json.dumps(found))
-                        self.store.save(kept, f"{self._space}/found/{turn.id}", replace=True)
+                        chats.add_search(self._rows.database, turn.id, attrs.asdict(event))
         except asyncio.CancelledError:
             pass  # The process is exiting. The run is left to be resumed.
         except Exception as error:
@@ -179,31 +167,8 @@ class Conversations:
             with _lock:
                 del _live[turn.id]
 
-    def _searches(self, turn: TurnRef) -> list[events.FileSearchDone]:
-        try:
-            kept = self.store.load(f"{self._space}/found/{turn.id}")
-        except NotFoundError:
-            return []
-        return [
-            events.FileSearchDone(
-                search["call_id"],
-                tuple(search["queries"]),
-                tuple(events.SearchResult(**result) for result in search["results"]),
-                scope_id=search["scope_id"],
-            )
-            for search in json.loads(kept.chunk_table[0].text)
-        ]
 
-    def _name(self, turn: TurnRef) -> str:
-        return f"{self._space}/turn/{turn.chat}/{turn.id}/{turn.parent}"
-
-    def _input(self, turn: TurnRef) -> Session:
-        return self.store.load(self._name(turn))
-
-    def _names(self, prefix: str) -> Iterator[str]:
-        page = self.store.list_sessions(limit=1000, prefix=prefix)
-        while True:
-            yield from ((saved.name or "").removeprefix(prefix) for saved in page)
-            if page.next is None:
-                return
-            page = self.store.list_sessions(limit=1000, after=page.next, prefix=prefix)
+def _search(kept: Any) -> events.FileSearchDone:
+    results = tuple(events.SearchResult(**result) for result in kept["results"])
+    queries = tuple(kept["queries"])
+    return events.FileSearchDone(kept["call_id"], queries, results, scope_id=kept["scope_id"])

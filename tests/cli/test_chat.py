@@ -82,22 +82,27 @@ own = Own()
 """
 
 
+@pytest.fixture(params=[[], ["--store", "turns.db"]], ids=["in memory", "stored"])
+def keeping(request):
+    return request.param
+
+
 @pytest.fixture
-def pipe(project):
+def pipe(project, keeping):
     (project / "shop.py").write_text(APP)
 
     def run(text, *arguments, target="shop.py:agent"):
-        return CliRunner().invoke(app, ["chat", target, *arguments], input=text)
+        return CliRunner().invoke(app, ["chat", target, *keeping, *arguments], input=text)
 
     return run
 
 
 class Terminal:
-    def __init__(self, folder):
+    def __init__(self, folder, options):
         self.fd, theirs = pty.openpty()
         self.unread = ""
         self.process = subprocess.Popen(
-            [sys.executable, "-c", MAIN, "chat", "shop.py:agent"],
+            [sys.executable, "-c", MAIN, "chat", "shop.py:agent", *options],
             **dict.fromkeys(("stdin", "stdout", "stderr"), theirs),
             cwd=folder,
             env=os.environ | {"TERM": "dumb"},
@@ -118,9 +123,9 @@ class Terminal:
 
 
 @pytest.fixture
-def terminal(project):
+def terminal(project, keeping):
     (project / "shop.py").write_text(APP)
-    terminal = Terminal(project)
+    terminal = Terminal(project, keeping)
     try:
         terminal.type("", "you>")
         yield terminal
@@ -222,8 +227,21 @@ def test_a_stored_conversation_is_continued_by_name(pipe):
     assert pipe("two", "--store", "chat.db").stdout == "Heard one+two.\n"
     assert pipe("new", "--store", "chat.db", "--name", "other").stdout == "Heard new.\n"
     with rath.open_store("chat.db") as store:
-        assert store.load("chat/clerk").text == "Heard one+two."
-    assert pipe("one", "--name", "other").exit_code == 2
+        assert store.conversation("clerk").text == "Heard one+two."
+    assert CliRunner().invoke(app, ["chat", "shop.py:agent", "--name", "other"]).exit_code == 2
+
+
+def test_two_chats_with_one_name_keep_each_others_turns(project, pipe):
+    terminal = Terminal(project, ["--store", "chat.db"])
+    try:
+        terminal.type("", "you>")
+        terminal.type("one\n", "you>")
+        pipe("two", "--store", "chat.db")
+        assert "Heard one+two+three." in terminal.type("three\n", "you>")
+    finally:
+        terminal.process.kill()
+        terminal.process.wait()
+        os.close(terminal.fd)
 
 
 def test_the_default_target_is_the_hr_desk_on_the_given_model():

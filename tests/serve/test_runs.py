@@ -41,6 +41,42 @@ def test_a_run_continues_the_session_of_one_that_is_done():
         assert runs.when("b", "done")["text"] == "First. One. Second."
 
 
+def test_the_runs_of_a_conversation_are_its_turns_in_the_store():
+    def echo(request):
+        return "+".join(m.content for m in request.messages if m.role == "user")
+
+    agent = rath.Agent(
+        name="desk",
+        tools=[refund],
+        provider=scripted(echo, call("refund", amount=500), echo, echo, echo),
+    )
+    with rath.open_store(":memory:") as store, served(agent, store=store) as runs:
+        assert runs.start("a", "one", conversation="c").json()["conversation"] == "c"
+        runs.when("a", "done")
+        runs.start("b", "pay 500", conversation="c")
+        runs.when("b", "waiting")
+        busy = runs.start("x", "hi", conversation="c")
+        assert (busy.status_code, busy.json()["error"]["code"]) == (409, "conversation_busy")
+        assert runs.start("b", "pay 500", conversation="c").status_code == 200
+        assert runs.start("b", "pay 500", conversation="d").status_code == 409
+        runs.post("/runs/b/cancel")
+        with Runs(runs.base_url, "bob") as bob:
+            bob.start("a", "his", conversation="c")
+            assert bob.when("a", "done")["text"] == "his"
+        assert runs.start("y", "two", continues="a", conversation="d").status_code == 400
+        runs.start("y", "two", continues="a")
+        assert runs.when("y", "done")["text"] == "one+two"
+        runs.start("z", "three", conversation="c")
+        assert runs.when("z", "done")["text"] == "one+two+three"
+        assert store.conversation("c", owner="ann").text == "one+two+three"
+        assert [t.parent for t in store.list_turns("c", owner="ann")] == [
+            None,
+            "ann/a",
+            "ann/a",
+            "ann/y",
+        ]
+
+
 def test_a_list_comes_in_pages_and_by_status():
     with served(desk(*["Yes."] * 4, ValueError())) as runs:
         for id, status in zip("abcde", ["done"] * 4 + ["failed"], strict=True):
@@ -191,9 +227,10 @@ def test_to_another_owner_a_run_does_not_exist(names):
         assert runs.get("/runs", headers={"x-user": ""}).status_code == 401
 
 
-def test_a_run_with_no_owner_is_not_shown():
+@pytest.mark.parametrize("owner", [None, "ann"])
+def test_a_programs_own_run_is_not_shown(owner):
     with rath.open_store(":memory:") as store, served(desk(), store=store) as runs:
-        rath.Runner(desk("Mine."), store=store).run("Go.", id="ann/a")
+        rath.Runner(desk("Mine."), store=store).run("Go.", id="ann/a", owner=owner)
         assert runs.get("/runs/a").status_code == 404
         assert runs.get("/runs").json()["data"] == []
         assert runs.start("a").status_code == 409
@@ -204,6 +241,7 @@ def test_bad_input_is_refused_by_name():
         "workflow": [None, 7, ["desk"]],
         "id": ["", "a/b", "..", "x" * 101, 7, "a\n", "\ud800"],
         "continues": [7, ""],
+        "conversation": [7, "", "ui/a"],
         "input": [None, " ", [], [7], {}, [{}], [{"role": "user", "content": 7}], [{"role": []}]],
         "context": [{}],
     }

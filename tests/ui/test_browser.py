@@ -266,6 +266,19 @@ def test_the_page_needs_the_token_and_a_conversation_its_own_browser(app, model,
     settled(page, "Private.")
 
 
+def test_a_stopped_request_is_not_sent_with_the_next_message(app, model, visit):
+    model.replies += [stall("Paying"), "Hello."]
+    page = visit(app.link)
+    say(page, "pay 500")
+    expect(page.locator(".rath-answer")).to_have_text("Paying")
+    button(page, "Stop").click()
+    expect(page.get_by_text("Stopped.")).to_be_visible()
+    say(page, "hi")
+    settled(page, "Hello.")
+    assert [m["content"] for m in model.requests[1]["messages"] if m["role"] != "system"] == ["hi"]
+    expect(page.get_by_test_id("stChatMessage").first).to_contain_text("pay 500")
+
+
 def test_parallel_and_nested_text_stay_out_of_each_other(app, model, visit):
     def side(body):
         return stall("Yes" if "Be for." in body["messages"][0]["content"] else "No")

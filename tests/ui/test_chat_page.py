@@ -108,7 +108,7 @@ def test_a_conversation_goes_on_after_a_failure(store):
     page = open_page(rath.Agent(), store=store, provider=model)
     assert "Down." in ask(page, "First")
     assert "Up." in ask(page, "Second")
-    assert "First" in str(model.client.requests[1].messages)
+    assert "First" not in str(model.client.requests[1].messages)
     assert "Retry" not in [button.label for button in page.button]
 
 
@@ -186,7 +186,7 @@ def test_an_approval_shows_all_of_its_arguments_and_takes_a_verdict(store, butto
     assert said in model.client.requests[1].messages[-1].content
 
 
-def test_branches_are_kept_under_the_released_names(store):
+def test_branches_are_turns_of_one_conversation_of_the_owner(store):
     page = open_page(
         rath.Agent(), store=store, provider=scripted("One.", "Two.", "Other."), owner="ann"
     )
@@ -195,15 +195,12 @@ def test_branches_are_kept_under_the_released_names(store):
     assert "Two." not in press(page, "Branch from here")
     assert "Branch 2 of 2" in ask(page, "C")
     assert "Two." in press(page, "Previous") and "Other." not in shown(page)
-    # A later version has to find these conversations.
-    names = {saved.name for saved in store.list_sessions()} | {run.id for run in store.list_runs()}
-    space, visitor = "ba6815f73e3500b66dfebd47515ce3a9", "9709202e090a03088c3ba9a1655fbbf4"
-    assert {re.sub(r"\b[0-9a-f]{24}\b", "ID", name) for name in names} == {
-        f"ui/{space}/list/{visitor}/ID",
-        f"ui/{space}/turn/ID/ID/",
-        f"ui/{space}/turn/ID/ID/ID",
-        "chat-ID",
-    }
+    [listed] = store.list_conversations(owner="ann")
+    first, *later = store.list_turns(listed.name, owner="ann")
+    assert (listed.title, [turn.parent for turn in later]) == ("A", [first.id] * 2)
+    store.delete_owner("ann")
+    assert "not in the store" in shown(page.run())
+    assert not store.list_runs() and not store.list_sessions()
 
 
 def test_a_huge_answer_is_cut_and_says_so(store):

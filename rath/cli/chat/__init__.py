@@ -60,7 +60,7 @@ def chat(
         layers = shared_middleware([target], middleware)
         talk = Conversation(workflow, provider, make_deps, layers, context, answers, debug)
         if store is not None:
-            talk.keep_in(stack.enter_context(open_store(store)), f"chat/{name or workflow.name}")
+            talk.keep_in(stack.enter_context(open_store(store)), name or workflow.name)
         if attended:
             talk.attend()
         elif not talk.read_pipe():

@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from functools import partial
 from queue import SimpleQueue
 from typing import Any, TextIO
 
@@ -22,9 +21,11 @@ from rath.engine.middleware import Middleware
 from rath.engine.scope import partial_session
 from rath.errors import ConfigError, DataError, NotFoundError, RunError, describe
 from rath.events import Done, Event, ToolCallFinished
+from rath.flow.stream import EventStream
 from rath.flow.workflow import RunOptions, Workflow
 from rath.llm.provider import Provider
-from rath.runs.store import Store
+from rath.runs import Runner, Store
+from rath.runs.turns import after_unfinished
 from rath.session.approval import Approval, Verdict
 from rath.session.session import Session
 
@@ -51,14 +52,15 @@ class Conversation:
     answers: TextIO | None
     debug: bool
     _session: Session = attrs.field(init=False, factory=Session)
-    _save: Callable[[Session], object] | None = attrs.field(init=False, default=None)
+    _stored: tuple[Runner, str] | None = attrs.field(init=False, default=None)
     _failed: bool = attrs.field(init=False, default=False)
 
     def keep_in(self, store: Store, name: str) -> None:
-        """Continue the conversation of this name, and save it after every turn."""
+        """Make each turn a durable run in the conversation of this name."""
         with suppress(NotFoundError):
-            self._session = store.load(name)
-        self._save = partial(store.save, name=name)
+            self._session = store.conversation(name)
+        runner = Runner(self.workflow, store=store, provider=self.provider)
+        self._stored = runner, name
 
     def attend(self) -> None:
         """Take turns from the keyboard until Ctrl-D."""
@@ -96,9 +98,8 @@ class Conversation:
         return not self._failed
 
     def _turn(self, text: str, printer: EventPrinter | None) -> None:
-        asked = self._session.user(text)
         heard: SimpleQueue[Event | None] = SimpleQueue()
-        job = Job(lambda: self._run(asked, heard.put), start=False)
+        job = Job(lambda: self._run(text, heard.put), start=False)
         try:
             job.start()
             job.outcome.add_done_callback(lambda _: heard.put(None))
@@ -108,7 +109,7 @@ class Conversation:
                 self._unattended(iter(heard.get, None))
         finally:
             job.stop()
-            self._remember(asked, job.outcome)
+            self._remember(job.outcome)
         if error := job.outcome.exception():
             self._failed = True
             if self.debug:
@@ -120,20 +121,20 @@ class Conversation:
         if printer and error:
             print()
 
-    async def _run(self, asked: Session, hear: Callable[[Event], None]) -> Session:
+    async def _run(self, text: str, hear: Callable[[Event], None]) -> Session:
         async def approve(approval: Approval) -> Verdict:
+            await asyncio.sleep(0)  # The events before it are passed on first.
             hear(question := _Question(approval, Future()))
             return await asyncio.wrap_future(question.verdict)
 
-        options = RunOptions(
-            provider=self.provider,
-            deps=await self._deps(),
-            approve=approve,
-            middleware=self.middleware,
-        )
+        options = RunOptions(deps=await self._deps(), approve=approve, middleware=self.middleware)
         try:
+            if self._stored:
+                runner, name = self._stored
+                return await _result(runner.stream(text, conversation=name, **options), hear)
+            options["provider"] = self.provider
             # Not `stream`, which cannot tell what a cancelled run had done.
-            return await self.workflow._run(asked, options, hear)
+            return await self.workflow._run(self._session.user(text), options, hear)
         except SystemExit as error:
             raise RunError(f"The workflow called sys.exit({error.code!r}).") from error
 
@@ -147,21 +148,12 @@ class Conversation:
             call = f"make_deps({self.context!r:.80})"
             raise ConfigError(f"{call} failed: {describe(error)}{hint}") from error
 
-    def _remember(self, asked: Session, outcome: Future[Session]) -> None:
-        """Forget a turn that got nowhere, or a message that the model refuses would fail every
-        later one. Keep a turn that called a tool, or the model would not know what it has done.
-        """
+    def _remember(self, outcome: Future[Session]) -> None:
         if (error := outcome.exception()) is None:
             self._session = outcome.result()
-        else:
-            so_far, size = partial_session(error) or asked, len(asked.chunk_table)
-            if so_far.chunk_table[:size].id != asked.id or not any(
-                chunk.kind == "tool" for chunk in so_far.chunk_table[size:]
-            ):
-                return
-            self._session = so_far
-        if self._save:
-            self._save(self._session)
+        elif not self._stored and (so_far := partial_session(error)):
+            failed = isinstance(error, Exception)
+            self._session = after_unfinished(self._session, so_far, failed=failed)
 
     def _unattended(self, heard: Iterator[Event]) -> None:
         warnings = []
@@ -177,6 +169,15 @@ class Conversation:
                 case Done():  # A turn that fails has its one line.
                     for warning in warnings:
                         print(f"warning: {warning}", file=sys.stderr)
+
+
+async def _result(stream: EventStream, hear: Callable[[Event], None]) -> Session:
+    async with stream:
+        async for event in stream:
+            hear(event)
+    if not isinstance(event, Done):
+        raise RunError("The turn waits for a person. See it with `rath runs`.")
+    return event.session
 
 
 def _asking(heard: Iterator[Event], printer: EventPrinter) -> Iterator[Event]:

@@ -11,6 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from rath.runs.store.chains import release
+from rath.runs.store.chats import hashed_owner
 from rath.runs.store.schema import HEADS, conversations, metadata, runs
 
 
@@ -23,8 +24,10 @@ def delete_runs(connection: sa.Connection, which: sa.ColumnElement[bool]) -> Non
 
 
 def delete_owner(connection: sa.Connection, owner: str) -> None:
-    delete_runs(connection, runs.c.owner == owner)
-    _delete(connection, {t: t.c.owner == owner for t in metadata.tables.values() if "owner" in t.c})
+    names = owner, hashed_owner(owner)
+    delete_runs(connection, runs.c.owner.in_(names))
+    owned = (table for table in metadata.tables.values() if "owner" in table.c)
+    _delete(connection, {table: table.c.owner.in_(names) for table in owned})
 
 
 def _delete(connection: sa.Connection, rows: dict[sa.Table, sa.ColumnElement[bool]]) -> None:

@@ -19,6 +19,7 @@ from rath.runs.store.schema import (
     entries,
     metadata,
     runs,
+    searches,
     versions,
 )
 
@@ -38,6 +39,10 @@ def _to_version_2(connection: sa.Connection) -> None:
             _locate_approvals(
                 connection, run, _recorded_calls(connection, run) if run in going_on else []
             )
+    from rath.runs.store.released_chats import migrate_chats  # It needs this module.
+
+    searches.create(connection)
+    migrate_chats(connection)
 
 
 def _add_conversations(connection: sa.Connection) -> None:

@@ -309,9 +309,15 @@ class RunRows:
         )
 
     def page(
-        self, limit: int, after: str | None, status: str | None, owner: str | None
+        self,
+        limit: int,
+        after: str | None,
+        status: str | None,
+        owner: str | None,
+        *,
+        served: bool = False,
     ) -> Page[RunInfo]:
-        where = []
+        where = [runs.c.executor == "server"] if served else []
         if status is not None:
             if status not in get_args(Status):
                 known = ", ".join(get_args(Status))

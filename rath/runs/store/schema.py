@@ -211,6 +211,8 @@ approvals = _numbered(
     _column("reason", Escaped, null=True),
     sa.UniqueConstraint("run", "id"),
 )
+# The file searches that the browser chat shows, since a trace has no scores.
+searches = _numbered("rath_searches", _column("run", _Serial, index=True), _column("data", Json))
 HEADS = (sessions.c.head, runs.c.input_head, runs.c.head, entries.c.head)
 
 

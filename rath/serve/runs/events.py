@@ -49,6 +49,7 @@ def summary(run: RunInfo) -> dict[str, Any]:
         "id": run.id.rpartition("/")[2],
         "object": "run",
         "workflow": run.workflow,
+        "conversation": run.conversation,
         "status": run.status,
         "error": error,
         "created": run.created,

@@ -14,6 +14,7 @@ from rath.serve.errors import ApiError, invalid
 from rath.session.session import Session
 
 ID = "[A-Za-z0-9_:@-][A-Za-z0-9_.:@-]{0,99}"
+CONVERSATION = f"(?:run:)?{ID}"
 NUMBER = "[0-9]{1,18}"
 MAX_PAGE = 200
 STATUSES = get_args(Status)
@@ -25,12 +26,13 @@ class NewRun:
 
     workflow: str
     id: str
+    conversation: str | None
     continues: str | None
     input: Session
 
 
 def read_new_run(body: dict[str, Any]) -> NewRun:
-    _only(body, "workflow", "input", "id", "continues")
+    _only(body, "workflow", "input", "id", "conversation", "continues")
     workflow, given = body.get("workflow"), body.get("input")
     if not isinstance(workflow, str):
         raise invalid("workflow", "must be the name of a workflow in /v1/models")
@@ -40,7 +42,8 @@ def read_new_run(body: dict[str, Any]) -> NewRun:
         session = Session.from_user_message(given)
     else:
         raise invalid("input", "must be some text, or a list of messages")
-    return NewRun(workflow, _id(body, "id") or uuid.uuid4().hex, _id(body, "continues"), session)
+    id, conversation = _id(body, "id") or uuid.uuid4().hex, _id(body, "conversation", CONVERSATION)
+    return NewRun(workflow, id, conversation, _id(body, "continues"), session)
 
 
 def read_verdicts(body: dict[str, Any]) -> dict[str, bool | str]:
@@ -82,8 +85,8 @@ def _only(given: Mapping[str, Any], *known: str) -> None:
             raise ApiError(400, message, code="unsupported_parameter", param=name[:80])
 
 
-def _id(body: Mapping[str, Any], name: str) -> str | None:
+def _id(body: Mapping[str, Any], name: str, pattern: str = ID) -> str | None:
     id = body.get(name)
-    if id is None or (isinstance(id, str) and re.fullmatch(ID, id)):
+    if id is None or (isinstance(id, str) and re.fullmatch(pattern, id)):
         return id
     raise invalid(name, "must be up to 100 letters, digits and _.:@- with no dot first")

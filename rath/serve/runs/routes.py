@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import AsyncIterator
 from contextlib import nullcontext, suppress
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
@@ -12,11 +13,11 @@ from starlette.routing import Route
 
 from rath._base.jsonvalue import digest
 from rath._base.threads import in_thread
-from rath.errors import ConfigError, NotFoundError
+from rath.errors import ConfigError, ConflictError, NotFoundError
 from rath.runs.records import RunRow
 from rath.runs.store import Store, rows_of
 from rath.serve.access import Caller
-from rath.serve.errors import ApiError, Json
+from rath.serve.errors import ApiError, Json, invalid
 from rath.serve.runs.events import Follower, summary, whole
 from rath.serve.runs.request import (
     ID,
@@ -28,7 +29,6 @@ from rath.serve.runs.request import (
 )
 from rath.serve.runs.work import Work
 from rath.serve.service import Service
-from rath.session.session import Session
 
 MAX_FOLLOWERS = 1000
 
@@ -56,33 +56,48 @@ class RunsApi:
                 new = await self._service.read_json(request, read_new_run)
                 return await self._create(caller, new)
         asked = read_listing(request.query_params)
-        page = await in_thread(lambda: self._rows.page(*asked, _owner(caller)))
+        page = await in_thread(lambda: self._rows.page(*asked, _owner(caller), served=True))
         return Json({"object": "list", "data": list(map(summary, page)), "next": page.next})
 
     async def _create(self, caller: Caller, asked: NewRun) -> Response:
-        service, id, session = self._service, asked.id, asked.input
+        service, id, owner = self._service, asked.id, _owner(caller)
         name = service.workflow(asked.workflow, "workflow").name
-        if asked.continues:
-            session = await self._continued(await self._own(caller, asked.continues), session)
-        owner = _owner(caller)
+        conversation, after = await self._place(caller, asked)
         info = known = await self._find(caller, id)
         if info is None:
-            new = (f"{owner}/{id}", name, session, caller.context, service.budget, owner)
-            with nullcontext() if service.temporal else service.slot():  # Temporal has a queue.
-                # This is another request's run, if that has just taken the id.
-                info = await in_thread(lambda: self._rows.create(*new, executor="server"))
-        if (info.owner, info.workflow, info.message_id) != (owner, name, session.id):
+            new = (f"{owner}/{id}", name, asked.input, caller.context, service.budget, owner)
+            create = partial(self._rows.create, *new, conversation=conversation, after=after)
+            try:
+                with nullcontext() if service.temporal else service.slot():  # Temporal has a queue.
+                    # This is another request's run, if that has just taken the id.
+                    info = await in_thread(lambda: create(executor="server"))
+            except ConflictError:
+                message = (
+                    f"The latest turn of the conversation {conversation!r} is running or waiting. "
+                    "Let it end or cancel it, and then send this one again."
+                )
+                raise ApiError(
+                    409, message, code="conversation_busy", param="conversation"
+                ) from None
+        wanted = "server", owner, name, asked.input.id, conversation
+        found = info.executor, info.owner, info.workflow, info.message_id, info.conversation
+        if found != wanted or (after and after != info.parent):
             message = f"The run {id!r} exists, with another workflow or input. Use a new id."
             raise ApiError(409, message, code="run_exists", param="id")
         if not known:
             self.work.begin(info)
         return await self._show(info, 200 if known else 201)
 
-    async def _continued(self, earlier: RunRow, session: Session) -> Session:
+    async def _place(self, caller: Caller, asked: NewRun) -> tuple[str | None, str | None]:
+        """A new run's conversation, and its `after`. One that names neither begins its own."""
+        if asked.continues is None:
+            return (asked.conversation, None) if asked.conversation else (f"run:{asked.id}", "")
+        earlier = await self._own(caller, asked.continues)
+        if asked.conversation not in (None, earlier.conversation):
+            raise invalid("continues", "must be a run of the conversation that is named")
         if earlier.status != "done":
             raise _conflict(earlier, "Only a run that is done can be continued.")
-        before = (await in_thread(lambda: self._rows.get(earlier.id))).session
-        return Session(before.chunk_table.appended(*session.chunk_table))
+        return earlier.conversation, earlier.id
 
     async def _get(self, request: Request) -> Response:
         return await self._show(await self._named(request))
@@ -116,7 +131,11 @@ class RunsApi:
         self._service.workflow(info.workflow, "workflow")
         if info.status == "cancelled":
             raise _conflict(info, "Start a new one.")
-        await in_thread(lambda: self._rows.reopen(info.id))
+        try:
+            await in_thread(lambda: self._rows.reopen(info.id))
+        except ConflictError:
+            message = "The conversation has gone on without this run. Send its request again."
+            raise ApiError(409, message, code="conversation_moved_on") from None
         return await self._go_on(info)
 
     async def _go_on(self, info: RunRow) -> Response:
@@ -163,7 +182,7 @@ class RunsApi:
         with suppress(NotFoundError):
             if re.fullmatch(ID, id):
                 info = await in_thread(lambda: self._rows.info(f"{owner}/{id}"))
-                return info if info.owner == owner else None
+                return info if (info.owner, info.executor) == (owner, "server") else None
         return None
 
 
