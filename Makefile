@@ -54,6 +54,7 @@ docs: .venv/.docs
 # About 12 minutes, on an idle machine. `make bench ARGS=--write` also updates docs/performance.md.
 bench: .venv/.test
 	$(BIN)/python benchmarks/peers/run.py $(ARGS); peers=$$?; \
+		$(BIN)/python benchmarks/idle.py || peers=1; \
 		$(BIN)/python benchmarks/growth.py $(filter --write,$(ARGS)) && exit $$peers
 
 # Moves every pin to the newest version that pyproject.toml allows.

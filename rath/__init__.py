@@ -34,7 +34,7 @@ if TYPE_CHECKING:
         Workflow,
     )
     from rath.llm import Artifact, ChatClient, File, Image, Price, Provider, Usage
-    from rath.runs import Run, Runner, Store, open_store
+    from rath.runs import RateLimit, Run, Runner, Store, open_store
     from rath.session import (
         Approval,
         Budget,
@@ -114,6 +114,7 @@ __all__ = [
     "Price",
     "Provider",
     "ProviderError",
+    "RateLimit",
     "RathError",
     "Router",
     "RoutingError",

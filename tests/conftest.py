@@ -39,3 +39,11 @@ def pytest_configure():
 def pytest_collection_finish():
     gc.collect()
     gc.freeze()  # Or each full collection goes through every imported package, for a second.
+
+
+@pytest.fixture(autouse=True)
+def no_wait_from_an_earlier_429():
+    """A later test's server may get the same port."""
+    from rath.llm.client import pauses
+
+    pauses.clear()

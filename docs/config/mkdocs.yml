@@ -80,6 +80,7 @@ nav:
       - approvals.md
       - store.md
       - long-runs.md
+      - rate-limits.md
       - telemetry.md
       - performance.md
   - Serving and chatting:

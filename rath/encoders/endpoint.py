@@ -1,6 +1,7 @@
 """Sentences as vectors, from a provider's embeddings endpoint."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -9,6 +10,7 @@ from rath._base.threads import block
 from rath.encoders.onnx import clipped
 from rath.errors import ConfigError, ProviderError
 from rath.llm.client import import_slow, on_openai_sdk, retried
+from rath.llm.limits import limited_call
 from rath.llm.provider import Provider
 
 _BATCH = 96  # The most that Cohere takes. The others take more.
@@ -42,7 +44,10 @@ class EndpointEncoder:
         async def in_batches() -> list[list[float]]:
             rows: list[list[float]] = []
             while batch := cut[len(rows) : len(rows) + _BATCH]:
-                reply = await retried(lambda: ask(self.provider, batch), self.provider.max_retries)
+                once = partial(
+                    limited_call, self.provider, batch, partial(ask, self.provider, batch)
+                )
+                reply = await retried(once, self.provider.max_retries)
                 rows += _rows(reply, len(batch), self.provider)
             return rows
 

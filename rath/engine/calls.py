@@ -18,7 +18,7 @@ from rath.engine.approval import Refused, approved, check_approvals
 from rath.engine.function import restored
 from rath.engine.middleware import Layer, ToolRequest, through, wrapping
 from rath.engine.real_calls import RealCall, RealCalls, recorded_calls
-from rath.engine.scope import Scope, find_error
+from rath.engine.scope import Scope, active_scope, find_error
 from rath.engine.step import ActiveStep, Saved, Work, step
 from rath.errors import (
     ConfigError,
@@ -131,6 +131,15 @@ async def _beside_others(
         slots.release()
 
 
+async def _back_in(scope: Scope, invoke: Callable[[], Any], *_: object, stream: bool) -> Any:
+    """The tool's own steps have the same keys with and without a budget or spans around it."""
+    token = active_scope.set(scope)
+    try:
+        return await invoke()
+    finally:
+        active_scope.reset(token)
+
+
 class _Call(Work[Chunk]):
     """Middleware, and then the tool.
 
@@ -220,8 +229,8 @@ class _Call(Work[Chunk]):
         context = self._context(real.scope, call)
         invoke = partial(self._invoke, step, real, call, context)
         if layers := wrapping(step.scope.innermost, "tool"):
-            request = self._request(call)
-            return await through(layers, "tool", real, context, lambda v, _: v, invoke, request)
+            request, last = self._request(call), partial(_back_in, real.scope, invoke)
+            return await through(layers, "tool", real, context, lambda v, _: v, last, request)
         return await invoke()
 
     async def _invoke(
@@ -230,8 +239,6 @@ class _Call(Work[Chunk]):
         real: ActiveStep[Any],
         call: ToolCall,
         context: Context[Any],
-        *_: object,
-        stream: bool = True,
     ) -> Any:
         tool = self._tool = self._tools.get(call.name)
         if tool is None:

@@ -12,7 +12,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
@@ -32,8 +32,13 @@ from rath.llm.provider import (
 )
 from rath.llm.usage import Price, Usage, counts_of, deferred, is_deferred
 
+if TYPE_CHECKING:
+    from rath.llm.limits import Pause
+
 T = TypeVar("T")
 Item = Event | RathLLMChatResponse
+# The endpoints that have answered 429. While there are none, a request skips rath.llm.limits.
+pauses: dict[object, "Pause"] = {}
 FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.25, 8.0, 60.0
 _jitter = random.SystemRandom()  # The shared generator may have been seeded by the user.
 
@@ -59,16 +64,28 @@ class RetryClient:
         """The inner client's stream, with a `Retrying` after each attempt that is void."""
         for attempt in range(1, self.max_retries + 2):
             try:
-                async with closing(self.client.stream(request)) as items:
+                async with closing(self._attempt(request)) as items:
                     async for item in items:
                         yield item
                 return
             except (ProviderError, IncompleteError) as error:
+                jitter = 0.0
+                if isinstance(error, ProviderError) and error.status == 429:
+                    from rath.llm.limits import after_failure
+
+                    jitter = after_failure(request.provider, error, attempt)
                 if attempt > self.max_retries or (wait := _wait(error, attempt)) is None:
                     raise
                 failure = error
             yield Retrying(attempt, failure)
-            await asyncio.sleep(wait)
+            await asyncio.sleep(wait + jitter)
+
+    def _attempt(self, request: RathLLMChatRequest) -> AsyncIterator[Item]:
+        if not pauses and request.provider.rate_limit is None:
+            return self.client.stream(request)
+        from rath.llm.limits import limited
+
+        return limited(self.client, request)
 
 
 async def retried(ask: Callable[[], Awaitable[T]], max_retries: int) -> T:
@@ -92,8 +109,13 @@ def _wait(error: ProviderError | IncompleteError, attempt: int) -> float | None:
         return None
     elif error.retry_after is not None:
         return error.retry_after if error.retry_after <= LONGEST_WAIT else None
-    backoff = min(FIRST_WAIT * (1 << min(attempt - 1, 10)), LONGEST_BACKOFF)
-    return backoff * _jitter.uniform(0.75, 1)
+    return backoff(attempt)
+
+
+def backoff(attempt: int) -> float:
+    """The seconds to wait after this attempt, if the server has named none."""
+    longest = min(FIRST_WAIT * (1 << min(attempt - 1, 10)), LONGEST_BACKOFF)
+    return longest * _jitter.uniform(0.75, 1)
 
 
 @attrs.define
@@ -241,8 +263,7 @@ def client_for(provider: Provider) -> ChatClient:
         ConfigError: The provider, or its fallback, names no client that rath can use.
     """
     client = bare = _bare(provider)
-    if provider.max_retries:
-        client = RetryClient(client, provider.max_retries)
+    client = RetryClient(client, provider.max_retries)
     if (fallback := as_provider(provider.fallback)) is not None:
         fallback = choose_provider(fallback, dataclasses.replace(provider, fallback=None))
         second = client_for(fallback)

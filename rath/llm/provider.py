@@ -6,12 +6,17 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence, Set
-from typing import Any, Literal
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, Literal
 
 from rath._base.jsonvalue import FrozenDict, freeze
 from rath.errors import ConfigError
 from rath.llm.usage import Price
+
+if TYPE_CHECKING:
+    from rath.llm.limits import Spent
 
 ToolChoice = str | Mapping[str, Any]
 OPENAIS_OWN = re.compile(r"https://([\w-]+\.)*api\.openai\.com(:443)?(/|$)", re.IGNORECASE)
@@ -20,6 +25,18 @@ _AMBIENT = {
     "OPENAI_ORGANIZATION": "OpenAI-Organization",  # litellm passes it to the package.
     "OPENAI_PROJECT_ID": "OpenAI-Project",
 }
+
+
+class Limiter(ABC):
+    """What a provider needs of a `rath.RateLimit`, which is defined beside the store."""
+
+    tokens: int | None
+
+    @abstractmethod
+    def _counting(
+        self, spent: Spent, ready: Callable[[], Awaitable[None]]
+    ) -> AbstractAsyncContextManager[None]:
+        """Wait for `ready()` and for room, and count the request that the block sends."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -45,6 +62,7 @@ class Provider:
         timeout: The seconds that the server may stay silent, before or within a reply.
         max_retries: How many times a request is repeated after a transient failure.
         fallback: The provider to ask once this one has failed for good.
+        rate_limit: A `rath.RateLimit`. Requests past it wait.
         price: What the model costs, in place of its list price.
         client: A `ChatClient` to use in place of the one that `model` picks, or your own `OpenAI`
             or `AzureOpenAI` instance, blocking or async.
@@ -71,6 +89,7 @@ class Provider:
     timeout: float | None = 300.0
     max_retries: int = 2
     fallback: Provider | str | None = None
+    rate_limit: Limiter | None = None
     price: Price | None = None
     client: Any = None
     headers: Mapping[str, str] = FrozenDict()
@@ -123,6 +142,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("parallel_tool_calls", "store"), (bool, "True or False")),
     "stop": ((str, Sequence, Set), "a string or a list of strings"),
     "timeout": _NUMBER,
+    "rate_limit": (Limiter, "a rath.RateLimit(requests=, tokens=)"),
     "price": (Price, "a rath.Price(input=, output=)"),
     "tool_choice": ((str, Mapping), "a string"),
     "fallback": ((str, Provider), "a Provider or a model's name"),

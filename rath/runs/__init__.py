@@ -1,5 +1,6 @@
 """Durable runs: the store, and the runner that writes a journal to it."""
 
+from rath.runs.rate_limit import RateLimit
 from rath.runs.records import ConversationInfo, Page, Run, RunInfo, SavedSession, Status
 from rath.runs.runner import Runner
 from rath.runs.store import Store, open_store
@@ -7,6 +8,7 @@ from rath.runs.store import Store, open_store
 __all__ = [
     "ConversationInfo",
     "Page",
+    "RateLimit",
     "Run",
     "RunInfo",
     "Runner",

@@ -102,6 +102,19 @@ def test_a_budget_counts_each_call_once_across_attempts():
             assert len(counter.finished) == 4
 
 
+def test_a_budget_does_not_move_the_steps_inside_a_tool():
+    counter = Counter()
+    inner = rath.Agent(
+        name="inner", description="Pays.", tools=[counter.tool("pay", approval=True)]
+    )
+    model = scripted(call("inner", input="Pay."), calls(1, "pay"), "Paid.", "Done.")
+    with rath.open_store(":memory:") as store:
+        runner = rath.Runner(rath.Agent(tools=[inner.as_tool()]), store=store, provider=model)
+        [asked] = runner.run("Go", id="r").pending
+        run = runner.resume("r", {asked.id: True}, budget=rath.Budget(tool_calls=2))
+    assert (run.session.text, counter.finished) == ("Done.", [0])
+
+
 def test_a_budget_that_release_0_1_0_pickled_has_no_limit_on_calls():
     assert pickle.loads(RELEASED) == rath.Budget(requests=3)
 

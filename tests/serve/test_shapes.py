@@ -19,7 +19,7 @@ from rath.testing import scripted
 from tests.support.served_runs import refund_desk, served, up_to
 
 HI = {"model": "agent", "messages": [{"role": "user", "content": "Hi"}]}
-SUMMARY = {"id", "object", "workflow", "status", "error", "created", "updated"}
+SUMMARY = {"id", "object", "workflow", "status", "error", "created", "updated", "conversation"}
 RUN = SUMMARY | {"text", "pending", "usage"}
 
 

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from rath._base.jsonvalue import digest, loads
 from rath.errors import DataError, StoreError
 from rath.journal import keys
+from rath.runs.store import rate_rows
 from rath.runs.store.schema import (
     approvals,
     conversations,
@@ -41,6 +42,7 @@ def _to_version_2(connection: sa.Connection) -> None:
             )
     from rath.runs.store.released_chats import migrate_chats  # It needs this module.
 
+    rate_rows.counted.create(connection)
     searches.create(connection)
     migrate_chats(connection)
 
