@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from rath._base.jsonvalue import digest, dumps, freeze, loads
+from rath._base.jsonvalue import MAX_DEPTH, digest, dumps, freeze, loads
 from rath._base.threads import call_user_function
 from rath.engine.pause import answered
 from rath.engine.step import ActiveStep
@@ -68,7 +69,9 @@ async def approved(
     earlier = [pause for pause in step.pauses.values() if pause.data.get("number", 1) == number]
     if not needed and not earlier:
         return values
-    begun = any(pause.state == "used" for pause in step.pauses.values())
+    used = [pause for pause in step.pauses.values() if pause.state == "used"]
+    same = call.name, call.arguments
+    begun = any(p in earlier or (p.data["name"], p.data["text"]) == same for p in used)
     # A grant is used up when the tool begins. If the tool was then cut off, it needs another.
     ids = (
         digest([step.outer.id, call.id, call.name, call.arguments, n])[:16]
@@ -129,10 +132,28 @@ def _shown(tool: Tool, text: str, values: Mapping[str, Any]) -> Mapping[str, Any
     return shown
 
 
-def _as_json(value: object) -> Any:
-    with suppress(DataError):
-        return freeze(value)
+def _as_json(value: Any, depth: int = 0) -> Any:
+    """A value as the JSON that would make it: a record has its inputs, and nothing it computes."""
+    if depth < MAX_DEPTH - 1:
+        if isinstance(value, list | tuple):
+            return [_as_json(item, depth + 1) for item in value]
+        with suppress(DataError):
+            if (members := value if isinstance(value, Mapping) else _inputs(value)) is None:
+                return freeze(value)
+            return freeze({name: _as_json(item, depth + 1) for name, item in members.items()})
     return f"<{type(value).__name__}>"
+
+
+def _inputs(record: Any) -> Mapping[str, Any] | None:
+    kind = type(record)
+    if attrs.has(kind):
+        return {f.alias: getattr(record, f.name) for f in attrs.fields(kind) if f.init}
+    if dataclasses.is_dataclass(kind):
+        return {f.name: getattr(record, f.name) for f in dataclasses.fields(kind) if f.init}
+    if (fields := getattr(kind, "model_fields", None)) is None or "root" in fields:
+        return None
+    aliases = {name: field.validation_alias for name, field in fields.items()}
+    return {a if isinstance(a, str) else n: getattr(record, n) for n, a in aliases.items()}
 
 
 def _filled(written: Any, whole: Any) -> Any:

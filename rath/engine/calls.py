@@ -21,6 +21,7 @@ from rath.engine.scope import Scope, find_error
 from rath.engine.step import ActiveStep, Saved, Work, step
 from rath.errors import ConfigError, DataError, DivergedError, Paused, StoreError, describe
 from rath.events import ToolCallFinished, ToolCallStarted
+from rath.journal import keys
 from rath.journal.entry import Entry, StepInput
 from rath.journal.trace import artifact_steps
 from rath.llm.history import INTERRUPTED
@@ -35,6 +36,7 @@ log = logging.getLogger("rath.tools")
 
 _STOPS_THE_RUN = (ConfigError, Paused, StoreError, DivergedError)
 _MAX_ERROR_CHARS = 4000
+_RAN = "The tool ran, but its result is not available. After that:"
 _CUT_OFF = "The call was interrupted before it finished."
 _UNKNOWN = "The call was interrupted. The tool may still be running, so its outcome is unknown."
 
@@ -137,12 +139,13 @@ class _Call(Work[Chunk]):
         step.detail |= {"call_id": call.id, "arguments": call.arguments}
         if step.pauses:
             check_approvals(step, self._tools)
+        layers = wrapping(self._layers, "tool")
         if step.is_rehearsal:  # Middleware may have effects, so take the call that it made.
-            record = step.entry or step.earlier
-            ran = record.data["step"]["detail"].get("ran") if record else None
-            value = await self._real(step, ToolCall(call.id, **ran) if ran else call, step)
-        elif (layers := wrapping(self._layers, "tool")) or recorded_calls(step):
+            value = await self._real(step, self._first_call(step), step)
+        elif layers:
             value = await self._with_middleware(step, layers)
+        elif step.earlier or step.pauses or recorded_calls(step):
+            value = await self._as_begun(step)
         else:
             value = await self._real(step, call, step)
         result = value if isinstance(value, ToolResult) else ToolResult(value)
@@ -150,21 +153,49 @@ class _Call(Work[Chunk]):
 
     async def _with_middleware(self, step: ActiveStep[Chunk], layers: Sequence[Layer]) -> Any:
         await step.begin()
-        calls = step.calls = RealCalls(step, only_the_last=not layers)
+        calls = step.calls = RealCalls(step)
         asked = self._request(self._call)
 
         async def last(request: ToolRequest, *, stream: bool) -> Any:
             call = self._call if request == asked else self._changed(request, asked)
-            self._first = self._first or call
-            if self._first != self._call:
-                step.detail["ran"] = {"name": self._first.name, "arguments": self._first.arguments}
-            work = _RealToolCall(call, self._tools.get(call.name), partial(self._real, step, call))
-            return await calls.add(
-                step, lambda: StepInput(digest([call.name, call.arguments])), work
-            )
+            self._note_first(step, self._first or call)
+            return await self._record(step, calls, call)
 
         context = self._context(step.scope, self._call)
         return await through(layers, "tool", step, context, lambda value, _: value, last, asked)
+
+    async def _as_begun(self, step: ActiveStep[Chunk]) -> Any:
+        """Go on with the last call that was begun, which middleware that is gone may have made."""
+        self._note_first(step, first := self._first_call(step))
+        begun = {
+            p.data.get("number", 1): (p.data["name"], p.data["text"]) for p in step.pauses.values()
+        }
+        recorded = recorded_calls(step)
+        for entry in recorded:
+            begun[keys.real_call_number(entry.key)] = tuple(entry.data["step"]["detail"]["call"])
+        number = max(begun, default=1)
+        call = ToolCall(first.id, *begun[number]) if begun else first
+        if number == 1 and not recorded:
+            self._note_first(step, call)
+            return await self._real(step, call, step)
+        await step.begin()
+        step.calls = RealCalls(step, number)
+        return await self._record(step, step.calls, call)
+
+    def _first_call(self, step: ActiveStep[Chunk]) -> ToolCall:
+        """The first real call of an earlier attempt."""
+        record = step.entry or step.earlier
+        ran = record.data["step"]["detail"].get("ran") if record else None
+        return ToolCall(self._call.id, **ran) if ran else self._call
+
+    def _note_first(self, step: ActiveStep[Chunk], call: ToolCall) -> None:
+        self._first = call
+        if call != self._call:
+            step.detail["ran"] = {"name": call.name, "arguments": call.arguments}
+
+    def _record(self, step: ActiveStep[Chunk], calls: RealCalls, call: ToolCall) -> RealCall[Any]:
+        work = _RealToolCall(call, self._tools.get(call.name), partial(self._real, step, call))
+        return calls.add(step, lambda: StepInput(digest([call.name, call.arguments])), work)
 
     def _request(self, call: ToolCall) -> ToolRequest:
         return ToolRequest(call.name, arguments_of(call.arguments), call.id, _tools=self._tools)
@@ -249,13 +280,16 @@ class _Call(Work[Chunk]):
         return self.failed(step, describe(error))
 
     def _interruption(self, step: ActiveStep[Chunk]) -> str:
+        if step.calls and step.calls.any_returned:
+            return "The run was interrupted."
         earlier = step.earlier.data["step"] if step.earlier and not self._running else {}
         if earlier.get("status") == "interrupted":  # A resume must come to the same session.
             return str(earlier["error"])
         return _UNKNOWN if self._running and self._tool and self._tool._blocking else _CUT_OFF
 
     def failed(self, step: ActiveStep[Chunk], error: str) -> Chunk:
-        step.error = error[:_MAX_ERROR_CHARS]
+        ran = step.calls is not None and step.calls.any_returned and not error.startswith(_RAN)
+        step.error = (f"{_RAN} {error}" if ran else error)[:_MAX_ERROR_CHARS]
         return self._finish(step, *render({"error": step.error}), is_error=True)
 
     def _finish(
@@ -306,17 +340,13 @@ class _RealToolCall(Work[Any]):
     invoke: Callable[[ActiveStep[Any]], Any]
 
     async def run(self, step: ActiveStep[Any]) -> Any:
-        step.detail["call_id"] = self.call.id
+        step.detail |= {"call_id": self.call.id, "call": [self.call.name, self.call.arguments]}
         return await self.invoke(step)
 
     def encode(self, result: Any) -> Saved:
         whole = result if isinstance(result, ToolResult) else ToolResult(result)
-        try:
-            value = freeze(whole.value)
-        except DataError:
-            value = f"The tool ran, and gave a {type(whole.value).__name__} that was not kept."
         chunk = Chunk("tool", [ToolOutput(self.call.id, ""), *whole.artifacts])
-        return {"value": value, "wrapped": whole is result, "in_tool": True}, chunk
+        return {"value": freeze(whole.value), "wrapped": whole is result, "in_tool": True}, chunk
 
     def decode(self, entry: Entry, step: ActiveStep[Any]) -> Any:
         saved = entry.data["value"]

@@ -8,12 +8,13 @@ replaces at once is never stored.
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from rath.engine.scope import Branch
 from rath.engine.step import NO_INPUT, ActiveStep, Work
-from rath.errors import ConfigError, DivergedError, Paused, RunError, StopRun
+from rath.errors import ConfigError, DataError, DivergedError, Paused, RunError, StopRun
 from rath.journal import keys
 from rath.journal.entry import Entry, StepInput
 from rath.journal.errors import error_to_json
@@ -22,16 +23,22 @@ from rath.journal.journal import Journal
 T = TypeVar("T")
 
 _WITHHELD = "The tool ran, but the run was stopped and its result was withheld."
+_LOST = "The tool ran, but its result could not be kept."
+_CUT_OFF = "The call was interrupted before it finished."
 
 
 class RealCalls:
     """Those of one step, in the order in which they began."""
 
-    def __init__(self, step: ActiveStep[Any], *, only_the_last: bool) -> None:
-        """With `only_the_last`, the step's middleware is gone, and its last call stands for it."""
+    def __init__(self, step: ActiveStep[Any], first: int = 1) -> None:
+        """A step whose middleware is gone begins at the number of its last call."""
         self._kind, self._lock = step.kind, step.branch.run.lock
-        self._earlier = recorded_calls(step)
-        self._number = len(self._earlier) - 1 if only_the_last else 0
+        self._earlier = [entry.key for entry in recorded_calls(step)]
+        self._number = first - 1
+        if step.journal and first > 1:
+            own = f"{keys.real_call(step.key, first)}/"
+            inside = step.journal.inside(step.key)
+            step.journal.match(e.key for e in inside if not e.key.startswith(own))
         self._calls: list[RealCall[Any]] = []
 
     def add(
@@ -46,6 +53,10 @@ class RealCalls:
         step.retries += len(self._calls) > 1
         return call
 
+    @property
+    def any_returned(self) -> bool:
+        return any(call.returned for call in self._calls)
+
     def stored(self) -> list[str]:
         return [*self._earlier, *(call.key for call in self._calls if call.saved)]
 
@@ -59,8 +70,10 @@ class RealCalls:
 
     def on_failure(self, error: BaseException) -> tuple[list[Entry], list[str]]:
         """The step is left unfinished: the entries to write, and the keys to forget."""
-        if not isinstance(error, Exception) or isinstance(error, Paused | DivergedError):
+        if isinstance(error, Paused | DivergedError):
             return self.take_unsaved(), []
+        if not isinstance(error, Exception):  # What was cut off with the step is to run again.
+            return self.take_unsaved([call for call in self._calls if not call.cut_off]), []
         kept, retried = list(self._calls), []
         while kept and not kept[-1].returned:
             if (call := kept.pop()).saved or call.entry:
@@ -72,18 +85,18 @@ class RealCalls:
         return self.take_unsaved(kept), retried
 
 
-def recorded_calls(step: ActiveStep[Any]) -> list[str]:
-    """The keys of the real calls that earlier attempts of an unfinished step have stored."""
+def recorded_calls(step: ActiveStep[Any]) -> list[Entry]:
+    """The real calls that earlier attempts of an unfinished step have stored, in their order."""
     inside = step.journal.inside(step.key) if step.journal else ()
-    return [
-        e.key for e in inside if keys.is_real_call(e.key) and e.key.rpartition("/")[0] == step.key
-    ]
+    own = (e for e in inside if keys.is_real_call(e.key) and e.key.rpartition("/")[0] == step.key)
+    return sorted(own, key=lambda entry: keys.real_call_number(entry.key))
 
 
 class RealCall(ActiveStep[T]):
     """One `call_next` that has reached the model or the tool. It has no place in the trace.
 
     Attributes:
+        cut_off: It was cancelled, as by a timeout of the middleware's.
         made: Gives its entry, once it has ended in this attempt.
     """
 
@@ -93,6 +106,7 @@ class RealCall(ActiveStep[T]):
         super().__init__(step.kind, step.name, input, work, step.scope, branch, key)
         self.scope.step_id = step.id
         self.number, self.saved, self.returned = number, False, False
+        self.cut_off = False
         self.made: Callable[[], Entry] | None = None
 
     async def begin(self) -> None:
@@ -109,20 +123,34 @@ class RealCall(ActiveStep[T]):
         traced = self._traced("failed", error)
         self.made = lambda: self._entry(traced, outcome)
 
+    async def _replay(self, journal: Journal, entry: Entry) -> T:
+        if "cut_off" in entry.data:  # Whatever cut it off gets the time to do so again.
+            journal.match(inner.key for inner in self._recorded_inside(journal))
+            await asyncio.sleep(entry.ended - entry.started + 1)
+        return await super()._replay(journal, entry)
+
     def _recorded_inside(self, journal: Journal) -> list[Entry]:
         self.returned = self.entry is not None and "value" in self.entry.data
         return self._own(journal.inside(self.branch.key))
 
     async def _succeed(self, result: T, rejection: Exception | None) -> None:
         self.returned = True
-        if self.journal:
+        if self.journal is None:
+            return
+        try:
             traced, (value, chunk) = self._traced("done", None), self.work.encode(result)
             self.made = lambda: self._entry(traced, {"value": value}, [chunk] if chunk else [])
+        except DataError:  # Only middleware could give it a JSON form.
+            self._keep({"error": error_to_json(RunError(_LOST)), "withheld": True}, _LOST)
 
     async def _fail(self, error: BaseException) -> None:
-        own = isinstance(error, Exception) and not isinstance(error, ConfigError)
-        if self.journal and isinstance(error, Exception) and own and not self.branch.halted:
+        if self.journal is None or self.branch.halted or isinstance(error, ConfigError):
+            return
+        if isinstance(error, Exception):
             self._keep({"error": error_to_json(error)}, str(error))
+        else:
+            self.cut_off = True
+            self._keep({"error": error_to_json(TimeoutError(_CUT_OFF)), "cut_off": True}, _CUT_OFF)
 
     async def _conclude(self) -> None:
         """The step that it is part of accounts for what lies inside."""

@@ -16,6 +16,7 @@ from rath.engine.scope import Scope, current_scope, override_provider
 from rath.engine.step import ActiveStep, Saved, Work, step
 from rath.errors import ConfigError, IncompleteError, ProviderError, RunError, describe
 from rath.events import Event, ReasoningDelta, Retrying, TextDelta
+from rath.journal import keys
 from rath.journal.entry import Entry, StepInput
 from rath.llm.client import client_for, closing, priced
 from rath.llm.messages import (
@@ -140,6 +141,8 @@ class _Request(_Reply):
     Attributes:
         replies: What the client really gave.
         streamed: The text that listeners have been sent, and that no `Retrying` has voided.
+        speaking: A request is streaming to the listeners now.
+        heard: The whole text of the reply that was streamed.
     """
 
     client: ChatClient
@@ -151,6 +154,8 @@ class _Request(_Reply):
     validator: Validator | None
     replies: list[Response] = attrs.field(init=False, factory=list)
     streamed: list[str] = attrs.field(init=False, factory=list)
+    speaking: bool = attrs.field(init=False, default=False)
+    heard: str | None = attrs.field(init=False, default=None)
 
     async def run(self, step: ActiveStep[Response]) -> Response:
         self.author, step.title = step.outer.author, self.request.provider.model or ""
@@ -172,7 +177,9 @@ class _Request(_Reply):
 
     async def _with_middleware(self, step: ActiveStep[Response], layers: list[Layer]) -> Response:
         await step.begin()
-        calls = step.calls = RealCalls(step, only_the_last=not layers)
+        calls = step.calls = RealCalls(
+            step, 1 if layers else keys.real_call_number(recorded_calls(step)[-1].key)
+        )
         step.detail["requests"] = 0
 
         async def last(request: RathLLMChatRequest, *, stream: bool) -> Response:
@@ -218,8 +225,14 @@ class _Request(_Reply):
 
         async def last(request: RathLLMChatRequest, *, stream: bool = True) -> Response:
             await call.begin()
-            self._void_the_stream(step, step.error)
-            response = await self._stream(step, client, request, emit_deltas)
+            if speaks := emit_deltas and not self.speaking:  # Of several at once, only the first.
+                self._void_the_stream(step, step.error)
+                self.speaking = True
+            try:
+                response = await self._stream(step, client, request, speaks)
+            finally:
+                self.speaking = self.speaking and not speaks
+            self.heard = response.primary_choice.message.content if speaks else self.heard
             # A user's executor may have asked through rath's own, which has counted that.
             return attrs.evolve(response, usage=NO_USAGE) if call.scope.steps else response
 
@@ -253,7 +266,7 @@ class _Request(_Reply):
                 elif emit_deltas or type(item) is not ReasoningDelta:
                     if type(item) is Retrying:
                         step.retries, step.error = step.retries + 1, describe(item.error)
-                        self.streamed.clear()
+                        self.streamed = [] if emit_deltas else self.streamed
                     scope.emit(item)
         if response is None:
             raise IncompleteError("cut")
@@ -267,10 +280,7 @@ class _Request(_Reply):
 
     def _complete_the_stream(self, step: ActiveStep[Response], response: Response) -> None:
         """Send the text that listeners have not had, as from a cache or a client with no deltas."""
-        text = response.primary_choice.message.content
-        if step.calls and text not in (
-            reply.primary_choice.message.content for reply in self.replies[-1:]
-        ):
+        if (text := response.primary_choice.message.content) != self.heard:
             self._void_the_stream(step, None)
         if text and not self.streamed:
             step.scope.emit(TextDelta(text))

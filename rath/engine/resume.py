@@ -5,20 +5,23 @@ and would then look new. Its record is left over in that case, so new steps wait
 record is unmatched, and a record that the code cannot reach any more raises `DivergedError`.
 
 A branch that waits at the gate may hold a lock that another needs in order to reach its records.
-So when nothing moves, the gate closes: the waiting branches unwind as they would for a pause, the
-others get their turn, and if that accounts for every record, `forward` starts again from the top.
+So when nothing moves before any step has begun, the gate closes: the waiting branches unwind as
+they would for a pause, the others get their turn, and `forward` then starts again from the top.
 """
 
 from __future__ import annotations
 
 import asyncio
+import gc
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from contextvars import Context
+from typing import Any, cast
 
+from rath._base.loops import running_loop
 from rath._base.threads import cancel_and_wait
-from rath.engine.scope import Branch, RunState
+from rath.engine.scope import Branch, RunState, active_scope
 from rath.engine.step import ActiveStep
 from rath.errors import ConfigError, DivergedError, Paused, StoreError, describe
 from rath.journal import keys
@@ -28,6 +31,7 @@ from rath.session.session import Session
 # How long a record is waited for, beyond the time that the recorded run took to come to it.
 PATIENCE_SECONDS = 0.5
 _LONGEST_GAP_SECONDS = 30.0
+_STRAGGLER_SECONDS = 60.0  # The same, while a task or thread that could reach it is still alive.
 _POLL_SECONDS, _LONGEST_LOOK_SECONDS = 0.01, 0.06
 
 
@@ -43,13 +47,17 @@ class Gate:
         closed_with: What a step that was turned away has raised.
     """
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, earlier: Gate | None = None) -> None:
+        """`earlier` is the gate of a pass that closed, after which this one may not."""
         self._journal = journal
-        self.is_closed = False
+        self.is_closed, self._may_close = False, earlier is None
         self.closed_with: Paused | None = None
         self._branches: dict[str, Branch] = {}
         self._held: dict[Branch, ActiveStep[Any]] = {}
-        self._turned_away: set[Branch] = set()
+        self._loops: set[asyncio.AbstractEventLoop] = set()
+        self._turned_away: set[str] = set()
+        self._reached_before: set[str] = earlier._turned_away if earlier else set()
+        self._stragglers_at_closing: list[asyncio.Task[Any]] = []
         self._busy: set[Branch] = set()
         self._left, self._idle_seconds, self._looked = len(journal.unmatched), 0.0, time.monotonic()
         self._gaps: dict[tuple[str, str], float] = {}
@@ -62,11 +70,14 @@ class Gate:
         with self._journal.lock:  # A branch must not appear while records are being judged.
             if self._journal.unmatched:
                 self._branches[branch.key] = branch
+                self._loops |= {loop} if (loop := running_loop()) else set()
 
     @contextmanager
     def holding(self, step: ActiveStep[Any]) -> Iterator[None]:
         with self._journal.lock:
             self._held[step.branch] = step
+            if any(owner.holds(step.branch) for owner in self._busy):
+                self._idle_seconds = 0.0
         try:
             yield
         finally:
@@ -84,8 +95,9 @@ class Gate:
             if awaited is not None and not self.is_closed:
                 return False
             if not self.is_closed and self._journal.log:
+                self._may_close = False  # A second pass would not know of this step.
                 return True
-            self._turned_away.add(step.branch)
+            self._turned_away.add(step.key)
             self.is_closed = self.is_closed or not self._journal.unmatched
         closed = self.closed_with = _Closed("The run is only being compared with its record.")
         step.branch.halt_with(closed)
@@ -100,10 +112,9 @@ class Gate:
         """Once no step can begin any more, raise unless the records that are left are in order."""
         while True:
             with self._journal.lock:
-                if (key := self._awaited(None)) is None:
+                self._may_close = False
+                if self._awaited(None) is None:
                     return
-                if self._is_late(key, self._owner(key)[0]):
-                    raise self._unreached(key)
             await asyncio.sleep(_POLL_SECONDS)
 
     def _awaited(self, step: ActiveStep[Any] | None) -> str | None:
@@ -138,30 +149,43 @@ class Gate:
         """
         journal = self._journal
         if any(branch.outcome == "cancelled" for branch in owner.lineage()):
-            return not self.is_closed or owner not in self._turned_away
-        for step in self._held.values() if journal.unfinished or journal.lost_a_failure else ():
-            if step.branch is owner or not owner.holds(step.branch):
-                continue
-            way = step.branch.lineage()
-            inline = not any(b.namespace or b.detached for b in way[: way.index(owner)])
-            if (earlier := step.earlier) is None:
-                if journal.lost_a_failure and inline and not self._has_a_double(step, ""):
-                    return True
-            elif (earlier.label, earlier.data["input"]) == (step.label, step.input.hash):
-                status, record = earlier.data["step"]["status"], journal.entries.get(key)
-                after = record is None or record.started >= earlier.ended
-                # What was cut off, as by a timeout, first gets the time to be cut off again.
-                due = (status == "failed" and inline) or self._is_late(key, owner)
-                if status in ("failed", "interrupted") and after and due:
-                    return True
+            return not self.is_closed
+        held = self._held.values() if journal.unfinished or journal.lost_a_failure else ()
+        for step in held:
+            if (
+                step.branch is not owner
+                and owner.holds(step.branch)
+                and self._led_to(key, owner, step)
+            ):
+                step.outdates.append(key)
+                journal.outdated.add(key)
+                return True
         return False
+
+    def _led_to(self, key: str, owner: Branch, step: ActiveStep[Any]) -> bool:
+        """Whether the record was made after an earlier try of this step had ended badly."""
+        record, way = self._journal.entries.get(key), step.branch.lineage()
+        inline = not any(each.namespace or each.detached for each in way[: way.index(owner)])
+        if (earlier := step.earlier) is None:
+            # Where it is not known which step failed, only a clean-up is taken to have followed.
+            is_cleanup = record is not None and record.kind == "step" and inline
+            lost = self._journal.lost_a_failure
+            return lost and is_cleanup and not self._has_a_double(step, "", any_input=True)
+        if (earlier.label, earlier.data["input"]) != (step.label, step.input.hash):
+            return False
+        status = earlier.data["step"]["status"]
+        if status not in ("failed", "interrupted") or (record and record.started < earlier.ended):
+            return False
+        # What was cut off, as by a timeout, first gets the time to be cut off again.
+        return (status == "failed" and inline) or self._is_late(key, owner)
 
     def _stands_before(
         self, key: str, owner: Branch, segment: str, step: ActiveStep[Any] | None
     ) -> bool:
         """Whether to wait for the record. It raises if the code has gone past it."""
-        if owner in self._turned_away:
-            return False
+        way = {*keys.ancestors(key)}
+        if way & self._turned_away or (way - {*self._branches}) & self._reached_before:
+            return False  # Its step has been reached, and is compared once it is entered.
         of_middleware = step is not None and step.key.startswith(f"{owner.key}/m")
         if step and of_middleware and self._has_a_double(step, f"{owner.key}/m"):
             raise self._unreached(key)
@@ -171,26 +195,50 @@ class Gate:
         place, late = keys.ordinal(segment), self._is_late(key, owner)
         if place is not None and (owner.count >= place or owner.outcome == "returned"):
             raise self._unreached(key)
-        if place is None and segment and not segment.startswith("p"):
-            if late and not self.is_closed:  # No task or thread has come for it.
-                self.is_closed, self._idle_seconds = True, 0.0
+        if self.is_closed and any(each.outcome == "cancelled" for each in owner.lineage()):
+            return False
+        moves = owner.outcome is None and not any(map(owner.holds, self._held))
+        if moves and (owner in self._busy or (late and not self.is_closed)):
+            self._busy.add(owner)  # It is in the user's code, and is compared once it goes on.
+            return False
+        if not late:
             return True
-        if not late and owner not in self._busy:
-            return True
-        if owner.outcome or any(map(owner.holds, self._held)):
-            if late:
-                raise self._unreached(key)
-            return True
-        self._busy.add(owner)  # It is in the user's code, and is compared once it goes on.
-        return False
+        if place is None and "." in segment:
+            return self._awaits_a_task(key, owner, moves)
+        if moves:
+            return False
+        raise self._unreached(key)
 
-    def _has_a_double(self, step: ActiveStep[Any], prefix: str) -> bool:
-        """Whether a record in another place has the same input, and so is likely this step."""
+    def _awaits_a_task(self, key: str, owner: Branch, moves: bool) -> bool:
+        """No task or thread has come for the record. Whether one still may."""
+        stragglers = self._stragglers(owner)
+        if self._may_close:
+            self.is_closed, self._may_close, self._idle_seconds = True, False, 0.0
+            self._stragglers_at_closing = stragglers
+            return True
+        if any(task.cancelled() for task in self._stragglers_at_closing):
+            return False  # A task group has cut it off, so only the second pass can tell.
+        if (stragglers or moves) and self._idle() < _STRAGGLER_SECONDS + self._journal.seconds:
+            return True
+        raise self._unreached(key)
+
+    def _stragglers(self, owner: Branch) -> list[asyncio.Task[Any]]:
+        """The live tasks that were started in this branch, and have not called rath yet."""
+        tasks = (task for loop in self._loops for task in asyncio.all_tasks(loop))
+        return [
+            task
+            for task in tasks
+            if task not in owner.run.tasks and task is not owner.host
+            if (scope := _context_of(task).get(active_scope)) and scope.branch is owner
+        ]
+
+    def _has_a_double(self, step: ActiveStep[Any], prefix: str, *, any_input: bool = False) -> bool:
+        """Whether a record elsewhere has the same name and input, and so may be this step."""
         journal = self._journal
         others = (journal.entries.get(key) for key in journal.unmatched if key.startswith(prefix))
         return any(
             entry.kind == step.kind
-            and entry.data["input"] == step.input.hash
+            and (any_input or entry.data["input"] == step.input.hash)
             and entry.data["name"].rpartition("/")[2] == step.name.rpartition("/")[2]
             for entry in others
             if entry
@@ -235,19 +283,31 @@ class Gate:
         return diverged(f"the code no longer reaches {self._journal.label(key)}{new}")
 
 
+def _context_of(task: asyncio.Task[Any]) -> Context:
+    if get_context := getattr(task, "get_context", None):
+        return cast(Context, get_context())
+    # Python 3.11 has no such method.
+    return next((held for held in gc.get_referents(task) if isinstance(held, Context)), Context())
+
+
 async def resume(journal: Journal, run: Callable[[RunState], Awaitable[Session]]) -> Session:
     """Run a workflow against its journal."""
-    while True:
-        if (session := await _one_pass(journal, run)) is not None:
-            return session
+    gate = Gate(journal)
+    if (session := await _one_pass(journal, gate, run)) is None:
         journal.failures.clear()
+        session = await _one_pass(journal, Gate(journal, gate), run)
+    assert session is not None  # A second gate does not close.
+    return session
 
 
 async def check(journal: Journal, run: Callable[[RunState], Awaitable[Session]]) -> None:
     """Raise the `DivergedError` that a resume would. The journal has no log, so no step begins."""
+    gate = Gate(journal)
     try:
         if journal.unmatched:
-            await _one_pass(journal, run)
+            await _one_pass(journal, gate, run)
+        if journal.unmatched and gate.is_closed:
+            await _one_pass(journal, Gate(journal, gate), run)
     except (DivergedError, ConfigError, StoreError):
         raise
     except Exception as error:
@@ -258,12 +318,12 @@ async def check(journal: Journal, run: Callable[[RunState], Awaitable[Session]])
 
 
 async def _one_pass(
-    journal: Journal, run: Callable[[RunState], Awaitable[Session]]
+    journal: Journal, gate: Gate, run: Callable[[RunState], Awaitable[Session]]
 ) -> Session | None:
-    """The run's result, or `None` if the gate closed and every record was accounted for."""
+    """The run's result, or `None` if the gate turned steps away and no record proved lost."""
     if not journal.unmatched:
         return await run(RunState(journal))
-    gate, outer = Gate(journal), asyncio.current_task()
+    outer = asyncio.current_task()
     work = asyncio.ensure_future(run(RunState(journal, gate)))
 
     async def stop_once_closed() -> None:

@@ -74,6 +74,7 @@ class Branch:
         contained: The sticky errors that end this branch and no more, such as its own budget's.
         detached: It runs in the background, so its errors reach only those who read its result.
         end: How its scope was left.
+        host: On a resume, the task that entered its scope.
     """
 
     def __init__(
@@ -86,6 +87,7 @@ class Branch:
         self.contained: list[Exception] = []
         self.detached = False
         self.end: Literal["returned", "raised", "cancelled"] | None = None
+        self.host: asyncio.Task[Any] | None = None
         self._task: asyncio.Task[Any] | None = None
         self._halt_beside: Exception | None = None
         self._spawned: dict[object, Branch] = {}
@@ -228,6 +230,8 @@ class Scope:
         active_scope.set(self)
         self.branch.strand = strand()
         self.branch.run.open.add(self)
+        if self.branch.run.gate and running_loop():
+            self.branch.host = asyncio.current_task()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

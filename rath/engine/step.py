@@ -96,6 +96,7 @@ class ActiveStep(Generic[T]):
         earlier: How an earlier attempt left it unfinished.
         pauses: What it has asked of a person, in this and earlier attempts.
         calls: The real calls below its middleware.
+        outdates: The keys of the entries that followed from an earlier try's failure.
         begun: It has been cleared to have effects.
     """
 
@@ -120,6 +121,9 @@ class ActiveStep(Generic[T]):
         self.entry: Entry | None = None
         self.earlier = journal.unfinished.get(key) if journal else None
         self.pauses = dict(journal.pauses.get(key, ())) if journal else {}
+        self.outdates: list[str] = (
+            list(self.earlier.data.get("outdates", ())) if self.earlier else []
+        )
         self._started, self._blocking = time.time(), False
         self.calls: RealCalls | None = None
         in_tool = outer.in_tool or kind == "tool"
@@ -160,6 +164,8 @@ class ActiveStep(Generic[T]):
         try:
             if (journal := self.journal) is None:
                 return await self._do()
+            if journal.outdated:
+                await self._save((), journal.evict(self.key, self.label, self.input))
             try:
                 self.entry = entry = journal.find(self.key, self.label, self.input)
             except DivergedError as error:
@@ -345,10 +351,12 @@ class ActiveStep(Generic[T]):
             self.outer.record(traced)
         if (journal := self.journal) is None or self.is_rehearsal:
             return
-        if self.calls and not isinstance(self.branch.run.stop, StoreError):
-            await self._save(*self.calls.on_failure(error))
         if (gate := self.branch.run.gate) and gate.is_closed:
             return
+        if self.begun or not (self.earlier or isinstance(self.branch.run.stop, DivergedError)):
+            journal.unfinished[self.key] = self._entry(traced)
+        if self.calls and not isinstance(self.branch.run.stop, StoreError):
+            await self._save(*self.calls.on_failure(error))
         if isinstance(error, Exception) and (outcome := self._failure(error)):
             session = partial_session(error) if self.kind == "step" else None
             held, chunks = ({}, ()) if session is None else session_to_entry(session)
@@ -358,9 +366,7 @@ class ActiveStep(Generic[T]):
             return
         if paused:
             journal.match(journal.unmatched_inside(self.key))
-        if self.begun or not (self.earlier or isinstance(self.branch.run.stop, DivergedError)):
-            journal.unfinished[self.key] = self._entry(traced)
-            journal.unfinished_changed = True
+        journal.unfinished_changed = True
 
     def _failure(self, error: Exception) -> dict[str, Any] | None:
         """The entry's outcome, if the error is the step's own and `forward` can catch it."""
@@ -414,7 +420,12 @@ class ActiveStep(Generic[T]):
     def _entry(
         self, traced: Step, outcome: dict[str, Any] | None = None, content: Sequence[Chunk] = ()
     ) -> Entry:
-        data = {"name": self.name, "input": self.input.hash, "step": step_to_json(traced)}
+        data: dict[str, Any] = {
+            "name": self.name,
+            "input": self.input.hash,
+            "step": step_to_json(traced),
+        }
+        data |= {"outdates": self.outdates} if self.outdates else {}
         chunks = list(content)
         for name, chunk in (("last", self.input.last), ("prompt", self.input.prompt)):
             if outcome and chunk is not None and self.journal:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import difflib
+import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
@@ -16,6 +17,7 @@ from rath.journal.entry import Entry, Pause, StepInput
 from rath.session.chunk import Chunk
 
 _MAX_DIFF_CHARS = 4000
+_IDENTITY = ("name", "input", "step", "outdates")  # An entry's data without its outcome.
 
 
 class Log(Protocol):
@@ -57,6 +59,8 @@ class Journal:
         unfinished_changed: One has been added that a later record must not be stored without.
         written: The keys of the entries that this attempt has added.
         running: A description of each step that is under way.
+        outdated: The keys of the entries that followed from a failure which was then tried again.
+            They answer the same step, and give way to any other.
         unmatched: The keys of the entries and open pauses that the code has not reached yet,
             each with its place in the order of writing.
     """
@@ -92,7 +96,17 @@ class Journal:
                 if pause.is_open:
                     self._open_pauses[keys.pause(pause.key, pause.id)] = pause
         self._places = {key: at for at, key in enumerate([*self.entries, *self._open_pauses])}
-        self.unmatched = {key: at for key, at in self._places.items() if not keys.is_real_call(key)}
+        self.outdated = {
+            key
+            for retry in (*self.entries.values(), *self.unfinished.values())
+            for key in retry.data.get("outdates", ())
+            if key in self.entries and self._places[key] < self._places.get(retry.key, math.inf)
+        }
+        self.unmatched = {
+            key: at
+            for key, at in self._places.items()
+            if not keys.is_real_call(key) and key not in self.outdated
+        }
         self._keys = sorted(self._places)
 
     def _keys_inside(self, key: str) -> list[str]:
@@ -128,6 +142,18 @@ class Journal:
         """Whether everything that was written before this entry has been reached."""
         with self.lock:
             return next(iter(self.unmatched.values()), len(self._places)) >= self._places[key]
+
+    def evict(self, key: str, label: str, input: StepInput) -> list[str]:
+        """Forget another step's outdated entries in this step's place, and give their keys."""
+        entry = self.entries.get(key)
+        if entry and (entry.label, entry.data["input"]) == (label, input.hash):
+            return []
+        there = [key, *self._keys_inside(key), *self._keys_inside(key + "w")]
+        evicted = [each for each in there if each in self.outdated]
+        for each in evicted:
+            self.outdated.discard(each)
+            self.entries.pop(each, None)
+        return evicted
 
     def find(self, key: str, label: str, input: StepInput) -> Entry | None:
         """The entry of the step with this key, if it has one.
@@ -200,7 +226,7 @@ class Journal:
         found = dict(self.unfinished)
         found |= {key: describe() for key, describe in list(self.running.items())}
         for entry in (failure.entry for failure in forgotten):
-            facts = {name: entry.data[name] for name in ("name", "input", "step")}
+            facts = {name: entry.data[name] for name in _IDENTITY if name in entry.data}
             found[entry.key] = Entry(entry.key, facts)
         return list(found.values())
 

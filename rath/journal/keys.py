@@ -55,6 +55,10 @@ def real_call(key: str, number: int) -> str:
     return f"{key}/r{number}"
 
 
+def real_call_number(key: str) -> int:
+    return int(key.rpartition("/r")[2])
+
+
 def is_real_call(key: str) -> bool:
     return key.rpartition("/")[2].startswith("r")
 

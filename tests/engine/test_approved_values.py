@@ -18,13 +18,19 @@ UNSET = object()
 
 class Rule(pydantic.BaseModel):
     days: int
-    id: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
+    id: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex, exclude=True)
+    model_config = {"extra": "forbid"}
+
+    @pydantic.computed_field
+    def label(self) -> str:
+        return f"rule {self.id}"
 
 
 @dataclasses.dataclass
 class Scope:
     table: str
     cascade: bool = False
+    opened: uuid.UUID = dataclasses.field(init=False, compare=False, default_factory=uuid.uuid4)
 
 
 def desk(store, fn, **arguments):

@@ -122,8 +122,14 @@ def test_what_comes_after_or_beside_the_record_may_change(store, shop):
 
 
 @pytest.mark.parametrize("way", ["semaphore", "one thread", "lock in parallel"])
-def test_branches_that_take_turns_resume_with_unchanged_code(store, shop, way):
-    agents = [shop.agent(name) for name in "abc"]
+@pytest.mark.parametrize("logged", [False, True])
+def test_branches_that_take_turns_resume_with_unchanged_code(store, shop, way, logged):
+    class Log(rath.Middleware):
+        def tool(self, call, ctx, call_next):
+            rath.step(len, call.name)
+            return call_next(call)
+
+    agents = [shop.agent(name, middleware=[Log()] * logged) for name in "abc"]
 
     async def limited(session):
         turn = asyncio.Semaphore(1)
@@ -170,21 +176,97 @@ def test_a_task_that_starts_late_is_waited_for_as_long_as_it_took(store, shop):
     assert runner.resume(run.id, grants(run)).status == "done" and len(shop.effects) == 4
 
 
+@pytest.mark.parametrize("way", ["gather", "task group", "threads", "behind a busy branch"])
+def test_a_branch_that_is_slower_on_the_resume_is_not_taken_for_gone(store, shop, way):
+    quick, other = shop.agent("quick", waits=False), shop.agent("other", waits=False)
+    flaky = Agent(provider=scripted(down_after(shop, 4), "ok"))
+
+    async def slow(session):
+        await asyncio.sleep(delay)
+        return await other.arun(session)
+
+    async def both(session):
+        return await flaky.arun(await quick.arun(session))
+
+    async def gather(session):
+        return session.merge(*await asyncio.gather(both(session), slow(session)))
+
+    async def group(session):
+        async with asyncio.TaskGroup() as tasks:
+            ends = [tasks.create_task(work(session)) for work in (both, slow)]
+        return session.merge(*(end.result() for end in ends))
+
+    def threads(session):
+        def slow_thread():
+            time.sleep(delay)
+            return other.run(session)
+
+        with ThreadPoolExecutor() as pool:
+            jobs = slow_thread, lambda: flaky.run(quick.run(session))
+            ends = [pool.submit(contextvars.copy_context().run, job) for job in jobs]
+        return session.merge(*(end.result() for end in ends))
+
+    async def busy(session):
+        await asyncio.sleep(delay)
+        return (await asyncio.gather(other.arun(session)))[0]
+
+    flow = {
+        "gather": workflow(gather),
+        "task group": workflow(group),
+        "threads": workflow(threads),
+        "behind a busy branch": rath.Parallel([workflow(both), workflow(busy, "busy")]),
+    }[way]
+    delay, runner = 0, Runner(flow, store=store)
+    with pytest.raises((rath.ProviderError, ExceptionGroup)):
+        runner.run("hi", id="a")
+    delay = 2
+    assert runner.resume("a").status == "done" and len(shop.effects) == 4
+
+
+def down_after(shop, effects):
+    async def reply(request):
+        while len(shop.effects) < effects:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.2)
+        return rath.ProviderError("Down.")
+
+    return reply
+
+
 def test_a_failed_step_is_tried_again_although_its_cleanup_was_recorded(store, shop):
     def forward(session):
         try:
-            return Agent().run(session)
+            session = Agent(provider=model).run(session)
         except rath.ProviderError:
             rath.step(shop.effects.append, "alert")
             raise
+        return shop.agent().run(session) if goes_on else session
 
-    runner = Runner(
-        workflow(forward), store=store, provider=scripted(rath.ProviderError("x"), "ok")
-    )
+    runner = Runner(workflow(forward), store=store)
+    for goes_on in (False, True):
+        shop.effects.clear()
+        model = scripted(rath.ProviderError("x"), rath.ProviderError("y"), "ok")
+        for _ in range(2):
+            with pytest.raises(rath.ProviderError):
+                runner.run("hi", id=str(goes_on))
+        runner.check(str(goes_on))
+        run = runner.resume(str(goes_on))
+        assert runner.resume(run.id, grants(run)).status == "done"
+        assert shop.effects == ["alert", *["charge_orders", "ship_orders"] * goes_on]
+
+
+def test_a_delegate_that_is_renamed_after_a_failure_inside_it_does_not_start_over(store, shop):
+    def boss(name):
+        aide = shop.agent(provider=following(call("charge_orders"), rath.ProviderError("x")))
+        tool = rath.tool(aide.as_tool(name=name), on_error="raise")
+        return Runner(Agent(tools=[tool], provider=following(call(name, input="x"))), store=store)
+
     with pytest.raises(rath.ProviderError):
-        runner.run("hi", id="a")
-    runner.check("a")
-    assert (runner.resume("a").session.text, shop.effects) == ("ok", ["alert"])
+        boss("billing").run("hi", id="a")
+    for attempt in (boss("payments").check, boss("payments").resume):
+        with pytest.raises(rath.DivergedError):
+            attempt("a")
+    assert shop.effects == ["charge_orders"]
 
 
 def test_a_step_that_timed_out_times_out_again(store, shop):

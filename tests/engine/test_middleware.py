@@ -362,3 +362,66 @@ def test_stop_run_ends_the_whole_run_from_inside_as_tool_even_if_it_is_caught(so
     with pytest.raises(Enough) as stopped:
         workflow(careless).run("hi")
     assert len(model.client.requests) == 1 and stopped.value.session.chunk_table[0].text == "hi"
+
+
+def test_a_try_that_timed_out_is_not_made_again_once_a_later_one_has_succeeded(store):
+    async def book() -> str:
+        tries.append(1)
+        await asyncio.sleep(20 if len(tries) == 1 else 0)
+        return "Booked."
+
+    async def patient(call, ctx, call_next):
+        with contextlib.suppress(TimeoutError):
+            return await asyncio.wait_for(call_next(call), 0.3)
+        result = await call_next(call)
+        rath.step(audit)
+        return result
+
+    def audit():
+        if outages:
+            raise outages.pop()
+
+    tries, outages = [], [ConnectionError()]
+    agent = Agent(
+        tools=[book], middleware=[on_tool(patient)], provider=following(call("book"), "ok")
+    )
+    with pytest.raises(ConnectionError):
+        Runner(agent, store=store).run("hi", id="a")
+    assert results(Runner(agent, store=store).resume("a").session) == ["Booked."]
+    assert len(tries) == 2
+
+
+def test_the_call_that_removed_middleware_had_begun_goes_on(store, shop):
+    def two(call, ctx, call_next):
+        call_next(call)
+        return call_next(attrs.evolve(call, name="ship_orders"))
+
+    agent = shop.agent(provider=following(call("charge_orders"), "ok"))
+    run = Runner(agent, store=store, middleware=[on_tool(two)]).run("hi")
+    assert run.pending[0].warning is None
+    Runner(agent, store=store).check(run.id)
+    assert Runner(agent, store=store).resume(run.id, grants(run)).status == "done"
+    assert shop.effects == ["charge_orders", "ship_orders"]
+
+
+def test_of_two_requests_at_once_only_one_streams():
+    async def slow(request):
+        await asyncio.sleep(0.05)
+        return "one one"
+
+    async def hedge(request, ctx, call_next):
+        return (await asyncio.gather(call_next(request), call_next(request)))[pick]
+
+    for pick, expected in enumerate(["one one", "two two"]):  # noqa: B007
+        agent = Agent(provider=scripted(slow, "two two"), middleware=[on_model(hedge)])
+        assert shown_text(agent.stream("hi")) == expected
+
+
+def test_a_session_says_that_the_tool_ran_when_middleware_fails_after_it(shop):
+    def fail(call, ctx, call_next):
+        call_next(call)
+        raise KeyError("bug")
+
+    with pytest.raises(KeyError) as caught:
+        shop.agent().run("hi", middleware=[on_tool(fail)])
+    assert "The tool ran" in results(caught.value.session)[0]

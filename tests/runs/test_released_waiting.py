@@ -9,6 +9,7 @@ import pytest
 
 import rath
 from tests.support.released_waiting import FOLDER, workflows
+from tests.support.shop import workflow
 
 FACTS = {path.parent: json.loads(path.read_text()) for path in FOLDER.glob("*/waiting.json")}
 RUNS = [
@@ -42,3 +43,12 @@ def test_pickled_values_open(folder, store):
     run = store.get_run("routed")
     assert (session, pending) == (run.session, run.pending)
     assert list(trace) == [attrs.evolve(step, id="") for step in run.trace] != []
+
+
+@pytest.mark.parametrize("folder", FACTS, ids=lambda folder: folder.name)
+def test_a_failed_runs_finished_step_does_not_repeat_when_it_moves(folder, store):
+    ran = []
+    moved = workflow(lambda session: rath.step(lambda: ran.append("cleanup")) or session)
+    with pytest.raises(rath.DivergedError):
+        rath.Runner(moved, store=store).resume("cleanup")
+    assert ran == []
