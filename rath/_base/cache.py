@@ -4,15 +4,12 @@ import os
 import sys
 from pathlib import Path
 
+from platformdirs import user_cache_dir
+
 
 def cache_dir() -> Path:
     """`RATH_CACHE_DIR`, or else the platform's usual cache folder. It may not exist yet."""
-    if chosen := os.environ.get("RATH_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
-    if sys.platform == "win32":
-        base = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
-    elif sys.platform == "darwin":
-        base = "~/Library/Caches"
-    else:
-        base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(base).expanduser().absolute() / "rath"
+    usual = user_cache_dir("rath", appauthor=False, opinion=False)
+    if sys.platform == "darwin":  # Here platformdirs would follow XDG_CACHE_HOME, and rath doesn't.
+        usual = "~/Library/Caches/rath"
+    return Path(os.environ.get("RATH_CACHE_DIR") or usual).expanduser().absolute()

@@ -71,7 +71,7 @@ def evaluate_command(
     test_file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="Requests with their routes: CSV, TSV, JSON Lines or xlsx."
+            metavar="FILE", help="Requests with their routes: CSV, JSON, xlsx, Rasa or Dialogflow."
         ),
     ],
     router: Annotated[

@@ -14,9 +14,9 @@ from pathlib import Path
 import attrs
 
 from rath.errors import ConfigError, DataError, RathError
-from rath.search.formats import MAX_BYTES, READERS, Block
+from rath.search.formats import READERS, not_read
+from rath.search.pieces import MAX_BYTES, Block, pieces
 
-PASSAGE_CHARS = 700
 _TITLE_CHARS = 200
 
 Stamp = tuple[int, int, int]
@@ -40,8 +40,8 @@ def walk(
 ) -> Iterator[tuple[str, Stamp]]:
     """Each document's path within the folder, and its stamp. Hidden names are left out.
 
-    What cannot be looked at goes into `problems`, under its path. Without `follow_links`, a link
-    to a folder counts as a file.
+    What has another ending, or cannot be looked at, goes into `problems` under its path. Without
+    `follow_links`, a link to a folder counts as a file.
 
     Raises:
         ConfigError: The folder itself cannot be listed.
@@ -66,18 +66,18 @@ def walk(
         for entry in entries:
             if (name := entry.name).startswith((".", "~$")):  # Word's lock files start with ~$.
                 continue
-            wanted = name.lower().endswith(suffixes)
             try:
                 if entry.is_dir(follow_symlinks=follow_links):
                     # Links wait until last, so that a folder is known by its own name.
                     enqueue = waiting.append if entry.is_symlink() else waiting.appendleft
                     enqueue(f"{prefix}{name}/")
-                elif wanted:
+                elif name.lower().endswith(suffixes):
                     status = entry.stat()
                     yield prefix + name, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                else:
+                    problems[prefix + name] = not_read(name)
             except OSError as error:
-                if wanted:
-                    problems[prefix + name] = f"cannot be read ({error.strerror})."
+                problems[prefix + name] = f"cannot be read ({error.strerror})."
 
 
 def _no_folder(folder: Path, error: OSError) -> ConfigError:
@@ -94,7 +94,7 @@ def in_words(problems: dict[str, str]) -> list[str]:
 
 def no_text(folder: Path, problems: list[str]) -> ConfigError:
     """The error for a folder in which nothing could ever be found."""
-    advice = f"There is no text to search in {folder}. Add Markdown, text, HTML, PDF or Word files."
+    advice = f"There is no text to search in {folder}. Add text, HTML, PDF, CSV or Office files."
     return ConfigError(" ".join([advice, *problems[:3]]))
 
 
@@ -121,11 +121,14 @@ def read_passages(path: Path, name: str) -> list[Passage]:
     except Exception as error:  # On a damaged file, the readers' libraries raise anything.
         reason = f"{type(error).__name__}: {error}"[:200]
         raise DataError(f"{name} cannot be read ({reason}).") from error
-    return [
+    passages = [
         Passage(trail, _composed(piece))
         for trail, body in _sections(blocks)
-        for piece in _pieces(body)
+        for piece in pieces(body)
     ]
+    if not passages:
+        raise DataError(f"{name} holds no text. If it is a scan, run OCR on it.")
+    return passages
 
 
 def _composed(text: str) -> str:
@@ -141,7 +144,7 @@ def _sections(blocks: Iterable[Block]) -> Iterator[tuple[tuple[str, ...], str]]:
         if len(title) > _TITLE_CHARS or (level >= 0 and not title):
             lines.append(text)
             continue
-        title, body = _composed(title), "\n".join(lines)
+        title, body = _composed(title), re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
         if body.strip():
             yield tuple(trail.values()), body
         elif trail and level <= max(trail) and title != trail[max(trail)]:
@@ -149,20 +152,3 @@ def _sections(blocks: Iterable[Block]) -> Iterator[tuple[tuple[str, ...], str]]:
             yield tuple(parents), last
         trail = {above: kept for above, kept in trail.items() if above < level} | {level: title}
         lines = []
-
-
-def _pieces(text: str, breaks: tuple[str, ...] = ("\n\n", "\n", ". ", " ")) -> Iterator[str]:
-    """Text in pieces that fit a passage, cut at the widest kind of break that will do."""
-    if len(text) <= PASSAGE_CHARS:
-        yield from filter(None, [text.strip()])
-    elif not breaks:
-        for at in range(0, len(text), PASSAGE_CHARS):
-            yield from _pieces(text[at : at + PASSAGE_CHARS])
-    else:
-        piece = ""
-        for part in re.split(f"(?<={re.escape(breaks[0])})", text):
-            if len(piece) + len(part) > PASSAGE_CHARS:
-                yield from _pieces(piece, breaks[1:])
-                piece = ""
-            piece += part
-        yield from _pieces(piece, breaks[1:])

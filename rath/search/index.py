@@ -39,6 +39,7 @@ _CANDIDATES = 100
 _REPEAT = 0.9  # Marks down a file's later passages, so that one long file cannot fill the results.
 _MAX_QUERY_CHARS = 2000
 _LARGE_FOLDER = 1000
+_MAX_WARNINGS = 20
 _CLOCK_TICK_NS = 2 * 10**9  # The coarsest that file systems keep times.
 _ENCODER_MODULES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
 _NO_ACCESS = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM", "SQLITE_FULL", "SQLITE_IOERR")
@@ -134,7 +135,8 @@ class Index:
         problems: dict[str, str] = {}
         began = time.monotonic()
         files = dict(walk(self._folder, problems))
-        rest = max(1, 10 * (time.monotonic() - began)) if len(files) > _LARGE_FOLDER else 0
+        large = len(files) + len(problems) > _LARGE_FOLDER
+        rest = max(1, 10 * (time.monotonic() - began)) if large else 0
         if files != self._seen or store.version() != self._version:
             self._read(store, files)
             version = store.version()  # Taken first: a write that we then miss will change it.
@@ -147,8 +149,11 @@ class Index:
                 self._vectors.load(store)
             self._version = version
         skipped = sorted([*in_words(problems), *self._failures.values()])
-        for reason in sorted(set(skipped).difference(self._skipped)):
+        news = sorted(set(skipped).difference(self._skipped))
+        for reason in news[:_MAX_WARNINGS]:
             logger.warning("File search leaves out a file: %r", reason)
+        if more := len(news[_MAX_WARNINGS:]):
+            logger.warning("File search leaves out %d more files. index() lists them.", more)
         self._skipped = skipped
         if store.is_empty():
             raise no_text(self._folder, skipped)

@@ -19,7 +19,7 @@ from typing import Any
 
 from rath.search.documents import Passage, readable
 
-FORMAT = 1
+FORMAT = 2
 """Part of an index's file name. Raise it when the tables, the readers or the passages change."""
 
 _SCHEMA = """
@@ -39,6 +39,9 @@ COMMIT;
 _WAIT_SECONDS = 600  # Another process may be writing the passages of a very large file.
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")  # Chinese, Japanese, Korean
 _WORD = re.compile(r"[^\W_]+")
+_STROKES = str.maketrans("øØłŁđĐħĦ\u0131", "oOlLdDhHi", "\u0640\xad")  # And two marks of spacing.
+# Combining classes that spell another sound: kana voicing, viramas, and Indic, Thai and Lao signs.
+_SPELLING = frozenset((8, 9, *range(84, 133)))
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _FILLER = frozenset(
     _WORD.findall(
@@ -158,8 +161,17 @@ def _terms(query: str) -> list[str]:
 
 def _words(text: str) -> list[str]:
     words = []
-    for word in _WORD.findall(_UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))):
+    for word in _WORD.findall(_UNSPACED.sub(r" \g<0> ", _unaccented(text))):
         words.append(word.casefold())
         if len(parts := _HUMP.split(word)) > 1:  # Keep the whole too: "github" finds "GitHub".
             words += (part.casefold() for part in parts)
     return words
+
+
+def _unaccented(text: str) -> str:
+    """SQLite would remove only the accents of Latin letters."""
+    if text.isascii():
+        return text
+    parts = ((char, unicodedata.combining(char)) for char in unicodedata.normalize("NFKD", text))
+    kept = "".join(char for char, kind in parts if not kind or kind in _SPELLING)
+    return unicodedata.normalize("NFC", kept).translate(_STROKES)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from rath.encoders.onnx import unit_vectors
+from rath.encoders.onnx import OnnxEncoder, unit_vectors
 from rath.llm.encoder import Encoder
 from rath.search.passages import PassageIndex
 
@@ -23,7 +23,10 @@ class Vectors:
     """One encoder's vectors: kept in the store, and searched in memory."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._embed = encoder.embed
+        self._embed: Callable[[Sequence[str]], ArrayLike] = encoder.embed
+        if isinstance(encoder, OnnxEncoder):
+            # A quantised model rounds a batch as a whole, so one file would change another's rank.
+            self._embed = lambda texts: [encoder.embed([text])[0] for text in texts]
         self._probe = unit_vectors(self._embed, [_PROBE])[0]
         self._ids: NDArray[np.int64] = np.empty(0, np.int64)
         self._matrix: NDArray[np.float32] = np.empty((0, len(self._probe)), np.float32)

@@ -26,8 +26,9 @@ _MAX_HOSTED_RESULTS = 50
 class FileSearch:
     """Search over a folder, or over a provider's vector stores. Pass it in `tools=`.
 
-    A folder's Markdown, text, HTML, PDF and Word files are indexed at the first search, and each
-    search follows what has changed since. A file that cannot be read is logged and left out.
+    A folder's Markdown, text, HTML, CSV, PDF, Word, Excel and PowerPoint files are indexed at the
+    first search, and each search follows what has changed since. Any other file, and one that
+    cannot be read, is logged and left out.
 
     Args:
         folder: Searched in this process, with its subfolders.

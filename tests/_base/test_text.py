@@ -13,8 +13,10 @@ POLISH = "Pracownik może złożyć wniosek o urlop, jeśli ukończył sześć m
     [
         *((WESTERN, each) for each in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
         *((WESTERN, each) for each in ("utf-32", "utf-32-be", "cp1252", "mac-roman")),
-        ("Hi", "utf-16-le"),
-        ("é", "cp1252"),
+        ("text,label\nI paid €5,billing\n", "cp1252"),
+        ("Write ~{abcd~} or +AGE- here.", "utf-8"),
+        ("plain words\n" * 30_000 + "Our café is open.", "cp1252"),
+        ("text\x1flabel\nhi\x1fa", "utf-8"),
         ("The room has 20 m³ and is kept at 21°C, ½ of the time.", "cp1252"),
         ("Für Überstunden gibt es größere Zuschläge.", "cp1252"),
         ("Für Überstunden gibt es größere Zuschläge.", "cp850"),
@@ -27,6 +29,7 @@ POLISH = "Pracownik może złożyć wniosek o urlop, jeśli ukończył sześć m
         ("Каждый сотрудник имеет право на отпуск. Заявление подаётся за две недели.", "cp1251"),
         ("従業員は毎年二十日の有給休暇を取得できます。申請は二週間前までにお願いします。", "cp932"),
     ],
+    ids=lambda value: value[-20:],
 )
 def test_usual_encodings_are_told_apart(text, encoding):
     assert decode_text(text.encode(encoding), "a.txt") == text
@@ -35,7 +38,7 @@ def test_usual_encodings_are_told_apart(text, encoding):
 @pytest.mark.parametrize(
     ("data", "text"),
     [
-        ("crème brûlée ".encode() + b"caf\xe9", "crème brûlée café"),
+        (b"one two " * 50 + b"end\0\0", "one two " * 50 + "end"),
         (b"\xef\xbb\xbfone\r\n\xef\xbb\xbftwo\x1a", "one\r\ntwo"),
         (b"", ""),
     ],
@@ -45,10 +48,11 @@ def test_leftovers_of_other_programs_are_cleaned(data, text):
 
 
 def test_declared_encoding_counts_unless_the_bytes_are_unicode():
-    assert decode_text("Győr".encode("cp1250"), "a", "windows-1250") == "Győr"
-    assert decode_text("Győr".encode(), "a", "windows-1250") == "Győr"
-    assert decode_text(b"caf\xe9", "a", "no-such") == "café"
-    assert decode_text(b"caf\xe9 \\ud800", "a", "unicode_escape") == "café \\ud800"
+    page = '<meta charset="iso-8859-4">Rīga'
+    assert decode_text(page.encode("iso8859-4"), "a", "iso-8859-4") == page
+    assert decode_text(page.encode(), "a", "iso-8859-4") == page
+    for unknown in ("no-such", "unicode_escape"):
+        assert decode_text(f"{WESTERN} \\ud800".encode("cp1252"), "a", unknown).endswith("\\ud800")
 
 
 def test_binary_file_is_named():

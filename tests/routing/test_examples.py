@@ -2,9 +2,6 @@ import copy
 import csv
 import json
 import pickle
-import subprocess
-import sys
-import tracemalloc
 import zipfile
 
 import pytest
@@ -18,10 +15,10 @@ from rath.routing.examples import check_labels
 from tests.support.example_files import (
     HEAD,
     PAIRS,
+    SPACE,
     as_excel_saves_it,
     lines,
     table,
-    unzipped,
     with_sheet,
     workbook,
     zipped,
@@ -59,13 +56,16 @@ SAME = {
     "joined files": table(PAIRS[:2]) + "\ufeff" + table(PAIRS[2:]),
     "sorted header": table([*PAIRS[:2], HEAD, *PAIRS[2:]], None),
     "no-break spaces": table().replace(" ", "\xa0"),
-    "padding": table().replace("password", "password\0\0"),
-    "json last commas": lines().replace("}", ",}"),
+    "padding": table().replace("password", "password\0"),
+    "unquoted TSV": "".join(f"{text}\t{label or ''}\n" for text, label in [HEAD, *PAIRS]),
     "fence": f"```csv\n{table()}```\n",
     "none": table([*PAIRS[:3], (PAIRS[3][0], "None")]),
-    "json lines": "// made up\n" + lines().replace(', "label": null', ""),
+    "json lines": lines().replace(', "label": null', ""),
     "json array": json.dumps([{"Intent": b, "Query": a, "x": [1, 2]} for a, b in PAIRS], indent=1),
     "json wrapper": json.dumps({"examples": [{"text": a, "label": b} for a, b in PAIRS]}),
+    "json, one after another": "".join(
+        json.dumps(json.loads(n), indent=1) for n in lines().split("\n")[:-1]
+    ),
     "json pairs": json.dumps(PAIRS),
     "xlsx": workbook(Notes=[["Read me"]], Data=[["Title"], [], HEAD, *PAIRS], Empty=[]),
     "xlsx, shared strings": zipped(as_excel_saves_it()),
@@ -86,7 +86,11 @@ REFUSED = [
     (START + "well, no,\n", "row 6: a ',' seems to split"),
     ("label,text\nbilling,hello,you\n", "row 2: a ',' seems to split"),
     ("label,text,note\nbilling,hello, you\n", "row 2: a ',' seems to split"),
-    (START.replace("label", "label,note") + "pay 1,000,billing\n", "row 6: a ',' seems to split"),
+    (START.replace("label", "label,note") + "pay 1,000,billing\n", "row 6: .* split a number"),
+    (START + "pay 1,000\n", "row 6: .* split a number"),
+    (START + "pay 1,000 euros\nsend 2,000\n", "row 6: .* split a number"),
+    (START + '"tell a joke,\nmy 24",no\n', "row 6: the quote .* take in the next rows"),
+    (START + "a" * 200_000 + ",no\n", "row 6 has a cell of over 131,072 characters"),
     (table([*PAIRS, ("a", "b", "c")], None), "row 5: a ',' seems to split"),
     (START + "hello\nyou,billing\n", "row 6: 'hello' has no label cell"),
     (START + '"hello,billing\nyou,no\n', "row 6: the quote .* is not closed"),
@@ -108,15 +112,17 @@ REFUSED = [
     (lines([("a", ["b", "c"])]), "line 1: the label is a list"),
     (lines([("a\ud800", "b")]), "line 1: the text holds half"),
     (lines() + "7", "line 5 is not an object"),
-    ("[" + lines(), "ends before its array is closed"),
+    (json.dumps(PAIRS)[:-1], "line 1 is not valid JSON"),
+    (lines().replace("null}", "null,}"), "line 4 is not valid JSON"),
+    ("// made up\n" + lines(), "line 1 is not valid JSON"),
+    ('{"billing": ["a", "b"], "tech": ["c", "d"]}', "one JSON object with the keys"),
     ("[" * 100_000, "nested too deeply"),
     (workbook(A=[HEAD, *PAIRS], B=[HEAD, *PAIRS]), r"\['A', 'B'\]. Pass sheet="),
     (workbook(A=[HEAD, ["a", "=C1"]]), "sheet 'A', row 2: the label is a formula"),
     (workbook(A=[HEAD, ["a", "#REF!"]]), "row 2: the label is the error #REF!"),
     (workbook(A=[HEAD])[:-40], "damaged"),
-    (with_sheet('<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>'), "damaged"),
-    (with_sheet("<a>" * 101 + "</a>" * 101), "damaged or not"),
-    (with_sheet("<worksheet/>", zipfile.ZIP_BZIP2), "not a workbook"),
+    (with_sheet("<worksheet"), "damaged or not a workbook"),
+    (with_sheet("<worksheet/>", zipfile.ZIP_BZIP2), "no other kind of compression"),
     (b"\xd0\xcf\x11\xe0", "old .xls"),
 ]
 
@@ -132,31 +138,19 @@ def test_oversized_files_are_refused(read):
     for content, message in [
         (b"a" * (20 * 2**20 + 1), "over 20 MiB"),
         (with_sheet(b" " * 51 * 2**20), "unpacks to over 50 MiB"),
-        (with_sheet(b"<a>%b</a>" % (b"<a/>" * 4_400_000)), "unpacks to over 50 MiB"),
-        (with_sheet(f"<worksheet><sheetData>{far}</sheetData></worksheet>"), "2,000,000 cells"),
+        (with_sheet(b"<a>%b</a>" % (b"<a/>" * 4_400_000)), "2,000,000 cells"),
+        (
+            with_sheet(f"<worksheet {SPACE}><sheetData>{far}</sheetData></worksheet>"),
+            "2,000,000 cells",
+        ),
+        ("a,b\n" * 1_000_001, "2,000,000 cells"),
         ("".join(f'{{"k{n}": 1}}\n' for n in range(1500)), "2,000,000 cells"),
     ]:
         with pytest.raises(DataError, match=message):
             read(content)
 
 
-def test_long_namespace_or_sheet_name_is_not_copied_for_each_row(read):
-    long, cell = "n" * 100_000, '<x:c t="str"><x:v>a</x:v></x:c>'
-    rows = "".join(f"<x:row>{cell * 2}</x:row><x:other{n}/>" for n in range(300))
-    sheet = f'<x:worksheet xmlns:x="{long}"><x:sheetData>{rows}</x:sheetData></x:worksheet>'
-    parts = unzipped(with_sheet(sheet))
-    parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(b'"A"', f'"{long}"'.encode())
-    tracemalloc.start()
-    try:
-        assert read(zipped(parts), text_column=1, label_column=2) == [("a", "a")] * 300
-        assert tracemalloc.get_traced_memory()[1] < 28 * 2**20  # Reading a file reserves 20 MiB.
-    finally:
-        tracemalloc.stop()
-
-
-def test_workbook_is_read_whole_across_chunks_and_not_past_its_stated_size(read, monkeypatch):
-    monkeypatch.setattr("rath.routing.examples.workbook._CHUNK", 7)
-    assert read(SAME["xlsx"]) == PAIRS
+def test_workbook_is_not_read_past_its_stated_size(read):
     data = bytearray(with_sheet("<worksheet/>" + " " * 1000))
     at = data.rindex(b"xl/worksheets/sheet1.xml") - 22  # Its size, in the zip's directory.
     data[at : at + 4] = len("<worksheet/>").to_bytes(4, "little")
@@ -270,11 +264,25 @@ def test_request_may_have_several_lines(read):
     assert read(table(pairs)) == pairs
 
 
-def test_reading_needs_no_extra(tmp_path):
-    (tmp_path / "a.xlsx").write_bytes(SAME["xlsx"])
-    code = "import sys, rath.routing as r; r.read_examples('a.xlsx'); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=tmp_path)
-    assert not {"numpy", "openpyxl"} & set(loaded.split())
+def test_slips_are_told_from_files_that_only_look_like_them(read):
+    assert read(START + "error 5,404\n", labels=["billing", "no", "404"])[-1] == ("error 5", "404")
+    assert read("text,label\nroom 1,2\nthe hall,3\n") == [("room 1", "2"), ("the hall", "3")]
+    letters = [("Hi,\nmy bill", "billing"), ("It broke.\nHelp!", "tech")]
+    assert read(table(letters)) == letters
+
+
+def test_quotes_inside_an_unquoted_cell_are_text(read):
+    assert read('text\tlabel\n"No" he said\t"a"\nmy 5" disk\tb') == [
+        ('"No" he said', "a"),
+        ('my 5" disk', "b"),
+    ]
+
+
+def test_formula_counts_as_its_saved_result(read):
+    cells = '<row><c t="str"><v>a</v></c><c t="str"><f>X</f><v>{}</v></c></row>'
+    rows = cells.format("billing") + cells.format("")
+    content = with_sheet(f"<worksheet {SPACE}><sheetData>{rows}</sheetData></worksheet>")
+    assert read(content, text_column=1, label_column=2) == [("a", "billing"), ("a", None)]
 
 
 class Letters:

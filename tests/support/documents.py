@@ -2,12 +2,14 @@
 
 import io
 import zipfile
+from pathlib import Path
 
 from pypdf import PdfWriter
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
 import rath
 
+SAVED = Path(__file__).parent.parent / "fixtures" / "documents"
 LINES = [(1, "Leave"), (2, "Vacation"), (0, "Days carry over."), (2, "Parents"), (0, "16 weeks.")]
 HTML = """<!doctype html><title>Leave</title><style>p {color: zebra}</style>
 <nav><h2>Menu</h2>zebra</nav><h1>Leave</h1><h2>Vacation</h2><p>Days
@@ -16,14 +18,19 @@ HTML = """<!doctype html><title>Leave</title><style>p {color: zebra}</style>
 
 def word(lines):
     body = "".join(
-        f'<w:p><w:pPr><w:pStyle w:val="{f"Heading{level}" if level else "Normal"}"/></w:pPr>'
+        f'<w:p><w:pPr><w:pStyle w:val="{f"H{level}" if level else "Normal"}"/></w:pPr>'
         f"<w:r><w:t>{text}</w:t></w:r></w:p>"
         for level, text in lines
     )
     space = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+    styles = "".join(
+        f'<w:style w:type="paragraph" w:styleId="H{n}"><w:name w:val="heading {n}"/></w:style>'
+        for n in (1, 2)
+    )
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         document = f'<w:document xmlns:w="{space}"><w:body>{body}</w:body></w:document>'
         archive.writestr("word/document.xml", document)
+        archive.writestr("word/styles.xml", f'<w:styles xmlns:w="{space}">{styles}</w:styles>')
     return file.getvalue()
 
 

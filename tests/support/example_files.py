@@ -14,6 +14,7 @@ PAIRS = [
     ("tell me a joke", None),
 ]
 HEAD = ["text", "label"]
+SPACE = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
 
 
 def table(rows=PAIRS, head=HEAD, **dialect):
@@ -61,20 +62,18 @@ def as_excel_saves_it():
     cells = [cell or "" for row in (HEAD, *PAIRS) for cell in row]
     strings = "".join(f"<si><t>{text}</t></si>" for text in cells).replace(
         "<t>reset my password</t>",  # In two runs, with an escape and a phonetic guide.
-        "<r><rPr><b/></rPr><t>reset</t></r><r><t>_x0020_my password</t></r><rPh><t>?</t></rPh>",
+        "<r><rPr><b/></rPr><t>reset</t></r><r><t>_x0020_my password</t></r>"
+        "<rPh sb='0' eb='1'><t>?</t></rPh>",
     )
     rows = "".join(
         f'<row r="{n + 1}"><c r="A{n + 1}" t="s"><v>{2 * n}</v></c>'
         f'<c r="B{n + 1}" t="s"><v>{2 * n + 1}</v></c></row>'
         for n in range(len(cells) // 2)
     )
-    parts = {
-        "xl/_rels/workbook.xml.rels": '<Relationships><Relationship Id="a" Type="/worksheet" '
-        'Target="sheet1.xml"/><Relationship Id="b" Type="/sharedStrings" Target="strings.xml"/>'
-        "</Relationships>",
-        "xl/workbook.xml": '<workbook xmlns:r="r"><sheets><sheet name="A" r:id="a"/></sheets>'
-        "</workbook>",
-        "xl/strings.xml": f"<sst>{strings}</sst>",
-        "xl/sheet1.xml": f"<worksheet><sheetData>{rows}</sheetData></worksheet>",
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    listed = f'<Override PartName="/xl/strings.xml" ContentType="{kind}"/><Override'.encode()
+    parts = unzipped(with_sheet(f"<worksheet {SPACE}><sheetData>{rows}</sheetData></worksheet>"))
+    return parts | {
+        "[Content_Types].xml": parts["[Content_Types].xml"].replace(b"<Override", listed, 1),
+        "xl/strings.xml": f"<sst {SPACE}>{strings}</sst>".encode(),
     }
-    return {name: markup.encode() for name, markup in parts.items()}

@@ -23,6 +23,11 @@ PIECES += [
     b"1 0 R",
     b'<meta charset="idna">',
 ]
+TABLES = {
+    "table.csv": 'Title\n\n,"a,b",c\nd,,e\n' * 3,
+    "table.md": "| | a | b |\n|-|-|-|\n| c | | d |\n" * 3,
+    "table.html": "<table><tr><th colspan=2>a<th rowspan=2>b<tr><td><table><td>c</table>" * 3,
+}
 
 
 def bodies(folder, name, data):
@@ -30,9 +35,10 @@ def bodies(folder, name, data):
     return [passage.body for passage in read_passages(folder / name, name)]
 
 
-@pytest.mark.parametrize("name", ["tight.md", "a.rst", "a.HTML", "a.docx", "a.pdf"])
+@pytest.mark.parametrize("name", ["tight.md", "a.rst", "a.HTML", "a.docx", "a.pdf", *TABLES])
 def test_document_gives_passages_or_is_named(tmp_path, name):
-    whole = DOCUMENTS[name].encode() if isinstance(DOCUMENTS[name], str) else DOCUMENTS[name]
+    whole = (DOCUMENTS | TABLES)[name]
+    whole = whole.encode() if isinstance(whole, str) else whole
     for rng in rounds(80):
         try:
             found = bodies(tmp_path, name, mutated(rng, whole, PIECES))

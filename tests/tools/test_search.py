@@ -87,9 +87,29 @@ def test_threads_share_a_search(search):
     "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 )
 def test_encoding_and_line_ends_change_nothing(tmp_path, encoding, newline):
+    if (encoding, newline) == ("cp1252", "\r"):  # Only old Macs end lines so.
+        encoding = "mac-roman"
     saved = search_over(tmp_path / "a", {"a.md": LEAVE.replace("\n", newline).encode(encoding)})
     [hit] = search_over(tmp_path / "b", {"a.md": LEAVE}).search("café")
     assert saved.search("café") == [hit]
+
+
+@pytest.mark.parametrize(
+    ("accented", "plain"),
+    [
+        ("άδεια", "ΑΔΕΙΑ"),
+        ("учёба", "учеба"),
+        ("שָׁלוֹם", "שלום"),
+        ("إِجَازَة", "اجازة"),
+        ("Łódź", "lodz"),
+        ("nghỉ", "nghi"),
+        ("Søren", "soren"),
+    ],
+)
+def test_accents_are_ignored_in_every_script(tmp_path, accented, plain):
+    search = search_over(tmp_path, {"a.txt": accented, "b.txt": plain, "c.txt": "other"})
+    for query in (accented, plain):
+        assert sorted(hit.filename for hit in search.search(query)) == ["a.txt", "b.txt"]
 
 
 def test_long_section_is_cut_and_loses_nothing(tmp_path):

@@ -1,13 +1,17 @@
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 import rath
+from rath.encoders.onnx import SEARCH_ENCODER
 from rath.errors import ConfigError
+from rath.search.documents import walk
 from tests.support.documents import search_over
 
 FILES = {"a.md": "Our dog policy.", "b.md": "Park your car outside.", "c.md": "Form X17."}
@@ -108,6 +112,18 @@ def test_damaged_index_is_made_again(tmp_path, damage):
         assert names(search, "puppy") == ["a.md"]
 
 
+def test_index_of_the_first_release_is_not_trusted(tmp_path):
+    options = {"encoder": None, "index_dir": tmp_path / "index"}
+    search_over(tmp_path / "docs", {"a.md": "άδεια"}, **options).index()
+    [file] = (tmp_path / "index").iterdir()
+    stamp = str(dict(walk(tmp_path / "docs", {}))["a.md"])
+    with closing(sqlite3.connect(file)) as db, db:  # As 0.1.0 left it: up to date, with accents.
+        db.execute("UPDATE files SET stamp = ?", (stamp,))
+        db.execute("UPDATE words SET body = 'άδεια'")
+    file.rename(file.with_name(f"{file.name.partition('-')[0]}-1.sqlite"))
+    assert names(rath.FileSearch(tmp_path / "docs", **options), "αδεια") == ["a.md"]
+
+
 def test_unusable_cache_gives_a_temporary_index_but_a_chosen_folder_fails(tmp_path, monkeypatch):
     monkeypatch.setenv("RATH_CACHE_DIR", str(tmp_path / "a.md"))
     assert names(search_over(tmp_path, FILES), "dog") == ["a.md"]
@@ -163,3 +179,13 @@ def test_default_encoder_finds_other_words_for_the_same_thing(tmp_path):
     search = search_over(tmp_path / "docs", FILES, index_dir=tmp_path / "index")
     assert names(search, "May I bring a puppy?")[0] == "a.md"
     assert names(search, "Where do vehicles go?")[0] == "b.md"
+
+
+@pytest.mark.real
+def test_score_by_meaning_does_not_depend_on_the_other_files(tmp_path):
+    def scores(folder, files):
+        search = search_over(tmp_path / folder, files, encoder=SEARCH_ENCODER)
+        return [hit.score for hit in search.search("puppy")[:2]]
+
+    pets = {"a.md": "Our dog policy.", "b.md": "Cats may come in."}
+    assert scores("few", pets) == scores("more", pets | {"c.md": "Form X17 is due in May."})

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from rath._base.separated import TableRow
 from rath.errors import DataError
 from rath.routing.examples import loose
-from rath.routing.examples.tables import TableRow
 
 TOP = 50  # The header is among this many first rows.
 
@@ -151,7 +151,16 @@ def check_separators(layout: Layout, separator: str, names: Collection[str]) -> 
     if header:
         spaced = header.cell(text + 1).startswith(" ") or (spaced and len(rows) > 3)
     second_labels = sum(loose(row.cell(label + 1)) in known for row in rows) > len(rows) / 2
+    numbers = _split_numbers(layout, names) if separator == "," else ()
+    # A file with other requests of several lines was written by something that quotes properly.
+    multiline = (cell for row in rows for cell in row.cells if "\n" in cell)
+    trusted = not all(_ends_rows(cell, separator) for cell in multiline)
     for row in rows:
+        if row.where in numbers:
+            raise DataError(
+                f"{row.where}: the ',' in {','.join(row.cells)!r:.100} seems to split a number. "
+                f"Quote the request. If {row.cell(label)!r:.30} is a route, pass labels=."
+            )
         cells, after, own = row.cells, row.cell(text + 1), loose(row.cell(label))
         odd = own not in usual
         if (
@@ -176,11 +185,29 @@ def check_separators(layout: Layout, separator: str, names: Collection[str]) -> 
                 f"{separator!r} if no route fits, or quote a request that has several lines."
             )
         for column, cell in enumerate(cells):
-            if "\n" in cell and _holds_rows(cell, separator, column, label, width, known):
+            if "\n" in cell and (
+                _holds_rows(cell, separator, column, label, width, known)
+                or (column < label and not trusted and _ends_rows(cell, separator))
+            ):
                 raise DataError(
                     f"{row.where}: the quote before {cell!r:.60} seems to take in the next rows. "
                     "Close it. If this is one request, save the file as xlsx or JSON Lines."
                 )
+
+
+def _split_numbers(layout: Layout, names: Collection[str]) -> set[str]:
+    """The places of rows such as `pay 1,000`, in a file whose other labels are words."""
+    text, label, _, rows = layout
+    digits = [row for row in rows if row.cell(label)[:1].isdecimal()]
+    split = [row for row in digits if row.cell(text)[-1:].isdecimal()]
+    if label != text + 1 or len(split) < len(digits):
+        return set()
+    return {row.where for row in split if loose(row.cell(label)) not in names}
+
+
+def _ends_rows(cell: str, separator: str) -> bool:
+    """Whether each line of the cell but the last could be a row with an empty label."""
+    return all(line.rstrip(" ").endswith(separator) for line in cell.split("\n")[:-1])
 
 
 def _holds_rows(

@@ -6,17 +6,25 @@ import reprlib
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
+from rath._base.archive import unpack
+from rath._base.separated import SEPARATORS, TableRow, first_rows, separated_rows, stated_separator
 from rath._base.text import decode_text
 from rath.errors import ConfigError, DataError
-from rath.routing.examples import Example, check_labels, commonest_spellings, loose
-from rath.routing.examples.columns import TOP, Column, check_separators, find_header, lay_out
-from rath.routing.examples.tables import Fault, TableRow, filled, is_json, json_rows, separated_rows
+from rath.routing.examples import Example, check_labels, commonest_spellings, exports, loose
+from rath.routing.examples.columns import (
+    TOP,
+    Column,
+    Layout,
+    check_separators,
+    find_header,
+    lay_out,
+)
+from rath.routing.examples.records import Fault, filled, is_json, json_rows, json_values
 
 _MAX_BYTES = 20 * 2**20
-_SEPARATORS = "\t,;|"
 _RARE_SEPARATORS = ":~^\x1f\x01\uff0c\uff1b"  # Only a header can vouch for one of these.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _PILE_OF_MARKS = re.compile(r"([^\w\0-\x7f]{50,})")
 
 
@@ -30,6 +38,8 @@ def read_examples(
     separator: str | None = None,
 ) -> list[Example]:
     """Read labelled requests from a CSV, TSV, JSON Lines, JSON or xlsx file.
+
+    Rasa's NLU data, in YAML or JSON, and the zip file of a Dialogflow agent are read too.
 
     An empty label, or one such as "none" that is not in `labels`, means that no route fits.
 
@@ -49,24 +59,67 @@ def read_examples(
     choices = text_column, label_column
     _check_options(path, choices, sheet, separator)
     names = None if labels is None else _names(labels)
-    known = set(map(loose, names or ()))
-    name, data = os.path.basename(path), _read(path)
-    if data.startswith(b"PK\x03\x04"):
-        rows, separator = _sheet_rows(data, name, sheet, choices), None
-    elif sheet is not None:
-        raise DataError(f"{name} is not a workbook, so it has no sheet {sheet!r}. Drop sheet=.")
-    else:
-        rows, separator = _text_rows(data, name, separator, choices)
-    if not rows or not (layout := lay_out(rows, choices, known)).rows:
+    name = os.path.basename(path)
+    layout = _layout(_read(path), name, choices, sheet, separator, set(map(loose, names or ())))
+    if not layout.rows:
         raise DataError(f"{name} has no examples. Give each request a row, with its label.")
-    if max(layout.text, layout.label) >= (width := max(len(row.cells) for row in rows)):
-        raise DataError(f"{name} has {width} columns. Check text_column= and label_column=.")
-    if separator:
-        check_separators(layout, separator, known)
     examples = [e for row in layout.rows if (e := _example(row, layout.text, layout.label))]
     if not examples:
         raise DataError(f"{name} has nothing in its text and label columns.")
     return check_labels(examples, commonest_spellings(examples) if names is None else names)
+
+
+def _layout(
+    data: bytes,
+    name: str,
+    choices: Sequence[Column],
+    sheet: str | None,
+    separator: str | None,
+    known: set[str],
+) -> Layout:
+    """Tell the file's format, and find its examples."""
+    parts = unpack(data, name) if data.startswith(b"PK\x03\x04") else None
+    if parts and any(path.startswith("xl/") for path in parts):
+        return _table(_sheet_rows(data, parts, name, sheet, choices), name, choices, known)
+    if sheet is not None:
+        raise DataError(f"{name} is not a workbook, so it has no sheet {sheet!r}. Drop sheet=.")
+    if parts is not None:
+        return _export(exports.dialogflow_rows(parts, name), name, choices)
+    exports.refuse_other_format(data[:16].decode("latin-1"), name)
+    text = decode_text(data, name).replace("\r\n", "\n").replace("\r", "\n")
+    # What is not data is blanked, not removed, so that rows keep their numbers.
+    if fence := re.match(r"(\s*+)```\w*+ *+(?=\n)", text):
+        text = fence[1] + text[fence.end() :].rstrip().removesuffix("```")
+    if separator is None and is_json(text):
+        records = list(json_values(text, name))
+        if (rows := exports.exported_json(records[0][1], name)) is not None:
+            return _export(rows, name, choices)
+        return _table(json_rows(records, name), name, choices, known)
+    if separator is None and exports.RASA_YAML.search(text):
+        return _export(exports.rasa_rows(text, name), name, choices)
+    exports.refuse_other_format(text[:4096], name)
+    text, stated = stated_separator(text)
+    separator = separator or stated or _separator(text, name, choices)
+    rows = filled(separated_rows(text, separator, name))
+    rows = [row for row in rows if len(row.cells) > 1 or not row.cells[0].startswith("# ")]
+    if (layout := _table(rows, name, choices, known)).rows:
+        check_separators(layout, separator, known)
+    return layout
+
+
+def _table(rows: list[TableRow], name: str, choices: Sequence[Column], known: set[str]) -> Layout:
+    if not rows:
+        return Layout(0, 1, None, [])
+    layout = lay_out(rows, choices, known)
+    if max(layout.text, layout.label) >= (width := max(len(row.cells) for row in rows)):
+        raise DataError(f"{name} has {width} columns. Check text_column= and label_column=.")
+    return layout
+
+
+def _export(rows: list[TableRow], name: str, choices: Sequence[Column]) -> Layout:
+    if any(choices):
+        raise DataError(f"{name} is not a table. Drop text_column= and label_column=.")
+    return Layout(0, 1, None, rows)
 
 
 def _names(names: object) -> list[str]:
@@ -99,22 +152,22 @@ def _read(path: str | os.PathLike[str]) -> bytes:
     try:
         with open(path, "rb") as file:
             data = file.read(_MAX_BYTES + 1)
+    except IsADirectoryError:
+        raise DataError(f"{path} is a folder. Name one file, or a Dialogflow zip file.") from None
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise DataError(f"Cannot read {os.fspath(path)!r}: {reason}. Check the path.") from error
     if len(data) > _MAX_BYTES:
         raise DataError(f"{path} is over {_MAX_BYTES >> 20} MiB. Read a sample of it.")
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise DataError(f"{path} has a password or is an old .xls. Save it as xlsx or CSV.")
     return data
 
 
 def _sheet_rows(
-    data: bytes, name: str, sheet: str | None, choices: Sequence[Column]
+    data: bytes, parts: dict[str, bytes], name: str, sheet: str | None, choices: Sequence[Column]
 ) -> list[TableRow]:
-    from rath.routing.examples.workbook import xlsx_sheets
+    from rath.routing.examples.workbook import xlsx_sheets  # It imports openpyxl.
 
-    sheets = xlsx_sheets(data, name)
+    sheets = xlsx_sheets(data, parts, name)
     if sheet is not None:
         titles = [sheet] if sheet in sheets else [t for t in sheets if loose(t) == loose(sheet)]
         if not titles:
@@ -127,39 +180,15 @@ def _sheet_rows(
     return [row for title in titles for row in sheets[title][0]]
 
 
-def _text_rows(
-    data: bytes, name: str, separator: str | None, choices: Sequence[Column]
-) -> tuple[list[TableRow], str | None]:
-    unpadded = re.sub(rb'(?<!\0)\0++(?=["\t,;|\r\n])', b"", data)  # Fixed-width exports pad cells.
-    with suppress(UnicodeError):
-        data = data if "\0" in unpadded.decode() else unpadded
-    text = decode_text(data, name).replace("\r\n", "\n").replace("\r", "\n")
-    # What is not data is blanked, not removed, so that rows keep their numbers.
-    if fence := re.match(r"(\s*+)```\w*+ *+(?=\n)", text):
-        text = fence[1] + text[fence.end() :].rstrip().removesuffix("```")
-    if separator is None and is_json(text):
-        return json_rows(text, name), None
-    if stated := re.match(r'(?i)(\n*+)"?sep=([^"\n])"?[,;\t ]*+(?=\n)', text):
-        text, separator = stated[1] + text[stated.end() :], separator or stated[2]
-    separator = separator or _separator(text, name, choices)
-    rows = filled(separated_rows(text, separator, name), name)
-    return [r for r in rows if len(r.cells) > 1 or not r.cells[0].startswith("# ")], separator
-
-
 def _separator(text: str, name: str, choices: Sequence[Column]) -> str:
     """The separator that gives a header, or else the one that splits the first rows most evenly."""
-    start, evenness = text.lstrip()[: 2**18], {}
-    for separator in _SEPARATORS + _RARE_SEPARATORS:
-        rows: list[TableRow] = []
-        with suppress(DataError):  # The full read will report it, if this is the separator.
-            for row in separated_rows(start, separator, name):
-                rows += filled([row], name)
-                if len(rows) == TOP:
-                    break
+    evenness = {}
+    for separator in SEPARATORS + _RARE_SEPARATORS:
+        rows = first_rows(text, separator, TOP)
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
         if widths and find_header(rows, [None if type(c) is int else c for c in choices])[1]:
             return separator
-        if widths and separator in _SEPARATORS:
+        if widths and separator in SEPARATORS:
             evenness[separator] = max(widths.values())
     best = [separator for separator, even in evenness.items() if even == max(evenness.values())]
     if len(best) > 1 and best[0] != "\t":
@@ -172,6 +201,8 @@ def _example(row: TableRow, text_column: int, label_column: int) -> Example | No
     for role, cell in (("text", text), ("label", label)):
         if isinstance(cell, Fault):
             raise DataError(f"{row.where}: the {role} {cell}.")
+        if _SURROGATE.search(cell):  # The escapes of JSON and YAML can spell one.
+            raise DataError(f"{row.where}: the {role} holds half of a \\u pair. Remove it.")
     text, label = _tidy(text), _tidy(label)
     if not text and label:
         raise DataError(f"{row.where} has the label {label!r:.100} but no text. Add its request.")
