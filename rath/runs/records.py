@@ -30,13 +30,14 @@ class LeaseLost(StoreError):
 def checked_context(context: object) -> Any:
     """An object is refused: `make_deps` would get a dict, and the store would get its secrets."""
     try:
+        frozen = freeze(context)
         dumps(context)
-    except (TypeError, ValueError, RecursionError) as error:
+    except (TypeError, ValueError) as error:
         raise ConfigError(
             f"A context is stored, so it is plain JSON ({error}). Pass objects as deps=, or build "
             "them in make_deps."
         ) from None
-    return freeze(context)
+    return frozen
 
 
 def check_verdicts(verdicts: object) -> None:

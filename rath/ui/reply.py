@@ -7,7 +7,9 @@ from pathlib import Path
 
 import streamlit as st
 
+from rath._base.jsonvalue import loads
 from rath._base.terminal import one_line
+from rath.errors import DataError
 from rath.events import FileSearchDone, FileSearchStarted
 from rath.llm import Artifact
 from rath.session import Route
@@ -89,8 +91,8 @@ def _item(item: Item) -> str:
         case Call(result=str(result)):
             arguments = item.arguments
             if isinstance(arguments, str):  # As the model wrote them, which may not be JSON.
-                with suppress(ValueError, RecursionError):
-                    arguments = json.loads(arguments)
+                with suppress(DataError):
+                    arguments = loads(arguments)
             body = tag("div", "muted", text(f"Arguments, from {' › '.join(item.path)}"))  # noqa: RUF001
             body += exact(arguments) + tag("div", "muted", "Result") + code(result)
             label = "Tool error" if item.failed else "Tool"

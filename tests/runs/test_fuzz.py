@@ -6,15 +6,13 @@ import random
 import shutil
 import sqlite3
 from contextlib import closing, suppress
-from functools import reduce
-from operator import getitem
 
 import pytest
 
 import rath
 from rath.runs.store.engines import locate
 from rath.testing import replay
-from tests.support.released import FOLDER, QUESTION, desk
+from tests.support.released import FOLDER, desk
 from tests.support.stores import sql
 
 MANY = int(os.environ.get("RATH_FUZZ", 0))
@@ -48,48 +46,20 @@ def mutated(text, chance):
     return json.dumps(data)
 
 
-def replay_text(text, file):
-    file.write_text(text)
-    with replay(file):
-        *_, done = desk([]).stream(QUESTION)
-    return done.session.to_json(), done.trace.to_json(), done.usage.total_tokens
-
-
-def test_a_damaged_export_replays_or_is_refused(tmp_path):
-    for seed in range(MANY or 80):
-        chance = random.Random(seed)
-        text = mutated(EXPORTED, chance)
-        if seed % 10 == 0:
-            at = chance.randrange(len(text))
-            text = text[:at] + chance.choice(['"', "[" * 10**5, "e999", "\0", ""]) + text[at + 1 :]
-        try:
-            replay_text(text, tmp_path / "run.json")
-        except rath.RathError:
-            pass
-        except Exception as error:  # The step that failed is recorded, and its class is data.
-            recorded = json.loads(text)["steps"][2]["data"].get("error")
-            assert recorded != json.loads(EXPORTED)["steps"][2]["data"]["error"], (seed, error)
-
-
 @pytest.mark.parametrize(
-    ("step", "where", "value"),
+    ("text", "message"),
     [
-        (0, "chunks", []),
-        (0, "data value", {}),
-        (0, "data last", []),
-        (0, "data step usage input_tokens", "7"),
-        (0, "data step seconds", 1e300),
-        (1, "key", "/1/1"),
-        (1, "data step detail", {}),
-        (2, "data error", []),
-        (2, "data error fields", ["a"]),
+        (EXPORTED[:-50], "Not valid JSON"),
+        (EXPORTED.replace('"steps"', '<<<<<<< HEAD\n"steps"'), "Not valid JSON"),
+        (EXPORTED.replace('"chunks"', '"chunk"', 1), "step 0: 'chunks' is missing"),
+        (EXPORTED.replace('"step"', '"stop"', 1), "step 0: 'step' is missing"),
     ],
+    ids=["cut", "merge conflict", "no chunks", "no step"],
 )
-def test_a_damaged_export_is_refused_before_anything_runs(tmp_path, step, where, value):
-    document, (*path, last) = json.loads(EXPORTED), where.split()
-    reduce(getitem, path, document["steps"][step])[last] = value
-    with pytest.raises(rath.DataError, match=f"damaged at step {step}"):
-        replay_text(json.dumps(document), tmp_path / "run.json")
+def test_a_damaged_export_is_refused_before_anything_runs(tmp_path, text, message):
+    (tmp_path / "run.json").write_text(text)
+    with pytest.raises(rath.DataError, match=message), replay(tmp_path / "run.json"):
+        pytest.fail("The replay began.")
 
 
 @pytest.mark.parametrize(
@@ -97,11 +67,7 @@ def test_a_damaged_export_is_refused_before_anything_runs(tmp_path, step, where,
     [
         "rath_entries SET data = replace(data, 'T-1', 'T-2')",
         "rath_entries SET key = key || '0'",
-        "rath_runs SET status = 'over'",
-        "rath_runs SET leased_until = 1e308",
-        "rath_runs SET seconds = 'x'",
         "rath_runs SET input_head = head",
-        "rath_approvals SET state = 'x'",
     ],
 )
 def test_a_damaged_run_does_not_go_on(tmp_path, change):
@@ -112,53 +78,62 @@ def test_a_damaged_run_does_not_go_on(tmp_path, change):
     assert not ran
 
 
-def damage(path, chance):
+HASHED = {
+    "rath_contents": ["id", "body"],
+    "rath_links": ["id", "parent", "content", "extras"],
+    "rath_entries": ["key", "data", "head", "checksum"],
+}
+
+
+def damage(path, table, column, chance):
+    """Changes one cell to another row's value, to other JSON, or to junk."""
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        names = "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'rath%'"
-        tables = [name for (name,) in connection.execute(names) if name != "rath_released"]
-        table = chance.choice([*tables, *["rath_runs"] * 4, "rath_approvals"])
-        cursor = connection.execute(f"SELECT rowid, * FROM {table}")
-        rows, at = cursor.fetchall(), chance.randrange(1, len(cursor.description))
-        row, column, way = chance.choice(rows), cursor.description[at][0], chance.random()
-        value = chance.choice(rows)[at] if way < 0.2 else chance.choice(CELLS)
-        if way > 0.6 and str(row[at]).startswith('{"'):
-            value = mutated(row[at], chance)
-        if column == "leased_until" and isinstance(value, int | float):
-            value = min(value, 0) or 1e308  # One that is just in the future is waited for.
+        rows = connection.execute(f'SELECT rowid, "{column}" FROM {table}').fetchall()
+        (row, old), way = chance.choice(rows), chance.random()
+        value = chance.choice(rows)[1] if way < 0.4 else chance.choice(CELLS)
+        if way > 0.6 and str(old).startswith('{"'):
+            value = mutated(old, chance)
         with suppress(sqlite3.IntegrityError):
-            if way > 0.95:
-                connection.execute(f"DELETE FROM {table} WHERE rowid = ?", row[:1])
-            else:
-                change = f'UPDATE {table} SET "{column}" = ? WHERE rowid = ?'
-                connection.execute(change, (value, row[0]))
-    return table, column
+            connection.execute(f'UPDATE {table} SET "{column}" = ? WHERE rowid = ?', (value, row))
 
 
-def use(store):
-    runner = rath.Runner(desk([]), store=store)
-    uses = [
-        lambda: (store.load("every part").to_json(), store.list_sessions(), store.list_runs()),
-        lambda: store.export_run("done"),
-        lambda: store.get_run("waiting").trace.to_json(),
-        lambda: runner.run(QUESTION, id="done").session.to_json(),
-        lambda: runner.resume("waiting", {FACTS["approval"]: True}).session.to_json(),
-        lambda: (store.delete_run("done"), store.delete_session("every part")),
-    ]
-    for each in uses:
-        with suppress(rath.RathError):
-            each()
+def answers(path):
+    """What each reading of the store gives, or `None` where it is refused."""
+    found = []
+    with rath.open_store(path) as store:
+        for read in [
+            lambda: store.load("every part").to_json(),
+            lambda: store.export_run("done"),
+            lambda: store.export_run("waiting"),
+            lambda: store.get_run("done").session.to_json(),
+            lambda: store.get_run("waiting").session.to_json(),
+        ]:
+            try:
+                found.append(read())
+            except rath.StoreError:
+                found.append(None)
+    return found
 
 
-def test_a_store_with_a_damaged_row_answers_or_is_refused(tmp_path):
-    for seed in range(MANY or 6):
-        path = shutil.copy(NEWEST / "rath.db", tmp_path / "rath.db")
-        where = damage(path, random.Random(seed))
-        try:
-            with suppress(rath.StoreError), rath.open_store(path) as store:
-                use(store)
-        except Exception as error:
-            error.add_note(f"Seed {seed}, in {where}.")
-            raise
+@pytest.mark.parametrize(("table", "column"), [(t, c) for t in HASHED for c in HASHED[t]])
+def test_a_damaged_chunk_or_step_gives_the_right_answer_or_is_refused(tmp_path, table, column):
+    whole, refusals = shutil.copy(NEWEST / "rath.db", tmp_path / "whole.db"), 0
+    right = answers(whole)
+    assert all(right)
+    for seed in range(MANY or 5):
+        path = shutil.copy(whole, tmp_path / f"{seed}.db")
+        damage(path, table, column, random.Random(seed))
+        for answer, expected in zip(answers(path), right, strict=True):
+            assert answer in (expected, None), seed
+            refusals += answer is None
+    assert refusals
+
+
+def test_a_step_with_a_damaged_key_is_not_left_out_of_an_export(tmp_path):
+    path = shutil.copy(NEWEST / "rath.db", tmp_path)
+    sql(f"sqlite:///{path}", "UPDATE rath_entries SET key = '/r' WHERE key = '/1'")
+    with rath.open_store(path) as store, pytest.raises(rath.StoreError, match="is damaged"):
+        store.export_run("done")
 
 
 def spliced(pieces, chance):

@@ -122,7 +122,8 @@ class RunRows:
             rows = entry_rows(connection, self._row(connection, id).seq, after)
             chains = Chains(connection, [row.head for row in rows])
         with self.database.guard():
-            return [(r.seq, read_entry(r, chains)) for r in rows if not is_real_call(r.key)]
+            read = [(row.seq, read_entry(row, chains)) for row in rows]
+        return [(seq, entry) for seq, entry in read if not is_real_call(entry.key)]
 
     def journal(self, id: str) -> tuple[Session, Journal]:
         """The run's input, and a journal that cannot be written to."""

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, get_args
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Column, Double, Integer, Table, Text
 from sqlalchemy.ext.compiler import compiles
 
 from rath._base.jsonvalue import MAX_DEPTH, dumps, freeze, loads
-from rath.errors import ConfigError, DataError
-from rath.journal.entry import PauseState
-from rath.runs.records import Status
+from rath.errors import ConfigError
 
 MAX_NAME = 256  # Escaped, the longest still fits an entry of a PostgreSQL index.
-_MAX_SECONDS = 1e11  # Past the year 5000.
 
 
 class Escaped(sa.TypeDecorator[str]):
@@ -41,34 +38,6 @@ class Json(sa.TypeDecorator[Any]):
 
     def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
         return freeze(loads(value), depth=-MAX_DEPTH)  # It may wrap values of the greatest depth.
-
-
-class Seconds(sa.TypeDecorator[float]):
-    """A time or a duration. It is checked on the way out, since SQLite keeps any value anywhere."""
-
-    impl = Double
-    cache_ok = True
-
-    def process_result_value(self, value: Any, dialect: sa.Dialect) -> float | None:
-        if value is None or (isinstance(value, int | float) and abs(value) < _MAX_SECONDS):
-            return value
-        raise DataError(f"{value!r:.40} is not a time.")
-
-
-class Word(sa.TypeDecorator[str]):
-    """One of a few words. There is no CHECK, which SQLite could not widen in a later version."""
-
-    impl = Text
-    cache_ok = True
-
-    def __init__(self, words: tuple[str, ...]) -> None:
-        super().__init__()
-        self.words = words
-
-    def process_result_value(self, value: Any, dialect: sa.Dialect) -> str:
-        if value not in self.words:
-            raise DataError(f"{value!r:.40} is not one of {', '.join(self.words)}.")
-        return str(value)
 
 
 class Now(sa.FunctionElement[float]):
@@ -140,14 +109,14 @@ sessions = _numbered(
     _head(),
     _column("lineage", Json),
     _column("chunks", Integer),
-    _column("saved", Seconds),
+    _column("saved", Double),
 )
 runs = _numbered(
     "rath_runs",
     _column("id", Escaped, unique=True),
     _column("nonce", Escaped),
     _column("workflow", Escaped),
-    _column("status", Word(get_args(Status))),
+    _column("status", Text),
     _column("error", Escaped, null=True),
     _column("failure", Json),
     _column("context", Json),
@@ -161,10 +130,10 @@ runs = _numbered(
     _column("ready", sa.Boolean),
     _column("had_deps", sa.Boolean),
     _column("fence", _Serial),
-    _column("leased_until", Seconds, null=True),
-    _column("seconds", Seconds),
-    _column("created", Seconds),
-    _column("updated", Seconds),
+    _column("leased_until", Double, null=True),
+    _column("seconds", Double),
+    _column("created", Double),
+    _column("updated", Double),
     # By key, the steps that have no entry. It is null until a run of version 1 goes on.
     _column("unfinished", Json, server_default="null"),
     sa.Index("ix_rath_runs_status", "status", "seq"),
@@ -186,7 +155,7 @@ approvals = _numbered(
     _column("run", _Serial),
     _column("id", Escaped),
     _column("call", Json),
-    _column("state", Word(get_args(PauseState))),
+    _column("state", Text),
     _column("reason", Escaped, null=True),
     sa.UniqueConstraint("run", "id"),
 )
