@@ -11,7 +11,7 @@ from rath.errors import ConfigError, ContextOverflowError, OutputError
 from rath.flow.workflow import Workflow
 from rath.llm.history import as_plain_text
 from rath.llm.messages import RathLLMMessage
-from rath.llm.parts import File, Image, ToolOutput
+from rath.llm.parts import File, Image, ToolOutput, text_in
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import NO_USAGE, Usage
 from rath.session.chunk import Chunk, as_message, chunk_table_to_messages, latest_summary
@@ -159,8 +159,7 @@ def _tokens(message: RathLLMMessage | None) -> int:
 
 
 def _text_in(file: Image | File) -> str:
-    readable = (file.media_type or "").startswith(("text/", "application/json"))
-    return file.data.decode(errors="replace") if readable and file.data else ""
+    return text_in(file) or ""
 
 
 def _transcript(chunks: Iterable[Chunk]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +108,16 @@ class File(_Attachment):
 
 class UnreadableAttachment(ConfigError):
     """The model cannot take an image or a file that the conversation holds."""
+
+
+def text_in(part: object) -> str | None:
+    """The text of an attached text file. `None` for a PDF, a binary file or any other part."""
+    if isinstance(part, File) and part.data is not None and part.media_type != "application/pdf":
+        from rath._base.text import decode_text
+
+        with suppress(DataError):
+            return decode_text(part.data, "The file")
+    return None
 
 
 def _read_file(path: Path) -> bytes:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from json import detect_encoding
 from typing import Any
 
 import attrs
 from attrs.validators import deep_iterable, instance_of
 
 from rath._base.jsonvalue import as_tuple, dumps, loads
+from rath._base.text import decode_text
 from rath.errors import DataError
 from rath.llm.usage import Usage
 from rath.session.chunk import Chunk, part_from_json, part_to_json
@@ -97,10 +97,7 @@ def read_session(text: str | bytes) -> tuple[ChunkTable, Lineage]:
 
 def _decoded(text: str | bytes) -> str:
     if isinstance(text, bytes | bytearray):
-        try:
-            text = text.decode(detect_encoding(text))
-        except UnicodeDecodeError as error:
-            raise DataError(f"The file is not text: {error}.") from None
+        text = decode_text(bytes(text), "The file")
     if not isinstance(text, str):
         raise DataError(f"from_json takes the JSON text, not a {type(text).__name__}.")
     return text.removeprefix("\ufeff")

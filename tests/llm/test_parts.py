@@ -3,6 +3,7 @@ import io
 import pytest
 
 from rath import Artifact, DataError, File, Image
+from rath.llm.parts import text_in
 
 PNG = b"\x89PNG\r\n\x1a\n"
 
@@ -33,3 +34,10 @@ def test_an_attachment_is_read_at_once_and_typed_by_its_content(tmp_path):
 def test_a_bad_part_is_refused(make, message):
     with pytest.raises(DataError, match=message):
         make()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_attached_text_is_read_in_any_usual_encoding(encoding):
+    text = "name;city\nJürgen Müller;München\n"
+    assert text_in(File(text.encode(encoding), filename="a.csv")) == text
+    assert text_in(File(bytes(range(256)), filename="a.bin")) is None

@@ -171,7 +171,7 @@ def with_part(**part):
     ("text", "message"),
     [
         ("", "Not valid JSON"),
-        (b"\xff\xff\xff", "not text"),
+        (bytes(range(256)), "not text"),
         ({}, "not a dict"),
         ("[" * 100_000, "nested too deeply"),
         ('[{"role": "user"}]', "from_messages"),

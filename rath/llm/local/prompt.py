@@ -20,7 +20,7 @@ from rath.errors import ConfigError
 from rath.llm.history import paired, strict_turns, valid_arguments
 from rath.llm.local.calls import CLOSE, OPEN
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, ToolSpec
-from rath.llm.parts import File, Image, Text, ToolCall, UnreadableAttachment
+from rath.llm.parts import File, Image, Text, ToolCall, UnreadableAttachment, text_in
 
 _TOOLS = """You can call these tools:
 <tools>{tools}</tools>
@@ -59,15 +59,12 @@ def text_turns(messages: Sequence[RathLLMMessage], has_tools: bool) -> list[Rath
 def _text(part: Text | Image | File) -> str:
     if isinstance(part, Text):
         return part.text
-    if isinstance(part, File) and part.data is not None and part.media_type != "application/pdf":
-        wide = part.data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        with suppress(UnicodeDecodeError):
-            if "\0" not in (text := part.data.decode("utf-16" if wide else "utf-8-sig")):
-                return f"File {part.filename or '(unnamed)'}:\n{text}"
+    if (text := text_in(part)) is not None:
+        return f"File {part.filename or '(unnamed)'}:\n{text}"
     raise UnreadableAttachment(
         f"A local model cannot read the {type(part).__name__.lower()} "
         f"{part.filename or part.media_type or 'at a URL'}. It takes text, and attached text "
-        "files in UTF-8 or UTF-16. Pass the content as text, or use another provider."
+        "files. Pass the content as text, or use another provider."
     )
 
 

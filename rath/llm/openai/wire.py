@@ -1,16 +1,14 @@
 """What OpenAI's two wire formats, Chat Completions and Responses, have in common."""
 
-import codecs
 import json
 import re
 from collections.abc import Set
-from contextlib import suppress
 from typing import Any
 
 from rath.errors import ConfigError
 from rath.llm.history import valid_arguments
 from rath.llm.messages import RathLLMChatRequest
-from rath.llm.parts import File, Image, Text, ToolCall
+from rath.llm.parts import File, Image, Text, ToolCall, text_in
 from rath.llm.provider import Provider
 from rath.llm.usage import Usage
 
@@ -78,11 +76,8 @@ def sendable(parts: tuple[Text | Image | File, ...]) -> list[Text | Image | File
 def _opened(file: File) -> Text | Image | File:
     if (file.media_type or "").startswith("image/"):
         return Image(file.url or file.data or b"", media_type=file.media_type)
-    if file.data is not None and file.media_type != "application/pdf":
-        wide = file.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        with suppress(UnicodeDecodeError):
-            if "\0" not in (text := file.data.decode("utf-16" if wide else "utf-8-sig")):
-                return Text(f"[The file {name_of(file)}:]\n{text}")
+    if (text := text_in(file)) is not None:
+        return Text(f"[The file {name_of(file)}:]\n{text}")
     return file
 
 
