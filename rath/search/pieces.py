@@ -58,12 +58,10 @@ def table_text(rows: Iterable[Sequence[str]], header_rows: int = 1) -> str:
     used = sorted({column for row in tidy for column, cell in enumerate(row) if cell})
     if len(used) < 2:
         return "\n".join(map("".join, tidy))
-    grid = [
-        [row[n] for n in used[: bisect(used, len(row) - 1)]] if any(row) else [] for row in tidy
-    ]
-    return "\n\n".join(
-        ["", *(p for table in _tables(grid) for p in _parts(table, header_rows)), ""]
-    )
+    # Columns that are empty throughout are dropped, and a short row stays short.
+    grid = [[row[n] for n in used[: bisect(used, len(row) - 1)]] for row in tidy]
+    paragraphs = [part for table in _tables(grid) for part in _parts(table, header_rows)]
+    return "\n\n".join(["", *paragraphs, ""])
 
 
 def _tables(grid: list[Row]) -> Iterator[list[Row]]:
@@ -71,7 +69,7 @@ def _tables(grid: list[Row]) -> Iterator[list[Row]]:
     table: list[Row] = []
     gap, figures = 0, 0  # Where the last empty row was, and how many rows in a run held digits.
     for row in grid:
-        if not row:
+        if not any(row):
             gap = gap or len(table)
             continue
         if len(set(row) - {""}) > 1:

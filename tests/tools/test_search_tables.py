@@ -83,6 +83,11 @@ def test_merged_cell_counts_in_each_row_and_column(read, name, expected):
     assert expected in "\n".join(read(name, (SAVED / name).read_bytes()))
 
 
+def test_pdf_that_only_pypdf_can_mend_keeps_its_text(read):
+    damaged = (SAVED / "plans.pdf").read_bytes().replace(b"/MediaBox", b"/MediaBux")
+    assert "Vision no" in read("a.pdf", damaged)[0]
+
+
 def test_merged_headings_of_a_page_name_each_column(read):
     content = """<table><caption>Sales</caption>
         <tr><th rowspan=2>Area<th colspan=2>2024<tr><th>Q1<th>Q2

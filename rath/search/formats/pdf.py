@@ -7,6 +7,7 @@ import math
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rath._base.extras import needs_extra
@@ -50,7 +51,8 @@ def pdf(data: bytes, name: str) -> Iterator[Block]:
                 ruled.append(number)
     rows: dict[int, dict[str, deque[Row]]] = {}
     if ruled:
-        with pdfplumber.open(io.BytesIO(data), pages=ruled) as drawn:
+        # pdfplumber refuses some damage that pypdf mends. The tables are then read as plain lines.
+        with suppress(Exception), pdfplumber.open(io.BytesIO(data), pages=ruled) as drawn:
             rows = {page.page_number: _table_rows(page) for page in drawn.pages}
     usage: Counter[int] = Counter()
     lines = [
