@@ -14,6 +14,7 @@ from rath._base.jsonvalue import loads
 from rath.engine.middleware import Layer, Middleware, ToolRequest
 from rath.engine.scope import Scope, current_scope
 from rath.errors import ConfigError, DataError, Paused
+from rath.llm.masking import masked
 from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse, RathLLMMessage
 from rath.llm.parts import File, Image
 from rath.llm.provider import Provider, url_of
@@ -110,7 +111,8 @@ class _Live(Span):
             from opentelemetry.trace import StatusCode
 
             self.span.set_attribute("error.type", type(error).__name__)
-            self.span.set_status(StatusCode.ERROR, _clean(str(error)) if self.content else None)
+            said = self.content and _clean(masked(str(error), current_scope().known_providers()))
+            self.span.set_status(StatusCode.ERROR, said or None)
             if not isinstance(error, Exception):
                 self.span.set_attribute("rath.cancelled", True)
         self.current.__exit__(None, None, None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
-from rath.runs.store.schema import Escaped, Now, Seconds, metadata
+from rath.runs.store.schema import Escaped, Now, metadata
 
 if TYPE_CHECKING:
     from rath.runs.store.database import Database
@@ -19,7 +19,7 @@ counted = sa.Table(
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("name", Escaped, nullable=False, index=True),
     sa.Column("tokens", sa.BigInteger, nullable=False),
-    sa.Column("ends", Seconds, nullable=False),
+    sa.Column("ends", sa.Double, nullable=False),
 )
 _LOCK_CLASS = int.from_bytes(b"rate")
 _NAMED = counted.c.name == sa.bindparam("limit")
