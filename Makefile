@@ -51,9 +51,10 @@ lint: .venv/.all
 docs: .venv/.docs
 	$(BIN)/mkdocs build --strict -f docs/config/mkdocs.yml
 
-# About 12 minutes, on an idle machine. `make bench ARGS=--write` also updates docs/performance.md.
+# About 15 minutes, on an idle machine. `make bench ARGS=--write` also updates docs/performance.md.
 bench: .venv/.test
 	$(BIN)/python benchmarks/peers/run.py $(ARGS); peers=$$?; \
+		$(BIN)/python benchmarks/peers/durable.py $(filter --write,$(ARGS)) || peers=1; \
 		$(BIN)/python benchmarks/growth.py $(filter --write,$(ARGS)) && exit $$peers
 
 # Moves every pin to the newest version that pyproject.toml allows.

@@ -41,12 +41,12 @@ def forks(path: Path) -> None:
 def journal(path: Path) -> None:
     with open_store(path) as store:
         store._runs.create("run", "agent", Session(), None, None, None)
-        lease = store._runs.claim("run", 600)
+        lease = store._runs.claim("run", 600).result()
         times = []
         for n in range(5000):
             entry = Entry(f"step/{n}", {"kind": "request"}, (message(n),))
             start = time.perf_counter()
-            lease.append([entry])
+            lease.append([entry]).result()
             times.append((time.perf_counter() - start) * 1000)
     first, last = statistics.median(times[:500]), statistics.median(times[-500:])
     print(f"a journal write, median wall time: {first:.2f} ms at first, {last:.2f} ms at 5,000")

@@ -136,6 +136,17 @@ def _signal(outcome: Future[Any]) -> asyncio.Event:
     return event
 
 
+async def settled(outcome: Future[T]) -> T:
+    """The result of short work on another thread. A cancel takes effect once that has ended."""
+    done = _signal(outcome)
+    try:
+        await done.wait()
+    except asyncio.CancelledError:
+        await done.wait()
+        raise
+    return outcome.result()
+
+
 def _thread(outcome: Future[T], fn: Callable[[], T], home: _Home | None) -> threading.Thread:
     context = contextvars.copy_context()
     context.run(_home.set, home)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from rath.runs.store import Store
 
 app = typer.Typer(
-    no_args_is_help=True, help="List, show, check, approve, deny and export stored runs."
+    no_args_is_help=True, help="List, show, check, decide, cancel, delete and export stored runs."
 )
 
 Where = Annotated[
@@ -232,6 +232,33 @@ def _decide(
         print(
             f"The run goes on when a program that has its workflow calls runner.resume({run.id!r})."
         )
+
+
+@app.command()
+def cancel(
+    run_id: RunId, store: Where = None, temporal: Temporal = None, debug: Debug = False
+) -> None:
+    """End a run for good. A live attempt, in any process, stops within about a second."""
+    from rath.runs.store import rows_of
+
+    with _opened(store, debug) as opened:
+        opened.cancel_run(run_id)
+        if rows_of(opened).info(run_id).status == "done":
+            raise ConfigError(f"The run {run_id!r} is done, so it cannot be cancelled.")
+        print(f"Cancelled: {exact(run_id)}")
+        if temporal is not None:
+            from rath._base.threads import block
+            from rath.runs.temporal.client import Fleet
+
+            block(lambda: Fleet(temporal, rows_of(opened)).wake(run_id))
+
+
+@app.command()
+def delete(run_id: RunId, store: Where = None, debug: Debug = False) -> None:
+    """Remove a run, and the content that nothing else uses. Cancel a live one first."""
+    with _opened(store, debug) as opened:
+        opened.delete_run(run_id)
+    print(f"Deleted: {exact(run_id)}")
 
 
 @app.command()

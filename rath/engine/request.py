@@ -109,7 +109,8 @@ class _Reply(Work[Response]):
 
     def encode(self, result: Response) -> Saved:
         message = result.primary_choice.message
-        return {"refusal": message.refusal}, reply_chunk(result, self.author)
+        quiet = {} if self.emit_deltas else {"quiet": True}  # For a stream made from the journal.
+        return {"refusal": message.refusal, **quiet}, reply_chunk(result, self.author)
 
     def decode(self, entry: Entry, step: ActiveStep[Response]) -> Response:
         chunk = entry.chunks[0]

@@ -10,10 +10,11 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from rath._base.jsonvalue import FrozenDict
-from rath._base.threads import cancel_check, in_thread, uninterrupted
+from rath._base.threads import cancel_check, settled
 from rath.engine.scope import Branch, Scope, attach_partial_result, current_scope, partial_session
 from rath.errors import ConfigError, DivergedError, Paused, StoreError, describe
 from rath.journal import keys
@@ -256,7 +257,7 @@ class ActiveStep(Generic[T]):
             if scope.step and scope.step.calls:
                 await self._save(scope.step.calls.take_unsaved())
             scope = scope.parent
-        self._write_now(lambda log: log.confirm())
+        await self._write(lambda log: log.confirm())
         self.begun, self._started = True, time.time()
 
     async def _do(self) -> T:
@@ -360,7 +361,6 @@ class ActiveStep(Generic[T]):
             journal.match(journal.unmatched_inside(self.key))
         if self.begun or not (self.earlier or isinstance(self.branch.run.stop, DivergedError)):
             journal.unfinished[self.key] = self._entry(traced)
-            journal.unfinished_changed = True
 
     def _failure(self, error: Exception) -> dict[str, Any] | None:
         """The entry's outcome, if the error is the step's own and `forward` can catch it."""
@@ -432,17 +432,13 @@ class ActiveStep(Generic[T]):
         if entries or replaced:
             await self._write(lambda log: log.append(entries, replaced))
 
-    async def _write(self, change: Callable[[Log], object]) -> None:
-        """Write off the event loop. A cancel waits for it, so finished work is not lost."""
-        if self._blocking:
-            self._write_now(change)
-        else:
-            await uninterrupted(in_thread(lambda: self._write_now(change)))
-
-    def _write_now(self, change: Callable[[Log], object]) -> None:
+    async def _write(self, change: Callable[[Log], Future[Any] | None]) -> None:
+        """A cancel waits for the write, so finished work is not lost."""
         try:
-            if self.journal and self.journal.log:
-                change(self.journal.log)
+            if self.journal and self.journal.log and (written := change(self.journal.log)):
+                if not self._blocking:
+                    await settled(written)
+                written.result()
         except StoreError as error:
             self.branch.stop_run(error)
 

@@ -6,7 +6,8 @@ import bisect
 import difflib
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol
+from concurrent.futures import Future
+from typing import Any, Protocol
 
 import attrs
 
@@ -19,16 +20,16 @@ _MAX_DIFF_CHARS = 4000
 
 
 class Log(Protocol):
-    """Durable storage for one attempt. Each method blocks, and may raise `StoreError`."""
+    """Durable storage for one attempt. No method blocks: its future may fail with `StoreError`."""
 
-    def append(self, entries: Sequence[Entry], replaced: Sequence[str] = ()) -> object:
+    def append(self, entries: Sequence[Entry], replaced: Sequence[str] = ()) -> Future[Any]:
         """Add the entries, in place of those whose keys are `replaced`."""
 
-    def save(self, pauses: Sequence[Pause]) -> object:
+    def save(self, pauses: Sequence[Pause]) -> Future[Any]:
         """Add the pauses, or change their states."""
 
-    def confirm(self) -> object:
-        """Raise unless this attempt may still begin a step."""
+    def confirm(self) -> Future[Any] | None:
+        """Fail unless this attempt may still begin a step. `None` means that it may."""
 
 
 @attrs.frozen
@@ -54,7 +55,6 @@ class Journal:
         is_replay: Every step must be in it, with the same prompt.
         unfinished: The steps that failed, waited or were cut off, and have no entry.
         lost_a_failure: An earlier attempt failed, and which of its steps did so is not known.
-        unfinished_changed: One has been added that a later record must not be stored without.
         written: The keys of the entries that this attempt has added.
         running: A description of each step that is under way.
         unmatched: The keys of the entries and open pauses that the code has not reached yet,
@@ -77,7 +77,7 @@ class Journal:
         self.entries = {entry.key: entry for entry in entries}
         self.chunks = {c._digest: c for entry in self.entries.values() for c in entry.chunks}
         self.unfinished = {entry.key: entry for entry in unfinished}
-        self.lost_a_failure, self.unfinished_changed = lost_a_failure, False
+        self.lost_a_failure = lost_a_failure
         self.running: dict[str, Callable[[], Entry]] = {}
         self.written: list[str] = []
         self.failures: list[Failure] = []
@@ -196,7 +196,6 @@ class Journal:
 
     def unfinished_now(self, forgotten: Iterable[Failure] = ()) -> list[Entry]:
         """The steps without an entry, with those that are under way and those to be forgotten."""
-        self.unfinished_changed = False
         found = dict(self.unfinished)
         found |= {key: describe() for key, describe in list(self.running.items())}
         for entry in (failure.entry for failure in forgotten):

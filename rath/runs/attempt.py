@@ -7,13 +7,15 @@ import copy
 import threading
 import time
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
-from rath._base.threads import call_user_function, in_thread, uninterrupted
+from rath._base.jsonvalue import digest
+from rath._base.threads import call_user_function, in_thread, settled
 from rath.engine.middleware import Middleware
 from rath.engine.resume import check, resume
 from rath.engine.scope import Listener, partial_session
@@ -22,16 +24,17 @@ from rath.events import Done, Event, Failed
 from rath.flow.workflow import RunOptions, Workflow
 from rath.journal.errors import error_to_json
 from rath.journal.journal import Journal
-from rath.llm.provider import Provider
+from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import Price
-from rath.runs.records import FINAL, LeaseLost, RunRow, Status
+from rath.runs.records import FINAL, LeaseLost, NewRun, RunRow, Status
 from rath.session.session import Session
 
 if TYPE_CHECKING:
     from rath.runs.store.lease import Lease
     from rath.runs.store.run_rows import RunRows
 
-_LONGEST_BEAT = 1.0  # Also how soon an attempt learns of a cancel.
+T = TypeVar("T")
+
 _NOT_ASKED = Provider("unused", price=Price(0, 0))  # An agent needs one, also when it asks nothing.
 
 
@@ -55,11 +58,38 @@ class AttemptRunner:
     def _has_deps(self, options: RunOptions) -> bool:
         return options.get("deps") is not None or self.make_deps is not None
 
+    def provider_mark(self, options: RunOptions, input: Session) -> dict[str, Any] | None:
+        """What is stored of the provider that a run begins with. It holds no key or address."""
+        own = as_provider(options.get("provider")) or (None if self.provider else input.provider)
+        if (provider := own or self.provider) is None:
+            return None
+        return {"model": provider.model, "endpoint": _endpoint(provider), "own": own is not None}
+
+    def check_provider(self, info: RunRow, options: RunOptions, input: Session | None) -> None:
+        """Refuse to send a run's conversation to a provider that nobody has chosen for it."""
+        began = info.provider
+        if began is None or info.status in FINAL or options.get("provider") is not None:
+            return
+        if (now := self.provider or (input and input.provider)) is None or (
+            began["own"] and _endpoint(now) != began["endpoint"]
+        ):
+            raise ConfigError(
+                f"The run {info.id!r} began with the provider {began['model']!r}, which is never "
+                "stored, and would now go on with another. Pass provider= again."
+            )
+
+    async def begin(
+        self, new: NewRun, seconds: float, options: RunOptions
+    ) -> tuple[RunRow, Lease | None]:
+        """Store a run and claim it, in one write. A run that has its id already is not claimed."""
+        begun = self.rows.begin(new, seconds, has_deps=self._has_deps(options))
+        return await _claimed(begun, lambda result: result[1])
+
     async def claim(
         self, info: RunRow, seconds: float, options: RunOptions, *, only_if_due: bool = False
     ) -> Lease | None:
         claim = partial(self.rows.claim, info.id, seconds, info.nonce, only_if_due=only_if_due)
-        return await in_thread(lambda: claim(has_deps=self._has_deps(options)))
+        return await _claimed(claim(has_deps=self._has_deps(options)), lambda lease: lease)
 
     async def attempt(
         self,
@@ -106,6 +136,24 @@ class AttemptRunner:
         return given
 
 
+def _endpoint(provider: Provider) -> str:
+    return digest([provider.model, provider.base_url])
+
+
+async def _claimed(claim: Future[T], lease_in: Callable[[T], Lease | None]) -> T:
+    """Wait for a claim. If the caller is cancelled meanwhile, the lease is given back."""
+
+    def give_back(_: object) -> None:
+        if not claim.exception() and (lease := lease_in(claim.result())):
+            lease.finish("running", None, None, lease.info.seconds, patient=False)
+
+    try:
+        return await asyncio.wrap_future(claim)
+    except asyncio.CancelledError:
+        claim.add_done_callback(give_back)
+        raise
+
+
 async def _under_lease(
     lease: Lease,
     input: Session | None,
@@ -113,50 +161,36 @@ async def _under_lease(
     is_outage: Callable[[BaseException], bool],
 ) -> RunRow:
     """Do the work while renewing the lease, and give the lease back however that ends."""
-    loop, began, over = asyncio.get_running_loop(), time.monotonic(), threading.Event()
+    loop, began, lost = asyncio.get_running_loop(), time.monotonic(), threading.Event()
     journal: Journal | None = None
-    lost = threading.Event()
 
     async def start() -> Session:
         nonlocal journal
-        session, journal = await in_thread(lambda: lease.begin(input))
+        begin = partial(lease.begin, input)
+        session, journal = begin() if lease.is_new else await in_thread(begin)
         return await work(session, journal)
 
-    def seconds() -> float:
-        return lease.info.seconds + time.monotonic() - began
-
-    def beat() -> None:
-        # On a thread, so that a tool which blocks the event loop does not lose the lease.
-        while not over.wait(min(lease.seconds / 3, _LONGEST_BEAT)):
-            try:
-                lease.renew(seconds())
-            except LeaseLost:
-                lost.set()
-                with suppress(RuntimeError):  # The loop has closed.
-                    loop.call_soon_threadsafe(task.cancel)
-                return
-            except StoreError:
-                continue  # The fence keeps this safe, and the next write will report the fault.
+    def on_lost() -> None:
+        lost.set()
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(task.cancel)
 
     async def finish(
         status: Status, session: Session | None, error: BaseException | None
     ) -> RunRow:
-        over.set()
         text = describe(error) if error and status == "failed" else None
         failure = error_to_json(error) if text and isinstance(error, Exception) else None
         forget = journal.uncaught(error) if journal and error else []
-
-        def write() -> RunRow:
-            heart.join()
-            return lease.finish(status, session, text, seconds(), forget, failure)
-
-        return await uninterrupted(in_thread(write))
+        seconds = lease.info.seconds + time.monotonic() - began
+        patient = not isinstance(error, StoreError)  # A step's write has waited already.
+        return await settled(
+            lease.finish(status, session, text, seconds, forget, failure, patient=patient)
+        )
 
     task = loop.create_task(start())
-    heart = threading.Thread(target=beat, name="rath-lease", daemon=True)
-    heart.start()
     try:
-        session = await task
+        with lease.heartbeat.keeping(lease, on_lost):
+            session = await task
     except Paused as error:
         return await finish("waiting", partial_session(error), error)
     except BaseException as error:

@@ -30,6 +30,10 @@ class LeaseLost(StoreError):
     """The run was cancelled, deleted or taken over, so this attempt may write no more."""
 
 
+class Outage(StoreError):
+    """The database could not be reached, or broke a transaction off. A later try may work."""
+
+
 def checked_context(context: object) -> Any:
     """An object is refused: `make_deps` would get a dict, and the store would get its secrets."""
     try:
@@ -161,6 +165,27 @@ class Run(RunInfo):
     _entries: tuple[Entry, ...] = attrs.field(default=(), repr=False, eq=False)
 
 
+@attrs.frozen
+class NewRun:
+    """A run that is to be stored. It is not public.
+
+    Attributes:
+        message: Its input. In a `conversation`, the history comes before it.
+        after: The id of the turn that it follows: by default the latest, and with `""` none.
+    """
+
+    id: str
+    workflow: str
+    message: Session
+    context: Any
+    budget: Budget | None
+    owner: str | None
+    conversation: str | None = None
+    after: str | None = None
+    executor: Executor = "program"
+    provider: Any = None
+
+
 @attrs.frozen(kw_only=True)
 class RunRow(RunInfo):
     """What rath itself needs to take a run further. It is not public.
@@ -171,6 +196,7 @@ class RunRow(RunInfo):
         history: How many of the input's chunks are the conversation's history.
         ready: A verdict has come in since the last attempt began.
         had_deps: An attempt was given `deps` or `make_deps`, so the next needs them too.
+        provider: What tells the provider that it began with from another, if it was given one.
         nonce: Random, to tell it from a deleted run with the same id.
         failure: The class and the attributes of the error that it last failed with, as JSON.
     """
@@ -180,6 +206,7 @@ class RunRow(RunInfo):
     executor: Executor
     ready: bool
     had_deps: bool
+    provider: Any
     nonce: str
     failure: Any = attrs.field(repr=False)
 

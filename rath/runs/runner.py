@@ -21,13 +21,14 @@ from rath.flow.stream import EventStream
 from rath.flow.workflow import RunOptions, Workflow, checked_options
 from rath.llm.provider import Provider, as_provider
 from rath.runs.attempt import AttemptRunner
-from rath.runs.records import FINAL, LEASE_SECONDS, Run, RunRow, checked_context
+from rath.runs.records import FINAL, LEASE_SECONDS, NewRun, Run, RunRow, checked_context
 from rath.runs.store import Store, open_store, rows_of
 from rath.session.approval import Verdict
 from rath.session.budget import Budget
 from rath.session.session import Session, as_session
 
 if TYPE_CHECKING:
+    from rath.runs.store.lease import Lease
     from rath.runs.temporal.client import Fleet
 
 _MAX_LEASE_SECONDS = 86_400
@@ -61,8 +62,8 @@ class Runner:
         middleware: For every run. It is outside any that a call is given.
         lease_seconds: How long after a process has died another may take over its run.
         temporal: A Temporal server's `HOST:PORT`. Runs then take place in `rath worker` processes,
-            which have their own provider, `make_deps` and middleware. A stream then has only its
-            last event.
+            which have their own provider, `make_deps` and middleware. A stream then has each step
+            once it is recorded, and a reply's text in one piece.
 
     Attributes:
         workflow: What it runs.
@@ -126,7 +127,7 @@ class Runner:
         Raises:
             ConflictError: The turn that this one would follow is live or waiting.
             ConfigError: The id belongs to a run with another workflow, input or context, or one
-                that began with `deps` and is now given none.
+                that began with `deps` or a `provider` and is now given none.
             DivergedError: The workflow's code no longer takes the recorded steps.
         """
         place = _Place(id, conversation, owner, after)
@@ -225,10 +226,11 @@ class Runner:
             if options.get(name) is not None:
                 raise ConfigError(f"{name}= cannot be sent to Temporal's workers. {instead}.")
 
-    def _check_options(self, info: RunRow, options: RunOptions) -> None:
+    def _check_options(self, info: RunRow, options: RunOptions, input: Session | None) -> None:
         """Refuse what this run cannot go on with, before a verdict is stored or used."""
         if not self._fleet:
             self._attempt_runner.check_deps(info, options)
+            self._attempt_runner.check_provider(info, options, input)
         elif options.get("budget") not in (None, info.budget or Budget()):
             raise ConfigError(f"Temporal's workers use the budget that {info.id!r} began with.")
 
@@ -245,14 +247,18 @@ class Runner:
             raise ConfigError(f"budget= takes a rath.Budget(...), not {type(budget).__name__}.")
         name, context = self.workflow.name, checked_context(context)
         id = uuid.uuid4().hex if place.id is None else place.id
-        create = partial(
-            self._rows.create,
-            *(id, name, await session, context, budget, place.owner),
-            conversation=place.conversation,
-            after=place.after,
-            executor="temporal" if self._fleet else "program",
+        session, attempt_runner = await session, self._attempt_runner
+        new = NewRun(
+            id, name, session, context, budget, place.owner, place.conversation, place.after
         )
-        info = await in_thread(create)
+        if self._fleet:
+            begun = self._rows.begin(attrs.evolve(new, executor="temporal"))
+            info, lease = await asyncio.wrap_future(begun)
+        else:
+            new = attrs.evolve(new, provider=attempt_runner.provider_mark(options, session))
+            info, lease = await attempt_runner.begin(new, self._lease_seconds, options)
+        if lease:
+            return await self._drive(info, session, options, hear, lease)
         for what, same in (
             ("workflow", info.workflow == name),
             ("owner", place.owner in (None, info.owner)),
@@ -263,8 +269,8 @@ class Runner:
         ):
             if not same:
                 raise ConfigError(f"The run {id!r} exists, with another {what}. Use a new id.")
-        self._check_options(info, options)
-        return await self._drive(info, None if info.history else session, options, hear)
+        self._check_options(info, options, session)
+        return await self._drive(info, session, options, hear)
 
     async def _resume(
         self,
@@ -275,29 +281,34 @@ class Runner:
     ) -> Run:
         self._check_crossing(options)
         info = await self._own_run(id)
-        self._check_options(info, options)
+        self._check_options(info, options, None)
         if verdicts is not None:
             await in_thread(lambda: self.store.decide(id, verdicts))
         return await self._drive(info, None, options, hear)
 
     async def _drive(
-        self, info: RunRow, session: Session | None, options: RunOptions, hear: Listener | None
+        self,
+        info: RunRow,
+        session: Session | None,
+        options: RunOptions,
+        hear: Listener | None,
+        lease: Lease | None = None,
     ) -> Run:
         """Attempt the run until it has nothing more to do. A live attempt elsewhere goes first."""
         attempt_runner, runs, id, nonce = self._attempt_runner, self._rows, info.id, info.nonce
-        lease = None
+        input, run = None if info.history else session, None
         if self._fleet:
-            await self._fleet.dispatch(id)
-            await self._fleet.outcome(info)
+            await self._fleet.outcome(info, self.workflow, hear)
         while not self._fleet and info.status not in FINAL:
-            if lease := await attempt_runner.claim(info, self._lease_seconds, options):
-                info = await attempt_runner.attempt(lease, options, input=session, hear=hear)
+            if lease := lease or await attempt_runner.claim(info, self._lease_seconds, options):
+                info = await attempt_runner.attempt(lease, options, input=input, hear=hear)
+                run, lease = lease.done_run(), None
                 if not info.due:  # Or an approval was decided while it still ran.
                     break
             else:
                 await asyncio.sleep(_POLL_SECONDS)
                 info = await in_thread(lambda: runs.info(id, nonce))
-        run = await in_thread(lambda: runs.get(id, nonce, lease.result if lease else None))
+        run = run or await in_thread(lambda: runs.get(id, nonce))
         provider = (
             options.get("provider") or attempt_runner.provider or (session or run.input).provider
         )

@@ -16,16 +16,18 @@ if TYPE_CHECKING:
 class _Link:
     """A chunk and all that came before it."""
 
-    __slots__ = ("before", "chunk", "id", "length", "skip")
+    __slots__ = ("before", "chunk", "id", "length", "skip", "stored")
     before: _Link
     chunk: Chunk
     id: str
     length: int
     skip: _Link
+    stored: Any  # Its row in a store, once that has been worked out.
 
     def then(self, chunk: Chunk) -> _Link:
         link = _Link()
         link.before, link.chunk, link.length = self, chunk, self.length + 1
+        link.stored = None
         link.id = hashlib.sha256((self.id + chunk._digest).encode()).hexdigest()[:32]
         # Skew-binary jumps: one more pointer a link, and any prefix is O(log n) steps away.
         far = self.skip
@@ -52,7 +54,7 @@ class _Link:
 
 
 _START = _Link()
-_START.id, _START.length, _START.skip = "0" * 32, 0, _START
+_START.id, _START.length, _START.skip, _START.stored = "0" * 32, 0, _START, None
 
 
 @attrs.frozen(init=False, eq=False, repr=False)

@@ -29,10 +29,12 @@ def store(project):
     with open_store() as store:
         for id in (f"old{ESCAPES}", "t7"):
             store._runs.create(id, ESCAPES, Session().user(ESCAPES), [ESCAPES], None, None)
-        lease = store._runs.claim("t7", 60)
+        lease = store._runs.claim("t7", 60).result()
         call = {"name": "refund", "arguments": ARGUMENTS, "call_id": "c", "path": ["desk"]}
-        lease.save([Pause("a1", "/2", call), Pause("a2", "/3", call | {"warning": "Begun."})])
-        lease.finish("waiting", None, None, 1.5, ())
+        lease.save(
+            [Pause("a1", "/2", call), Pause("a2", "/3", call | {"warning": "Begun."})]
+        ).result()
+        lease.finish("waiting", None, None, 1.5, ()).result()
         yield store
 
 
@@ -58,7 +60,7 @@ def test_verdicts_are_recorded_and_say_what_comes_next(store):
     assert "runner.resume('t7')" in runs("deny", "t7", "a2", "--reason", "too much").stdout
     contrary = runs("approve", "t7", "a2")
     assert contrary.exit_code == 1 and "already denied" in contrary.stderr
-    _, journal = store._runs.claim("t7", 60).begin()
+    _, journal = store._runs.claim("t7", 60).result().begin()
     states = [(id, p.state, p.answer) for step in journal.pauses.values() for id, p in step.items()]
     assert states == [("a1", "granted", None), ("a2", "denied", "too much")]
 

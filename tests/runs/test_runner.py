@@ -426,6 +426,7 @@ def test_a_waiting_caller_does_not_take_up_a_later_run_with_the_same_id(store, m
         store._runs.create("a", agent.name, rath.Session().user("other"), None, None, None)
         return store._runs.claim(*args, **options)
 
+    store._runs.create("a", agent.name, rath.Session().user("hi"), None, None, None)
     monkeypatch.setattr(store._runs, "claim", replace)
     with pytest.raises(rath.NotFoundError, match="another has its id"):
         Runner(agent, store=store, provider=scripted("ok")).run("hi", id="a")

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from rath import Session
-from rath.errors import StoreError
+from rath.errors import ConfigError, StoreError
 from rath.runs.store import migrations, open_store, schema
 from rath.runs.store.engines import locate
 from tests.support.stores import sql
@@ -29,13 +29,30 @@ def test_a_file_is_named_by_path_or_url_and_closed_when_collected(tmp_path, monk
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a?b#c%41.db", "rath.db"]
 
 
-@pytest.mark.parametrize("target", [":memory:", "sqlite://", "sqlite:///:memory:"])
+@pytest.mark.parametrize("target", [":memory:", "sqlite:///:memory:"])
 def test_a_store_in_memory_is_private_and_shared_by_threads(target):
     with open_store(target) as store, open_store(target) as other, ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda name: store.save(HELLO, name), "abcdefgh"))
         assert (len(store.list_sessions()), len(other.list_sessions())) == (8, 0)
     with pytest.raises(StoreError, match="is closed"):
         store.load("a")
+
+
+@pytest.mark.parametrize("target", ["sqlite:///", "sqlite://"])
+def test_a_url_without_a_path_is_refused(target):
+    with pytest.raises(ConfigError, match="has no path"):
+        open_store(target)
+
+
+def test_only_its_owner_can_read_a_new_store(tmp_path):
+    usual = os.umask(0)
+    try:
+        with open_store(tmp_path / "a.db") as store:
+            store.save(HELLO)
+            modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+    finally:
+        os.umask(usual)
+    assert modes == dict.fromkeys(["a.db", "a.db-wal", "a.db-shm"], 0o600)
 
 
 def newer(path):

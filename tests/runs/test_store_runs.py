@@ -17,7 +17,7 @@ ODD = "\0\ud800\\é"
 
 def started(store, id="r", seconds=60, owner=None):
     store._runs.create(id, "desk", ASKED, None, None, owner)
-    return store._runs.claim(id, seconds)
+    return store._runs.claim(id, seconds).result()
 
 
 def pause(id, state="pending", path=("desk",)):
@@ -38,17 +38,17 @@ def test_entries_keep_their_order_and_a_key_is_written_once(store):
     lease = started(store)
     written = [Entry(ODD * 2000, {ODD: ODD}, (answer(ODD),)), Entry("a", {}, ())]
     for entry in (*written, written[0]):
-        lease.append([entry])
+        lease.append([entry]).result()
     with pytest.raises(StoreError, match="already has a step 'a'"):
-        lease.append([Entry("a", {"other": 1}, ())])
+        lease.append([Entry("a", {"other": 1}, ())]).result()
     (first, a), (last, b) = store._runs.entries("r")
     assert [a, b] == written
     assert store._runs.entries("r", first) == [(last, b)]
-    lease.append([], replaced=["a"])
-    lease.finish("failed", None, ODD, 1.5)
+    lease.append([], replaced=["a"]).result()
+    lease.finish("failed", None, ODD, 1.5).result()
     assert (store._runs.info("r").error, store._runs.info("r").seconds) == (ODD, 1.5)
-    again = store._runs.claim("r", 60)
-    again.append([Entry("a", {"other": 1}, ())])
+    again = store._runs.claim("r", 60).result()
+    again.append([Entry("a", {"other": 1}, ())]).result()
     assert (again.info.status, again.info.error) == ("running", None)
     assert len(store._runs.entries("r", last)) == 1
 
@@ -56,11 +56,11 @@ def test_entries_keep_their_order_and_a_key_is_written_once(store):
 def test_one_of_many_claims_wins(store):
     store._runs.create("r", "desk", ASKED, None, None, None)
     with ThreadPoolExecutor(8) as pool:
-        leases = list(pool.map(lambda _: store._runs.claim("r", 60), range(8)))
+        leases = list(pool.map(lambda _: store._runs.claim("r", 60).result(), range(8)))
     [lease] = filter(None, leases)
-    lease.finish("done", ANSWERED, None, 1, ())
+    lease.finish("done", ANSWERED, None, 1, ()).result()
     store.cancel_run("r")
-    assert store._runs.claim("r", 60) is None
+    assert store._runs.claim("r", 60).result() is None
     assert (store.get_run("r").status, store.get_run("r").session) == ("done", ANSWERED)
 
 
@@ -68,61 +68,63 @@ def test_one_of_many_claims_wins(store):
 def test_a_lost_lease_cannot_write(store, how):
     lease = started(store, seconds=-1)
     if how == "taken over":
-        assert store._runs.claim("r", 60)
+        assert store._runs.claim("r", 60).result()
     elif how == "cancelled":
         store.cancel_run("r")
     elif how == "finished":
-        lease.finish("running", None, None, 0, ())
+        lease.finish("running", None, None, 0, ()).result()
     else:
         store.delete_run("r")
         assert started(store).info.nonce != lease.info.nonce
     writes = [
-        lambda: lease.append([Entry("k", {}, ())]),
-        lambda: lease.save([pause("a")]),
-        lambda: lease.save([pause("a", "used")]),
-        lambda: lease.renew(1),
+        lambda: lease.append([Entry("k", {}, ())]).result(),
+        lambda: lease.save([pause("a")]).result(),
+        lambda: lease.save([pause("a", "used")]).result(),
+        lambda: lease.confirm().result(),
     ]
     if how == "cancelled":
-        assert lease.finish("done", ANSWERED, None, 1, ()).status == "cancelled"
+        assert lease.finish("done", ANSWERED, None, 1, ()).result().status == "cancelled"
         assert store.get_run("r").session == ANSWERED
-    for write in [*writes, lambda: lease.finish("done", None, None, 0, ())]:
+    for write in [*writes, lambda: lease.finish("done", None, None, 0, ()).result()]:
         with pytest.raises(LeaseLost):
             write()
 
 
 def test_a_cancel_stops_the_next_write_and_renewing_keeps_others_out(store, store_url):
     lease = started(store)
-    sql(store_url, "UPDATE rath_runs SET leased_until = 0")
-    lease.renew(2.5)
-    assert store._runs.claim("r", 60) is None
-    assert store._runs.info("r").seconds == 2.5
+    sql(store_url, "UPDATE rath_runs SET leased_until = leased_until - 100")
+    lease.renewed -= 100
+    lease.confirm().result()
+    assert lease.confirm() is None
+    assert store._runs.claim("r", 60).result() is None
+    assert store._runs.info("r").seconds >= 100
     store.cancel_run("r")
     with pytest.raises(LeaseLost, match="cancelled"):
-        lease.append([Entry("k", {}, ())])
+        lease.append([Entry("k", {}, ())]).result()
 
 
 def test_verdicts_are_atomic_and_final(store):
     lease = started(store)
     a, b = pause("a", path=("desk", "x")), pause(ODD, path=("desk", "y"))
-    lease.save([b, a, b])
+    lease.save([b, a, b]).result()
     a, b = (Approval(p.id, "refund", {"why": ODD}, "c", p.data["path"]) for p in (a, b))
-    lease.finish("waiting", ASKED, None, 0, ())
+    lease.finish("waiting", ASKED, None, 0, ()).result()
     for bad in ({"a": True, "nope": True}, {"a": 1}, {"a": "Yes"}, {"a": None}, ["a"]):
         with pytest.raises(ConfigError):
             store.decide("r", bad)
     assert (store.get_run("r").pending, store._runs.unfinished()) == ((a, b), [])
     store.decide("r", {"a": True, ODD: ODD})
     assert [(info.id, info.ready) for info in store._runs.unfinished()] == [("r", True)]
-    lease = store._runs.claim("r", 60)
+    lease = store._runs.claim("r", 60).result()
     assert not lease.info.ready
-    lease.save([pause("a", "used")])
+    lease.save([pause("a", "used")]).result()
     for spent in ("a", ODD):
         with pytest.raises(StoreError, match="was denied, or was used"):
-            lease.save([pause(spent, "used")])
+            lease.save([pause(spent, "used")]).result()
     states = {id: (p.state, p.answer) for id, p in lease.begin()[1].pauses["/1"].items()}
     assert states == {"a": ("used", None), ODD: ("denied", ODD)}
-    lease.save([pause("late")])
-    lease.finish("done", ANSWERED, None, 0, ())
+    lease.save([pause("late")]).result()
+    lease.finish("done", ANSWERED, None, 0, ()).result()
     assert store.get_run("r").pending == ()
     store.decide("r", {"a": True, ODD: False})
     for contrary in ({"a": "no"}, {ODD: True}, {"late": True}):
@@ -132,13 +134,13 @@ def test_verdicts_are_atomic_and_final(store):
 
 def test_deleting_a_run_keeps_only_what_others_use(store, store_url):
     lease = started(store)
-    lease.append([Entry("k", {}, (answer("done"),))])
-    lease.append([Entry("forgotten", {}, (answer("draft"),))])
+    lease.append([Entry("k", {}, (answer("done"),))]).result()
+    lease.append([Entry("forgotten", {}, (answer("draft"),))]).result()
     with pytest.raises(StoreError, match="is running"):
         store.delete_run("r")
-    lease.append([], replaced=["forgotten"])
-    lease.finish("waiting", ASKED.user("replaced"), None, 0)
-    store._runs.claim("r", 60).finish("done", ANSWERED, None, 0, ())
+    lease.append([], replaced=["forgotten"]).result()
+    lease.finish("waiting", ASKED.user("replaced"), None, 0).result()
+    store._runs.claim("r", 60).result().finish("done", ANSWERED, None, 0, ()).result()
     assert stored(store_url) == (2, 3)
     store.save(ASKED, "kept")
     store.delete_run("r")

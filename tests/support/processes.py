@@ -62,7 +62,7 @@ def around_writes(act, *, renewals=False):
     @sa.event.listens_for(sa.Engine, "before_cursor_execute")
     def executing(connection, cursor, statement, *rest):
         callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
-        wanted = ("renew" in callers) == renewals
+        wanted = ("_renew" in callers) == renewals
         if wanted and statement.startswith(("INSERT", "UPDATE", "DELETE")):
             state.wrote = True
 

@@ -1,4 +1,5 @@
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic import SecretStr
 from task import BASE_URL, INSTRUCTIONS, MODEL, add
 
 PACKAGES = ["langgraph", "langchain", "langchain-openai", "openai"]
+DURABLE_PACKAGES = ["langgraph", "langgraph-checkpoint-sqlite"]
 model = ChatOpenAI(model=MODEL, base_url=BASE_URL, api_key=SecretStr("unused"))
 agent: Any = create_agent(model, tools=[add], system_prompt=INSTRUCTIONS)
 load = convert_to_messages
@@ -46,3 +48,18 @@ def wrapped_agent() -> Any:
 async def run_wrapped(prompt: str, history: None) -> str:
     state = await wrapped_agent().ainvoke({"messages": [HumanMessage(prompt)]})
     return str(state["messages"][-1].content)
+
+
+@asynccontextmanager
+async def durable(path: str) -> AsyncIterator[Any]:
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver  # It is no part of the start.
+
+    async with AsyncSqliteSaver.from_conn_string(path) as saver:
+        saved = create_agent(model, tools=[add], system_prompt=INSTRUCTIONS, checkpointer=saver)
+
+        async def turn(name: str, prompt: str) -> str:
+            config = {"configurable": {"thread_id": name}}
+            state = await saved.ainvoke({"messages": [prompt]}, config, durability="sync")
+            return str(state["messages"][-1].content)
+
+        yield turn

@@ -1,4 +1,5 @@
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import task
@@ -8,6 +9,7 @@ import rath
 from rath.events import TextDelta
 
 PACKAGES = ["rath-agents", "openai"]
+DURABLE_PACKAGES = ["rath-agents", "sqlalchemy"]
 provider = rath.Provider(f"openai/{MODEL}", base_url=BASE_URL)
 agent = rath.Agent(INSTRUCTIONS, provider=provider, tools=[add], max_tool_rounds=MAX_ROUNDS)
 load = rath.Session.from_messages
@@ -39,3 +41,14 @@ layers = [PassThrough() for _ in range(task.LAYERS)]
 
 async def run_wrapped(prompt: str, history: None) -> str:
     return str((await agent.arun(prompt, middleware=layers)).text)
+
+
+@asynccontextmanager
+async def durable(path: str) -> AsyncIterator[Any]:
+    with rath.open_store(path) as store:
+        runner = rath.Runner(agent, store=store)
+
+        async def turn(name: str, prompt: str) -> str:
+            return str((await runner.arun(prompt, conversation=name)).session.text)
+
+        yield turn

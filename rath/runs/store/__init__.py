@@ -59,7 +59,7 @@ class Store:
         self._database = Database(url_or_path, create=_create)
         self._sessions = SessionRows(self._database)
         self._runs = RunRows(self._database)
-        self._conversations = ConversationRows(self._runs)
+        self._conversations = ConversationRows(self._database)
 
     def save(self, session: Session, name: str | None = None, *, replace: bool = False) -> str:
         """Keep a session, and return its id.

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import sqlalchemy as sa
@@ -22,8 +22,11 @@ from rath.runs.store.schema import HEADS, contents, links, released
 from rath.session.chunk import Chunk, part_to_json
 from rath.session.session import Session
 from rath.session.session_json import Lineage, chunk_from_json
+from rath.session.table import ChunkTable, _Link
 
 _BATCH = 500
+_LINK_BYTES = 1500
+_LINK_COLUMNS = ("id", "parent", "content", "extras")
 _CONTENT = ("kind", "author", "parts")
 _EXTRAS = [f.name for f in attrs.fields(Chunk) if f.init and f.name not in _CONTENT]
 _HAS_LINK = sa.select(links.c.id).where(links.c.id == sa.bindparam("link"))
@@ -43,10 +46,10 @@ def _body(chunk: Chunk) -> str:
     return dumps({"kind": chunk.kind, "author": chunk.author, "parts": parts})
 
 
-def _content_id(chunk: Chunk) -> str:
+def _content_id(chunk: Chunk, body: str) -> str:
     # The digest ignores the order of keys, but a table in an artifact must keep its columns.
     holds_json = any(isinstance(part, Artifact | Opaque) for part in chunk.parts)
-    return hashed(_body(chunk)) if holds_json else chunk._digest
+    return hashed(body) if holds_json else chunk._digest
 
 
 def _extras(chunk: Chunk) -> str:
@@ -66,51 +69,86 @@ def _link_id(parent: str | None, content: str, extras: str) -> str:
     return hashed(f"{parent or ''} {content} {extras}")
 
 
+class _Stored(NamedTuple):
+    """A link's row. A session keeps it beside the chunk, so it is worked out only once.
+
+    Attributes:
+        size: About how many bytes the chain up to here takes in memory.
+    """
+
+    id: str
+    parent: str | None
+    content: str
+    extras: str
+    size: int
+
+
+def _mark(link: _Link, content: str, extras: str, body: str) -> None:
+    before = link.before.stored
+    parent, size = (before.id, before.size) if before else (None, 0)
+    size += _LINK_BYTES + 2 * len(body)  # A client keeps the encoded message too.
+    link.stored = _Stored(_link_id(parent, content, extras), parent, content, extras, size)
+
+
+def _prefix(table: ChunkTable | None, head: str | None) -> ChunkTable | None:
+    """The beginning of a stored table that ends at this head, if there is one."""
+    if table is not None and head is not None:
+        link = table._last
+        while link.stored and link.stored.id != head:
+            link = link.before
+        if link.stored:
+            return table[: link.length]
+    return None
+
+
 class Chain:
     """Chunks on their way in. `head` is what to refer to them by, or `None` if there are none."""
 
     def __init__(self, chunks: Sequence[Chunk]) -> None:
-        self.head: str | None = None
-        self._chunks = chunks
-        self._links: list[dict[str, Any]] = []
-        for chunk in chunks:
-            link: dict[str, Any] = {
-                "parent": self.head,
-                "content": _content_id(chunk),
-                "extras": _extras(chunk),
-            }
-            self.head = _link_id(**link)
-            self._links.append({"id": self.head, **link})
+        self._table = chunks if isinstance(chunks, ChunkTable) else ChunkTable(chunks)
+        self._bodies: dict[str, str] = {}
+        last = marked = self._table._last
+        while marked.length and not marked.stored:
+            marked = marked.before
+        for link in last.since(marked.length):
+            content = _content_id(link.chunk, body := _body(link.chunk))
+            self._bodies[content] = body
+            _mark(link, content, _extras(link.chunk), body)
+        self.head: str | None = last.stored.id if last.length else None
 
-    def up_to(self, head: str | None) -> Sequence[Chunk] | None:
-        """The chunks of a stored chain, if this one begins with it."""
-        ends = (at for at, link in enumerate(self._links, 1) if link["id"] == head)
-        return next((self._chunks[:at] for at in ends), None)
+    def write(self, connection: sa.Connection, *, after: str | None = None) -> None:
+        """Store what is new, in a "link" transaction. `after` is a head that a row refers to."""
+        last = self._table._last
 
-    def write(self, connection: sa.Connection) -> None:
-        """Store what is new, in a "link" transaction."""
+        def is_new(length: int) -> bool:
+            return connection.scalar(_HAS_LINK, {"link": last.prefix(length).stored.id}) is None
 
-        def is_new(link: dict[str, Any]) -> bool:
-            return connection.scalar(_HAS_LINK, {"link": link["id"]}) is None
-
-        # For a journal entry's few chunks, asking costs more than offering them all.
-        known = bisect_left(self._links, True, key=is_new) if len(self._links) > 2 else 0
-        new = self._links[known:]
-        chunks = dict(zip([link["content"] for link in new], self._chunks[known:], strict=True))
+        if (start := _prefix(self._table, after)) is not None:
+            known = len(start)
+        elif last.length <= 3:  # For a journal entry's few chunks, asking costs more than offering.
+            known = 0
+        else:
+            known = bisect_left(range(1, last.length + 1), True, key=is_new)
+        new = last.since(known)
+        chunks = {link.stored.content: link.chunk for link in new}
         # In one order for all writers, so that no two wait for each other.
-        bodies = [{"id": id, "body": _body(chunks[id])} for id in sorted(chunks)]
+        bodies = [
+            {"id": c, "body": self._bodies.get(c) or _body(chunks[c])} for c in sorted(chunks)
+        ]
         insert_new(connection, contents, *bodies)
-        insert_new(connection, links, *new)
+        rows = (dict(zip(_LINK_COLUMNS, link.stored, strict=False)) for link in new)
+        insert_new(connection, links, *rows)
 
 
 def _ancestry(*, stop_at_heads: bool) -> sa.CTE:
-    """The ids of the links `heads` and of those before them."""
+    """The ids of the links `heads` and of those before them, as far back as `known` or a head."""
     start = sa.select(links.c.id).where(links.c.id.in_(sa.bindparam("heads", expanding=True)))
     walk = start.cte("walk", recursive=True)
     # A subquery and not a join, which a planner may turn into one scan for each link.
     parent = sa.select(links.c.parent).where(links.c.id == walk.c.id).scalar_subquery()
     step = sa.select(parent).select_from(walk).where(walk.c.id.is_not(None))
-    return walk.union(step.where(~_is_head(walk.c.id)) if stop_at_heads else step)
+    goes_on = ~_is_head(walk.c.id) if stop_at_heads else walk.c.id != sa.bindparam("known", "")
+    return walk.union(step.where(goes_on))
 
 
 def _is_head(id: Any) -> sa.ColumnElement[bool]:
@@ -142,24 +180,61 @@ def begins_with(connection: sa.Connection, head: str | None, start: str | None) 
 
 
 class Chains:
-    """Chains on their way out. They are read at once, and parsed after the transaction."""
+    """Chains on their way out. They are read at once, and parsed after the transaction.
 
-    def __init__(self, connection: sa.Connection, heads: Iterable[str | None]) -> None:
+    Args:
+        heads: Those for `chunks`.
+        sessions: Those for `table`.
+        known: A stored table. It is not read again for a session that begins or continues it.
+    """
+
+    def __init__(
+        self,
+        connection: sa.Connection,
+        heads: Iterable[str | None],
+        *,
+        sessions: Sequence[str | None] = (),
+        known: ChunkTable | None = None,
+    ) -> None:
+        self._tables = {h: start for h in sessions if h and (start := _prefix(known, h))}
+        end = known._last.stored.id if known else ""
+        if known:
+            self._tables[end] = known
+        unread = [head for head in sessions if head not in self._tables]
         self._rows = {
             row.id: row
-            for batch in batches(heads)
-            for row in connection.execute(_READ, {"heads": batch})
+            for wanted, stop in ((heads, ""), (unread, end))
+            for batch in batches(wanted)
+            for row in connection.execute(_READ, {"heads": batch, "known": stop}).all()
         }
         self._parsed: dict[str, Chunk] = {}
+
+    def table(self, head: str | None) -> ChunkTable:
+        ids, at = [], head
+        while at is not None and at not in self._tables:
+            ids.append(at)
+            self._chunk(at)
+            at = self._rows[at].parent
+        start = ChunkTable() if at is None else self._tables[at]
+        table = start.appended(*[self._parsed[id] for id in reversed(ids)])
+        for link, id in zip(table._last.since(len(start)), reversed(ids), strict=True):
+            row = self._rows[id]
+            _mark(link, row.content, row.extras, row.body)
+        if head is not None:
+            self._tables[head] = table
+        return table
 
     def chunks(self, head: str | None) -> tuple[Chunk, ...]:
         chunks = []
         while head is not None:
-            if head not in self._parsed:
-                self._parsed[head] = self._parse(head)
-            chunks.append(self._parsed[head])
+            chunks.append(self._chunk(head))
             head = self._rows[head].parent
         return tuple(reversed(chunks))
+
+    def _chunk(self, id: str) -> Chunk:
+        if id not in self._parsed:
+            self._parsed[id] = self._parse(id)
+        return self._parsed[id]
 
     def _parse(self, id: str) -> Chunk:
         row = self._rows.get(id)

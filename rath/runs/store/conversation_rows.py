@@ -6,21 +6,19 @@ conversation's own row names the latest of them.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 
 from rath._base.jsonvalue import digest
 from rath.errors import NotFoundError
 from rath.runs.records import ConversationInfo, Page, RunInfo
-from rath.runs.store.database import insert_new, read_page
+from rath.runs.store.database import Database, insert_new, read_page
 from rath.runs.store.deletion import delete_runs
-from rath.runs.store.rows import run_record
+from rath.runs.store.rows import reread_run, run_record
 from rath.runs.store.schema import checked_name, conversations, runs
+from rath.runs.store.stored_run import StoredRun
 from rath.session.session import Session
-
-if TYPE_CHECKING:
-    from rath.runs.store.run_rows import RunRows
 
 _TITLE_CHARS = 80
 _NAMED = conversations.c.key_digest == sa.bindparam("digest")
@@ -66,8 +64,8 @@ def set_latest_turn(connection: sa.Connection, run: Any) -> None:
 
 
 class ConversationRows:
-    def __init__(self, runs: RunRows) -> None:
-        self._runs, self._database = runs, runs.database
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def _latest(self, connection: sa.Connection, name: str, owner: str | None) -> int:
         if (latest := latest_turn(connection, name, owner)) is None:
@@ -79,8 +77,9 @@ class ConversationRows:
 
     def session(self, name: str, owner: str | None) -> Session:
         with self._database.transaction("read") as connection:
-            latest = runs.select().where(runs.c.seq == self._latest(connection, name, owner))
-            return self._runs.left_by(connection, connection.execute(latest).one())
+            row = reread_run(connection, self._latest(connection, name, owner))
+            stored = StoredRun(self._database, connection, row, only_what_it_left=True)
+        return stored.left_behind()
 
     def turns(self, name: str, owner: str | None) -> tuple[RunInfo, ...]:
         with self._database.transaction("read") as connection:

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import sqlite3
 import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from rath.errors import ConfigError, DataError, StoreError
-from rath.runs.records import Page
+from rath.runs.records import Outage, Page
 from rath.runs.store import engines, migrations, schema
+from rath.runs.store.recent import RecentSessions
 
 MAX_PAGE = 10_000
 _CHECKED_BYTES = 16 << 20  # A larger file would take too long to check at each open.
+_ERASING_SECONDS = 10
+# Of PostgreSQL: a lost connection, a deadlock, too many connections, a shutdown, and a standby.
+_OUTAGES = ("08", "40", "53300", "57P", "25006")
 _CONTENT_LOCK = int.from_bytes(b"rath")
 
 # "link" may refer to stored content, so it never overlaps "alone", which may remove some.
@@ -31,6 +36,12 @@ _BEGIN_POSTGRES = {
     "link": f"SELECT pg_advisory_xact_lock_shared({_CONTENT_LOCK})",
     "alone": f"SELECT pg_advisory_xact_lock({_CONTENT_LOCK})",
 }
+_NOW = sa.select(schema.Now())
+
+
+class Resettable(Protocol):
+    def reset(self) -> None:
+        """Forget the threads, the locks and the work of the process that this one forked from."""
 
 
 class Database:
@@ -38,7 +49,11 @@ class Database:
 
     def __init__(self, target: object, *, create: bool = True) -> None:
         self._place = place = engines.locate(target)
-        self._turn: AbstractContextManager[object] = threading.Lock()
+        self.is_sqlite, self.recent = not isinstance(place, sa.URL), RecentSessions()
+        self.reset_on_fork: weakref.WeakSet[Resettable] = weakref.WeakSet([self.recent])
+        # SQLite has one connection that writes, and for a file another that reads meanwhile.
+        self._write_turn = threading.Lock()
+        self._read_turn = threading.Lock() if place else self._write_turn
         self._secrets: list[str] = []
         if isinstance(place, sa.URL):
             port = f":{place.port}" if place.port else ""
@@ -46,7 +61,6 @@ class Database:
             given = place.normalized_query
             self._secrets = [*given.get("password", ()), *given.get("sslpassword", ())]
             self._secrets.append(place.password or "")
-            self._turn = nullcontext()
         else:
             self.label = str(place or ":memory:")
         resources = ExitStack()
@@ -77,6 +91,9 @@ class Database:
             self._check_file(place)
         elif not create:
             raise StoreError(f"There is no store at {place}.")
+        else:
+            with _forks.lock:  # Closing the file would drop the locks of a connection to it.
+                place.touch(0o600)  # SQLite gives its other files the same mode.
         return engines.sqlite_engine(f"{place.as_uri()}?mode={'rwc' if create else 'rw'}")
 
     def _check_file(self, path: Path) -> None:
@@ -107,7 +124,7 @@ class Database:
         deadline = time.monotonic() + engines.WAIT_SECONDS
         while isinstance(self._place, Path):
             try:
-                with self._turn, self._engine.connect() as connection:
+                with self._write_turn, self._engine.connect() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
                 return
             except sa.exc.OperationalError as error:  # This switch does not wait for its lock.
@@ -118,31 +135,71 @@ class Database:
                 time.sleep(0.01)
 
     def close(self) -> None:
-        with self._turn:
+        with self._idle():
             self._close()
+        self.recent.reset()
 
     @contextmanager
-    def transaction(self, mode: Mode) -> Iterator[sa.Connection]:
-        """A transaction that is durable once the block has ended. A read sees one moment."""
-        with self.guard(), self._turn:
+    def _idle(self) -> Iterator[None]:
+        """No thread is inside SQLite during the block."""
+        with ExitStack() as stack:
+            for turn in dict.fromkeys([self._write_turn, self._read_turn]):
+                stack.enter_context(turn)
+            yield
+
+    @contextmanager
+    def _turn(self, mode: Mode, deadline: float) -> Iterator[None]:
+        turn = self._read_turn if mode == "read" else self._write_turn
+        if self.is_sqlite and not turn.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            raise StoreError(f"The store {self.label} stayed locked for {engines.WAIT_SECONDS} s.")
+        try:
             if not self._close.alive:
                 raise StoreError(f"The store {self.label} is closed.")
-            with self._engine.begin() as connection:
-                if not isinstance(self._place, sa.URL):
-                    # A read that turns into a write would fail at once instead of waiting.
-                    connection.exec_driver_sql("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
-                elif mode in _BEGIN_POSTGRES:
+            yield
+        finally:
+            if self.is_sqlite:
+                turn.release()
+
+    @contextmanager
+    def transaction(self, mode: Mode, deadline: float | None = None) -> Iterator[sa.Connection]:
+        """A transaction that is durable once the block has ended. A read sees one moment.
+
+        The waits for this process's threads and for other processes' locks share one deadline.
+        """
+        deadline = deadline or time.monotonic() + engines.WAIT_SECONDS
+        with self.guard(), self._turn(mode, deadline), self._engine.begin() as connection:
+            left = max(math.ceil(deadline - time.monotonic()), 0)
+            if self.is_sqlite:
+                _wait_at_most(connection, left)
+                # A read that turns into a write would fail at once instead of waiting.
+                connection.exec_driver_sql("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
+            else:
+                if left < engines.WAIT_SECONDS:
+                    connection.exec_driver_sql(f"SET LOCAL lock_timeout = {left * 1000 + 1}")
+                if mode in _BEGIN_POSTGRES:
                     connection.exec_driver_sql(_BEGIN_POSTGRES[mode])
-                yield connection
+            yield connection
 
     @contextmanager
     def erasing(self) -> Iterator[sa.Connection]:
         """An "alone" transaction, after which what it deleted is in none of SQLite's files."""
         with self.transaction("alone") as connection:
             yield connection
-        if isinstance(self._place, Path):
-            with self.guard(), self._turn, self._engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+        self.recent.reset()
+        deadline = time.monotonic() + _ERASING_SECONDS
+        while isinstance(self._place, Path) and not self._empty_log():
+            if time.monotonic() > deadline:
+                raise StoreError(
+                    f"The change to {self.label} is stored, but a long read by another program "
+                    "keeps the deleted text in its files. The next deletion will remove it."
+                )
+            time.sleep(0.05)
+
+    def _empty_log(self) -> bool:
+        deadline = time.monotonic() + engines.WAIT_SECONDS
+        with self.guard(), self._turn("write", deadline), self._engine.connect() as connection:
+            _wait_at_most(connection, 0.25)  # Every writer waits while this waits for a reader.
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -152,11 +209,18 @@ class Database:
         except (StoreError, ConfigError):
             raise
         except Exception as error:
-            failure = StoreError(self._explain(error))
+            failure = (Outage if self._is_outage(error) else StoreError)(self._explain(error))
             try:
                 raise failure from None
             finally:
                 failure.__context__ = None  # A driver's error holds the connection's settings.
+
+    def _is_outage(self, error: Exception) -> bool:
+        if self.is_sqlite or not isinstance(error, sa.exc.DBAPIError):
+            return False
+        if (state := getattr(error.orig, "sqlstate", None)) is None:  # The server said nothing.
+            return isinstance(error, sa.exc.OperationalError)
+        return error.connection_invalidated or state.startswith(_OUTAGES)
 
     def _explain(self, error: Exception) -> str:
         cause = getattr(error, "orig", None) or error
@@ -169,6 +233,12 @@ class Database:
         if isinstance(cause, DataError):
             return f"{self.label} is damaged: {cause} Restore it from a backup."
         return f"The store {self.label} failed: {text}"
+
+
+def _wait_at_most(connection: sa.Connection, seconds: float) -> None:
+    if connection.info.get("wait", engines.WAIT_SECONDS) != seconds:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(seconds * 1000)}").all()
+        connection.info["wait"] = seconds
 
 
 def _sqlite_code(error: object) -> int:
@@ -195,7 +265,9 @@ def insert_new(connection: sa.Connection, table: sa.Table, *rows: dict[str, Any]
 
 
 def clock(connection: sa.Connection) -> float:
-    return connection.execute(sa.select(schema.Now())).scalar_one()
+    if connection.dialect.name == "sqlite":  # Its clock is this machine's.
+        return time.time()
+    return connection.execute(_NOW).scalar_one()
 
 
 def read_page(
@@ -233,7 +305,7 @@ class _Forks:
     def before(self) -> None:
         self.lock.acquire()
         for database in self.databases:
-            self._held.enter_context(database._turn)
+            self._held.enter_context(database._idle())
             if isinstance(database._place, Path):
                 # With one left open, SQLite in the child would believe that it holds our locks.
                 database._engine.dispose()
@@ -247,6 +319,8 @@ class _Forks:
             if isinstance(database._place, sa.URL):
                 self._inherited.append(database._engine.pool)  # Not ours to close or collect.
                 database._engine.dispose(close=False)
+            for part in database.reset_on_fork:
+                part.reset()
         self.in_parent()
 
 

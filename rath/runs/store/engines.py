@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from rath._base.extras import needs_extra
-from rath.errors import StoreError
+from rath.errors import ConfigError, StoreError
 
 WAIT_SECONDS = 60
 _FORMS = "Give a file's path, sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE."
@@ -35,7 +35,9 @@ def locate(target: object) -> Path | sa.URL | None:
     if scheme == "sqlite":
         if url.host or url.username or url.query:
             raise StoreError("A SQLite URL is sqlite:///PATH, with three slashes and no options.")
-        return _file(url.database or ":memory:")
+        if not url.database:  # As from a variable that is not set.
+            raise ConfigError("The SQLite URL has no path. Write sqlite:///PATH, or :memory:.")
+        return _file(url.database)
     if scheme not in ("postgres", "postgresql"):
         raise StoreError(f"A store is SQLite or PostgreSQL, not {scheme}. {_FORMS}")
     # After an @ in a password or an option, the rest would be taken for the host, and be shown.
@@ -61,7 +63,7 @@ def connect_sqlite(uri: str) -> sqlite3.Connection:
 
 def sqlite_engine(uri: str) -> sa.Engine:
     engine = sa.create_engine(
-        "sqlite://", creator=lambda: connect_sqlite(uri), poolclass=sa.QueuePool, pool_size=1
+        "sqlite://", creator=lambda: connect_sqlite(uri), poolclass=sa.QueuePool, pool_size=2
     )
     _on_connect(engine, "PRAGMA synchronous = FULL", "PRAGMA secure_delete = ON")
     return engine

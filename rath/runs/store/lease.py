@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import sqlalchemy as sa
 
-from rath._base.jsonvalue import dumps
+from rath._base.jsonvalue import dumps, loads
 from rath.errors import StoreError
 from rath.journal.entry import Entry, Pause
 from rath.journal.journal import Failure, Journal
-from rath.runs.records import LeaseLost, RunRow, Status
-from rath.runs.store.chains import (
-    Chain,
-    batches,
-    begins_with,
-    hashed,
-    release,
-)
-from rath.runs.store.database import Database, insert_new
+from rath.runs.records import LeaseLost, Run, RunRow, Status
+from rath.runs.store.chains import Chain, batches, begins_with, hashed, release
+from rath.runs.store.database import insert_new
+from rath.runs.store.heartbeat import renew
 from rath.runs.store.rows import (
     change_run,
     checksum_of,
@@ -30,8 +26,12 @@ from rath.runs.store.rows import (
     reread_run,
     run_record,
 )
-from rath.runs.store.schema import Now, approvals, entries, runs
+from rath.runs.store.schema import approvals, entries, runs
+from rath.runs.store.stored_run import whole_run
 from rath.session.session import Session
+
+if TYPE_CHECKING:
+    from rath.runs.store.run_rows import RunRows
 
 _HELD = sa.and_(
     runs.c.seq == sa.bindparam("run"),
@@ -44,25 +44,40 @@ _STATUS_IF_HELD = sa.select(runs.c.status).where(_HELD).with_for_update()
 
 
 class Lease:
-    """One attempt's right to write. Each write raises `LeaseLost` once that is gone.
+    """One attempt's right to write. Each write fails with `LeaseLost` once that is gone.
+
+    A write returns at once, with a future that is set when it is durable.
 
     Attributes:
         info: The run as it was when it was claimed.
+        run: Its number.
+        fence: The number of this attempt.
         seconds: How long it lasts after each renewal.
-        result: The session that `finish` stored.
+        renewed: When it was last renewed, by `time.monotonic`.
+        crashes: How many attempts have died since the run last recorded a step.
+        shown: The unfinished steps as they were last stored, which was at `shown_at`.
+        is_new: It came with the run, so `begin` reads nothing.
     """
 
-    def __init__(self, database: Database, row: Any, seconds: float, asked: float) -> None:
-        self.info, self.seconds = run_record(RunRow, row), seconds
-        self.result: Chain | None = None
-        self._database, self._row = database, row
-        self._renewed, self._spent = asked, self.info.seconds
-        self._run: int = row.seq
+    def __init__(
+        self, rows: RunRows, row: Any, seconds: float, asked: float, new_with: Session | None = None
+    ) -> None:
+        self.info, self.seconds, self.renewed = run_record(RunRow, row), seconds, asked
+        self.run: int = row.seq
+        self.fence: int = row.fence
+        self.crashes: int = row.crashes
+        self.shown: object = row.unfinished
+        self.shown_at, self.is_new = asked, new_with is not None
+        self.heartbeat, self._database, self._writer = rows.heartbeat, rows.database, rows.writer
+        self._row, self._input = row, new_with
         self._journal: Journal | None = None
+        self._entries: dict[str, Entry] = {}
+        self._done: tuple[Any, Session] | None = None
 
     def _check(self, connection: sa.Connection, *, even_if_cancelled: bool = False) -> str:
-        held = {"run": self._run, "held": self._row.fence}
-        status: str | None = connection.scalar(_STATUS_IF_HELD, held)
+        status: str | None = connection.scalar(
+            _STATUS_IF_HELD, {"run": self.run, "held": self.fence}
+        )
         if status is None:
             raise LeaseLost(f"This attempt no longer holds the run {self.info.id!r}.")
         if status == "cancelled" and not even_if_cancelled:
@@ -71,75 +86,109 @@ class Lease:
 
     def begin(self, input: Session | None = None) -> tuple[Session, Journal]:
         """The run's input, unless the caller has it, and a journal that writes under this lease."""
-        input, self._journal = read_journal(self._database, self._row, self, input)
-        return input, self._journal
+        if self._input is not None:
+            input, journal = self._input, Journal((), self, nonce=self.info.nonce)
+        else:
+            input, journal = read_journal(self._database, self._row, self, input)
+        self._input, self._journal, self._entries = input, journal, dict(journal.entries)
+        return input, journal
 
-    def append(self, added: Sequence[Entry], replaced: Sequence[str] = ()) -> None:
-        """Add to the journal. Repeating an entry does nothing; another under its key raises."""
-        with self._database.transaction("link") as connection:
+    def append(self, added: Sequence[Entry], replaced: Sequence[str] = ()) -> Future[None]:
+        """Add to the journal. Repeating an entry does nothing; another under its key fails."""
+
+        def write(connection: sa.Connection) -> None:
             self._check(connection)
             for entry in added:
                 self._insert(connection, entry)
             if any(unused := self._delete(connection, replaced)):
                 release(connection, unused)
             # A resume needs to know that the run went on from a step that it left unfinished.
-            if self._journal and self._journal.unfinished_changed:
-                change_run(connection, self._run, **self._unfinished())
+            values = self._unfinished() if self._journal and self._journal.unfinished else {}
+            if values or self._row.crashes:
+                self.crashes = 0
+                change_run(connection, self.run, crashes=0, **values)
+
+        return self._writer.submit(write, patient=True)
 
     def _insert(self, connection: sa.Connection, entry: Entry) -> None:
         chain, data = Chain(entry.chunks), dumps(entry.data)
-        key = {"run": self._run, "key_digest": hashed(entry.key)}
+        key = {"run": self.run, "key_digest": hashed(entry.key)}
         checksum = checksum_of(entry.key, data, chain.head)
         row = {"key": entry.key, "data": data, "head": chain.head, "checksum": checksum}
         if insert_new(connection, entries, key | row):
             chain.write(connection)
         elif connection.scalar(sa.select(entries.c.checksum).filter_by(**key)) != checksum:
             raise StoreError(f"The run {self.info.id!r} already has a step {entry.key!r}.")
+        self._entries[entry.key] = Entry(entry.key, loads(data), entry.chunks)
 
-    def _delete(self, connection: sa.Connection, keys: Iterable[str]) -> list[str | None]:
+    def _delete(self, connection: sa.Connection, keys: Sequence[str]) -> list[str | None]:
         """Delete entries, and give the heads of their chunks."""
         heads: list[str | None] = []
         for batch in batches(map(hashed, keys)):
-            these = (entries.c.run == self._run) & entries.c.key_digest.in_(batch)
+            these = (entries.c.run == self.run) & entries.c.key_digest.in_(batch)
             heads += connection.scalars(sa.select(entries.c.head).where(these))
             connection.execute(entries.delete().where(these))
+        for key in keys:
+            self._entries.pop(key, None)
         return heads
+
+    def _steps_without_entry(self, forgotten: Sequence[Failure] = ()) -> dict[str, Any] | None:
+        journal = self._journal
+        if journal is None or (journal.lost_a_failure and journal.unmatched):
+            return None
+        return {entry.key: entry.data for entry in journal.unfinished_now(forgotten)}
 
     def _unfinished(self, forgotten: Sequence[Failure] = ()) -> dict[str, object]:
         """The column of the steps that have no entry, unless it stays as it is."""
-        journal = self._journal
-        if journal is None or (journal.lost_a_failure and journal.unmatched):
-            return {}
-        return {"unfinished": {e.key: e.data for e in journal.unfinished_now(forgotten)}}
+        self.shown = None
+        steps = self._steps_without_entry(forgotten)
+        return {} if steps is None else {"unfinished": steps}
 
-    def save(self, pauses: Sequence[Pause]) -> None:
-        """Add pauses, or close open ones. Using a grant that is not there any more raises."""
-        with self._database.transaction("write") as connection:
+    def steps_to_show(self) -> dict[str, Any] | None:
+        """The steps that have no entry, unless the store has them as they are now."""
+        steps = self._steps_without_entry()
+        return None if steps == self.shown else steps
+
+    def save(self, pauses: Sequence[Pause]) -> Future[None]:
+        """Add pauses, or close open ones. Using a grant that is not there any more fails."""
+        tried = False
+
+        def write(connection: sa.Connection) -> None:
+            nonlocal tried
             self._check(connection)
             for pause in pauses:
                 state = {"state": pause.state, "reason": pause.answer}
-                row = {"run": self._run, "id": pause.id, "call": {**pause.data, "key": pause.key}}
+                row = {"run": self.run, "id": pause.id, "call": {**pause.data, "key": pause.key}}
                 if insert_new(connection, approvals, row | state) or pause.state == "pending":
                     continue
-                is_open = approvals.c.state.in_(("pending", "granted"))
-                close = approvals.update().where(is_approval(self._run, pause.id), is_open)
-                if not connection.execute(close.values(state)).rowcount and pause.state == "used":
+                # An earlier try may have been committed.
+                closable = ("pending", "granted", pause.state) if tried else ("pending", "granted")
+                this = is_approval(self.run, pause.id), approvals.c.state.in_(closable)
+                closed = connection.execute(approvals.update().where(*this).values(state)).rowcount
+                if not closed and pause.state == "used":
                     raise StoreError(f"The approval {pause.id!r} was denied, or was used.")
-            change_run(connection, self._run, **self._unfinished())
+            change_run(connection, self.run, **self._unfinished())
+            tried = True
 
-    def renew(self, seconds_spent: float) -> None:
-        """Extend the lease, and note the time that the run has taken and the steps under way."""
-        asked = time.monotonic()
-        with self._database.transaction("write") as connection:
-            self._check(connection)
-            lease = {"leased_until": Now() + self.seconds, "seconds": seconds_spent}
-            change_run(connection, self._run, **lease, **self._unfinished())
-        self._renewed, self._spent = asked, seconds_spent
+        return self._writer.submit(write, patient=True)
 
-    def confirm(self) -> None:
+    def confirm(self) -> Future[float] | None:
         """Before a step begins. After a freeze, another attempt may have recorded that step."""
-        if time.monotonic() > self._renewed + self.seconds:
-            self.renew(self._spent)
+        if time.monotonic() <= self.renewed + self.seconds:
+            return None
+
+        def write(connection: sa.Connection) -> float:
+            asked = time.monotonic()
+            self._check(connection)
+            renew(connection, [self])
+            return asked
+
+        def note(written: Future[float]) -> None:
+            if not written.exception():
+                self.renewed = written.result()
+
+        (written := self._writer.submit(write, patient=True)).add_done_callback(note)
+        return written
 
     def finish(
         self,
@@ -149,13 +198,20 @@ class Lease:
         seconds: float,
         forgotten: Sequence[Failure] = (),
         failure: object = None,
-    ) -> RunRow:
+        *,
+        patient: bool = True,
+    ) -> Future[RunRow]:
         """End the attempt, and delete the `forgotten` failures. A cancelled run stays so."""
-        values: dict[str, object] = {"leased_until": None, "seconds": seconds}
-        values |= {"unfinished": {}} if status == "done" else self._unfinished(forgotten)
-        with self._database.guard():
-            self.result = chain = Chain(() if session is None else session.chunk_table)
-        with self._database.transaction("link") as connection:
+        self.crashes, tried = 0, False
+        ended: dict[str, object] = {"leased_until": None, "seconds": seconds, "crashes": 0}
+        ended |= {"unfinished": {}} if status == "done" else self._unfinished(forgotten)
+
+        def write(connection: sa.Connection) -> RunRow:
+            nonlocal tried
+            # An earlier try may have been committed.
+            if tried and (row := reread_run(connection, self.run)).leased_until is None:
+                return run_record(RunRow, row)
+            values, chain = dict(ended), Chain(() if session is None else session.chunk_table)
             if self._check(connection, even_if_cancelled=True) != "cancelled":
                 values |= {"status": status, "error": error, "failure": failure}
             unused: list[str | None] = []
@@ -163,13 +219,28 @@ class Lease:
             if session is not None and not (cut_short and self._holds_more(connection, chain)):
                 unused += {self._row.head} - {self._row.input_head, chain.head}
                 values |= {"head": chain.head, "lineage": attrs.asdict(session.lineage)}
-                chain.write(connection)
+                chain.write(connection, after=self._row.input_head)
+                self._database.recent.keep(self._row, session.chunk_table)
             if self._journal:
                 unused += self._delete(connection, self._journal.keys_of(forgotten))
-            change_run(connection, self._run, **values)
+            change_run(connection, self.run, **values)
             if any(unused):
                 release(connection, unused)
-            return run_record(RunRow, reread_run(connection, self._run))
+            row, tried = reread_run(connection, self.run), True
+            self._done = (row, session) if session is not None and row.status == "done" else None
+            return run_record(RunRow, row)
+
+        written = self._writer.submit(write, patient=patient)
+        # The journal refers to this lease, so only the cycle collector could free the two.
+        written.add_done_callback(lambda _: setattr(self, "_journal", None))
+        return written
+
+    def done_run(self) -> Run | None:
+        """The run as the store has it, without reading that, if this attempt has finished it."""
+        if self._done is None or self._input is None:
+            return None
+        row, session = self._done
+        return whole_run(row, self._input.to(None), session, list(self._entries.values()))
 
     def _holds_more(self, connection: sa.Connection, chain: Chain) -> bool:
         """Whether an earlier attempt stored a session that goes further than `chain`."""

@@ -33,7 +33,7 @@ def _to_version_2(connection: sa.Connection) -> None:
 
 def _add_conversations(connection: sa.Connection) -> None:
     """A run may be a turn. Only a server gave runs an owner, and now a program can."""
-    added = "executor", "conversation", "parent", "history", "message_id", "own_model", "crashes"
+    added = "executor", "conversation", "parent", "history", "message_id", "provider", "crashes"
     for name in added:
         column = sa.schema.CreateColumn(runs.c[name]).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE rath_runs ADD COLUMN {column}")

@@ -24,6 +24,17 @@ from rath.session.session import Session
 
 Info = TypeVar("Info", bound=RunInfo)
 
+# Building a statement takes longer than running it.
+_CHANGE = runs.update().where(runs.c.seq == sa.bindparam("run")).values(updated=Now())
+_BY_NUMBER = runs.select().where(runs.c.seq == sa.bindparam("run"))
+_BY_ID = runs.select().where(runs.c.id == sa.bindparam("wanted"))
+_LOCK_BY_ID = _BY_ID.with_for_update()
+_ENTRIES = (
+    entries.select()
+    .where(entries.c.run == sa.bindparam("of"), entries.c.seq > sa.bindparam("after"))
+    .order_by(entries.c.seq)
+)
+
 
 def run_record(kind: type[Info], row: Any, **given: Any) -> Info:
     """A record of a run, whose other fields are the row's columns."""
@@ -33,16 +44,19 @@ def run_record(kind: type[Info], row: Any, **given: Any) -> Info:
 
 
 def change_run(connection: sa.Connection, seq: int, **values: object) -> None:
-    connection.execute(runs.update().where(runs.c.seq == seq).values(updated=Now(), **values))
+    connection.execute(_CHANGE, {"run": seq, **values})
 
 
 def reread_run(connection: sa.Connection, seq: int) -> Any:
-    return connection.execute(runs.select().where(runs.c.seq == seq)).one()
+    return connection.execute(_BY_NUMBER, {"run": seq}).one()
+
+
+def find_run(connection: sa.Connection, id: str, *, lock: bool = False) -> Any:
+    return connection.execute(_LOCK_BY_ID if lock else _BY_ID, {"wanted": id}).first()
 
 
 def entry_rows(connection: sa.Connection, run: int, after: int = 0) -> list[Any]:
-    query = entries.select().where(entries.c.run == run, entries.c.seq > after)
-    return list(connection.execute(query.order_by(entries.c.seq)))
+    return list(connection.execute(_ENTRIES, {"of": run, "after": after}).all())
 
 
 def checksum_of(key: str, data: str, head: str | None) -> str:
@@ -78,11 +92,12 @@ def read_journal(
     with database.transaction("read") as connection:
         rows = entry_rows(connection, row.seq)
         heads = [row.input_head] if input is None else []
-        chains = Chains(connection, [*heads, *[entry.head for entry in rows]])
+        known = database.recent.of(row)
+        chains = Chains(connection, [entry.head for entry in rows], sessions=heads, known=known)
         pauses = read_pauses(connection, row.seq)
     with database.guard():
         if input is None:
-            input = stored_session(chains.chunks(row.input_head), row.input_lineage)
+            input = stored_session(chains.table(row.input_head), row.input_lineage)
             if input.id != row.input_id:
                 raise DataError("A run's input is not what was stored.")
         journal = Journal(

@@ -172,8 +172,8 @@ runs = _numbered(
     _column("parent", Escaped, null=True),  # The id of the turn that it follows.
     _column("history", Integer, server_default="0"),  # The chunks of the input before the message.
     _column("message_id", Text, server_default=""),
-    _column("own_model", Escaped, null=True),  # Of the provider that the run itself was given.
-    _column("crashes", Integer, server_default="0"),
+    _column("provider", Json, server_default="null"),
+    _column("crashes", Integer, server_default="0"),  # Attempts in a row that died at one step.
     sa.Index("ix_rath_runs_conversation", "conversation", "seq"),
     sa.Index("ix_rath_runs_status", "status", "seq"),
     sa.Index("ix_rath_runs_owner", "owner", "seq"),

@@ -33,7 +33,11 @@ class SessionRows:
             "lineage": attrs.asdict(session.lineage),
             "chunks": len(session.chunk_table),
         }
-        with self._database.transaction("link") as connection:
+        with (
+            self._database.erasing()
+            if replace
+            else self._database.transaction("link") as connection
+        ):
             replaced = []
             while not insert_new(connection, sessions, row | {"saved": clock(connection)}):
                 same_name = sessions.select().where(sessions.c.name == name).with_for_update()
@@ -53,9 +57,9 @@ class SessionRows:
     def load(self, name_or_id: str) -> Session:
         with self._database.transaction("read") as connection:
             row = self._find(connection, name_or_id)[0]
-            chains = Chains(connection, [row.head])
+            chains = Chains(connection, (), sessions=[row.head])
         with self._database.guard():
-            return stored_session(chains.chunks(row.head), row.lineage)
+            return stored_session(chains.table(row.head), row.lineage)
 
     def page(self, limit: int, after: str | None, prefix: str) -> Page[SavedSession]:
         where = []

@@ -6,21 +6,26 @@ The names of queues and workflows are stored formats, since runs outlive a deplo
 from __future__ import annotations
 
 import asyncio
-import logging
 import time
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rath._base.extras import needs_extra
 from rath._base.jsonvalue import digest
 from rath._base.threads import in_thread, uninterrupted
-from rath.engine.scope import attach_partial_result
+from rath.engine.scope import Listener, attach_partial_result
 from rath.errors import ConfigError, NotFoundError, StoreError
+from rath.flow.workflow import Workflow
 from rath.journal.errors import error_from_json
 from rath.runs.records import FINAL, LEASE_SECONDS, RunRow
+from rath.runs.temporal.steps import StepReader
 
 with needs_extra("temporal", "Running on Temporal"):
+    from temporalio.api.enums.v1 import TaskQueueType
+    from temporalio.api.taskqueue.v1 import TaskQueue
+    from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
     from temporalio.client import Client
     from temporalio.envconfig import ClientConfig
     from temporalio.service import RPCError
@@ -33,8 +38,8 @@ if TYPE_CHECKING:
 _CALL_SECONDS = 10
 _OUTAGE_SECONDS = 60
 _UNTAKEN_SECONDS = 10  # A live attempt changes its run every second.
-_FIRST_POLL, _LAST_POLL = 0.02, 0.5
-_log = logging.getLogger("rath.runs")
+_GONE_SECONDS = 120  # A worker asks for work at least once a minute.
+_FIRST_POLL, _LAST_STREAM_POLL, _LAST_POLL = 0.02, 0.2, 0.5
 
 
 def _label(name: str) -> str:
@@ -126,27 +131,33 @@ class Fleet:
             handle = (await self.client()).get_workflow_handle(workflow_id(info))
             await handle.signal("wake", rpc_timeout=timedelta(seconds=_CALL_SECONDS))
 
-    async def outcome(self, info: RunRow) -> None:
-        """Wait until the run has ended or needs a verdict. Its failure is raised."""
-        id, nonce, pause, warned = info.id, info.nonce, _FIRST_POLL, False
+    async def outcome(self, info: RunRow, workflow: Workflow, hear: Listener | None) -> None:
+        """Dispatch the run, and wait until it has ended or needs a verdict. Its failure is raised.
+
+        `hear` gets the events of each step once that is recorded.
+        """
+        id, nonce, pause = info.id, info.nonce, _FIRST_POLL
+        steps = hear and await in_thread(partial(StepReader, self._runs, info, workflow, hear))
+        await self.dispatch(id)
         heard = changed = time.monotonic()
         while True:
             try:
                 before, info = info, await in_thread(lambda: self._runs.info(id, nonce))
+                if steps:
+                    steps.tell(await in_thread(partial(steps.read, info)))
+                if not info.due:
+                    break
+                if info.updated != before.updated:
+                    changed = time.monotonic()
+                elif time.monotonic() > changed + _UNTAKEN_SECONDS:
+                    await self._fail_without_workers(info)
+                    changed = time.monotonic()
+                heard = time.monotonic()
             except StoreError as error:  # The run outlives an outage, and so should its caller.
                 if isinstance(error, NotFoundError) or time.monotonic() > heard + _OUTAGE_SECONDS:
                     raise
-            else:
-                if not info.due:
-                    break
-                heard = time.monotonic()
-                if info.updated != before.updated:
-                    changed, warned = heard, False
-                elif not warned and heard > changed + _UNTAKEN_SECONDS:
-                    warned = True
-                    self._warn_untaken(info)
             await asyncio.sleep(pause)
-            pause = min(pause * 1.3, _LAST_POLL)
+            pause = min(pause * 1.3, _LAST_STREAM_POLL if steps else _LAST_POLL)
         if info.status == "failed":
             with self._runs.database.guard():
                 failure = error_from_json(info.failure)
@@ -155,10 +166,26 @@ class Fleet:
                 attach_partial_result(failure, session=run.session, trace=run.trace)
             raise failure
 
-    def _warn_untaken(self, info: RunRow) -> None:
-        _log.warning(
-            "No worker has worked on the run %r for %d s, and its caller is still waiting. Check "
-            "that a `rath worker` for %r is running and has room, with the store %s and Temporal "
-            "at %s.",
-            *(info.id, _UNTAKEN_SECONDS, info.workflow, self._runs.database.label, self.address),
+    async def _fail_without_workers(self, info: RunRow) -> None:
+        """A run may wait for a busy worker. With none, it fails, or it would begin unannounced."""
+        client = await self.client()
+        # A worker with no room for an attempt still asks for workflow tasks.
+        request = DescribeTaskQueueRequest(
+            namespace=client.namespace,
+            task_queue=TaskQueue(name=self.queue(info.workflow)),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
         )
+        try:
+            queue = await client.workflow_service.describe_task_queue(
+                request, timeout=timedelta(seconds=_CALL_SECONDS)
+            )
+        except RPCError as error:
+            raise self.failure(error) from None
+        if any(p.last_access_time.seconds > time.time() - _GONE_SECONDS for p in queue.pollers):
+            return
+        failure = StoreError(
+            f"No worker takes runs of {info.workflow!r}. Start `rath worker` with the store "
+            f"{self._runs.database.label} and Temporal at {self.address}, and then resume the "
+            f"run {info.id!r}."
+        )
+        await in_thread(lambda: self._runs.give_up(info.id, info.nonce, failure))

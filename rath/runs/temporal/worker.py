@@ -15,7 +15,7 @@ from temporalio.worker import Worker
 from rath._base.threads import Job, cancel_and_wait, in_thread, together
 from rath.errors import NotFoundError, StoreError
 from rath.runs.attempt import AttemptRunner
-from rath.runs.records import LeaseLost
+from rath.runs.records import LeaseLost, Outage
 from rath.runs.temporal.client import Fleet
 from rath.runs.temporal.workflow import ATTEMPT, RunWorkflow, Ticket
 
@@ -63,7 +63,7 @@ class _Assignment:
                 _log.warning("The run %r failed: %s", id, type(error).__name__)
 
     def _is_outage(self, error: BaseException) -> bool:
-        return type(error) is StoreError and self.broken < MAX_BROKEN_ATTEMPTS
+        return type(error) in (StoreError, Outage) and self.broken < MAX_BROKEN_ATTEMPTS
 
 
 async def work(
@@ -105,7 +105,7 @@ async def work(
                 return status.result()
             except Exception as error:
                 activity.heartbeat(assignment.broken)
-                why = error if type(error) is StoreError else type(error).__name__
+                why = error if type(error) in (StoreError, Outage) else type(error).__name__
                 _log.warning("The run %r will be tried again: %s", ticket.run_id, why)
             finally:
                 status.cancel()

@@ -1,0 +1,133 @@
+"""The writes of runs: made on a thread, committed together, and retried through an outage."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import attrs
+import sqlalchemy as sa
+
+from rath.errors import StoreError
+from rath.runs.records import Outage
+from rath.runs.store import engines
+from rath.runs.store.database import Database
+
+T = TypeVar("T")
+
+OUTAGE_SECONDS = 30.0
+_BATCH_SECONDS = 0.05  # Other processes, and the renewal of leases, wait for a batch.
+_RETRY_SECONDS = 0.2
+_POSTGRES_THREADS = 8
+
+
+class NotYet(StoreError):
+    """Raised by a write that wants to be tried again soon, once `prepare` has run."""
+
+    def __init__(self, prepare: Callable[[], object] = lambda: None) -> None:
+        super().__init__("The write has to wait.")
+        self.prepare = prepare
+
+
+@attrs.define
+class _Write:
+    work: Callable[[sa.Connection], Any]
+    patient: bool
+    asked: float = attrs.field(factory=time.monotonic)
+    outcome: Future[Any] = attrs.field(factory=Future)
+
+
+class Writer:
+    """Makes writes in the order that they come. It has a thread only while there are any.
+
+    SQLite takes one writer at a time, so the writes that wait share a transaction and its sync.
+    PostgreSQL shares syncs by itself. There each write has a transaction, since a batch would wait
+    for the locks of all its runs.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.reset()
+        database.reset_on_fork.add(self)
+
+    def reset(self) -> None:
+        self._lock, self._threads = threading.Lock(), 0
+        self._queue: deque[_Write] = deque()
+
+    def submit(self, work: Callable[[sa.Connection], T], *, patient: bool = False) -> Future[T]:
+        """Have `work` called in a "link" transaction. The future is set once that is durable.
+
+        `work` may be called again after a rollback. If it is `patient`, it is also tried again
+        through an outage, so it must cope with a commit whose answer was lost.
+        """
+        write = _Write(work, patient)
+        write.outcome.set_running_or_notify_cancel()
+        self._enqueue(write)
+        return write.outcome
+
+    def _enqueue(self, write: _Write) -> None:
+        with self._lock:
+            self._queue.append(write)
+            if self._threads >= (1 if self._database.is_sqlite else _POSTGRES_THREADS):
+                return
+            self._threads += 1
+        try:
+            threading.Thread(target=self._drain, name="rath-writer", daemon=True).start()
+        except RuntimeError:  # The process can have no more threads.
+            self._drain()
+
+    def _drain(self) -> None:
+        while True:
+            with self._lock:
+                if not self._queue:
+                    self._threads -= 1
+                    return
+                batch = [self._queue.popleft()]
+            self._commit(batch, grow=self._database.is_sqlite)
+
+    def _commit(self, batch: list[_Write], *, grow: bool) -> None:
+        results: list[Any] = []
+        deadline = batch[0].asked + engines.WAIT_SECONDS
+        try:
+            with self._database.transaction("link", deadline) as connection:
+                full = time.monotonic() + _BATCH_SECONDS
+                for write in batch:
+                    results.append(write.work(connection))
+                    if grow and self._queue and time.monotonic() < full:
+                        batch.append(self._queue.popleft())
+        except BaseException as error:
+            if len(results) == len(batch):  # The commit failed.
+                for write in batch:
+                    self._fail(write, error if len(batch) == 1 else StoreError(str(error)))
+                return
+            # One write's failure is not the others', though it has rolled them back.
+            culprit = batch.pop(len(results))
+            if batch:
+                self._commit(batch, grow=False)
+            self._fail(culprit, error)
+        else:
+            for write, result in zip(batch, results, strict=True):
+                write.outcome.set_result(result)
+
+    def _fail(self, write: _Write, error: BaseException) -> None:
+        if isinstance(error, NotYet):
+            threading.Thread(target=self._later, args=(write, error), daemon=True).start()
+        elif write.patient and isinstance(error, Outage):
+            if time.monotonic() > write.asked + OUTAGE_SECONDS:
+                write.outcome.set_exception(error)
+            else:
+                time.sleep(_RETRY_SECONDS)
+                self._queue.append(write)
+        else:
+            write.outcome.set_exception(error)
+
+    def _later(self, write: _Write, reason: NotYet) -> None:
+        with suppress(StoreError):  # The write will meet it again, and report it.
+            reason.prepare()
+        time.sleep(0.02)
+        self._enqueue(write)

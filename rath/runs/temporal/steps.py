@@ -1,0 +1,94 @@
+"""The events of a run that takes place elsewhere, made from the steps that it records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from rath import events
+from rath.engine.calls import arguments_of
+from rath.engine.scope import Listener
+from rath.flow.router import Decision
+from rath.flow.workflow import Workflow
+from rath.journal import keys
+from rath.journal.entry import Entry
+from rath.journal.trace import steps_of
+from rath.llm.parts import Artifact, Reasoning, ToolOutput
+from rath.llm.usage import NO_USAGE
+from rath.runs.records import RunRow
+from rath.session.notes import Route
+
+if TYPE_CHECKING:
+    from rath.runs.store.run_rows import RunRows
+
+
+class StepReader:
+    """Tells a listener of the steps that are recorded from now on. Making it reads the store."""
+
+    def __init__(self, rows: RunRows, info: RunRow, workflow: Workflow, hear: Listener) -> None:
+        self._rows, self._id, self._hear = rows, info.id, hear
+        self._workflows = _inner_workflows(workflow)
+        self._after = max((seq for seq, _ in rows.entries(info.id)), default=0)
+        self._asked = {approval.id for approval in rows.get(info.id).pending}
+        self._artifacts: list[events.Event] = []
+
+    def read(self, info: RunRow) -> list[events.Event]:
+        """The events since the last call, for a run that was as `info` says. This blocks."""
+        waiting = self._rows.get(self._id).pending if info.status == "waiting" else ()
+        found: list[events.Event] = []
+        for seq, entry in self._rows.entries(self._id, self._after):
+            self._after = seq
+            if "value" in entry.data:
+                found += self._events(entry)
+        for approval in waiting:
+            if approval.id not in self._asked:
+                self._asked.add(approval.id)
+                found.append(events.ApprovalRequested(approval, path=approval.path))
+        return found + self._artifacts if info.status == "done" else found
+
+    def tell(self, found: list[events.Event]) -> None:
+        for event in found:
+            self._hear(event)
+
+    def _events(self, entry: Entry) -> Iterator[events.Event]:
+        step, detail = next(steps_of(entry)), entry.data["step"]["detail"]
+        where: dict[str, Any] = {"path": step.path, "scope_id": step.scope_id, "step_id": step.id}
+        if step.kind == "request" and step.error is None and not entry.data["value"].get("quiet"):
+            for reasoning in entry.chunks[0].parts_of(Reasoning):
+                yield events.ReasoningDelta(reasoning.text, **where)
+            if text := entry.chunks[0].text:
+                yield events.TextDelta(text, **where)
+        elif step.kind == "tool":
+            [output], call = entry.chunks[0].parts_of(ToolOutput), (detail["call_id"], step.name)
+            arguments = arguments_of(detail.get("arguments", ""))
+            yield events.ToolCallStarted(*call, **where)
+            yield events.ToolCallFinished(
+                *call, arguments, output.text, detail["size_bytes"], output.is_error, **where
+            )
+            if not keys.is_nested(entry.key):
+                made = entry.chunks[0].parts_of(Artifact)
+                self._artifacts += [events.ArtifactProduced(each, **where) for each in made]
+        elif step.kind == "route":
+            route = Route(**detail)
+            chosen = None
+            if route.workflow is not None:  # A `forward` may build it only when it runs.
+                chosen = self._workflows.get(route.workflow) or Workflow(name=route.workflow)
+            decision = Decision(
+                route.outcome, chosen, route.confidence, route.decided_by, route.reply
+            )
+            yield events.RouteChosen(attrs.evolve(decision, usage=step.usage or NO_USAGE), **where)
+
+
+def _inner_workflows(workflow: Workflow) -> dict[str, Workflow]:
+    """By name, the workflows that one holds in its attributes, at any depth."""
+    found, seen = [workflow], {id(workflow)}
+    for each in found:
+        for value in vars(each).values():
+            held = value.values() if isinstance(value, Mapping) else value
+            for inner in held if isinstance(value, Mapping | list | tuple) else [value]:
+                if isinstance(inner, Workflow) and id(inner) not in seen:
+                    seen.add(id(inner))
+                    found.append(inner)
+    return {each.name: each for each in reversed(found)}
