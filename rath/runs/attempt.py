@@ -189,7 +189,7 @@ async def _under_lease(
 
     task = loop.create_task(start())
     try:
-        with lease.heartbeat.keeping(lease, on_lost):
+        with lease.kept(on_lost):
             session = await task
     except Paused as error:
         return await finish("waiting", partial_session(error), error)

@@ -17,8 +17,9 @@ import sqlalchemy as sa
 from rath._base.jsonvalue import dumps, loads
 from rath.errors import DataError
 from rath.llm.parts import Artifact, Opaque
-from rath.runs.store.database import insert_new, try_alone
+from rath.runs.store.database import try_alone
 from rath.runs.store.schema import HEADS, contents, links, released
+from rath.runs.store.statements import insert_new
 from rath.session.chunk import Chunk, part_to_json
 from rath.session.session import Session
 from rath.session.session_json import Lineage, chunk_from_json

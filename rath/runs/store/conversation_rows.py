@@ -13,10 +13,11 @@ import sqlalchemy as sa
 from rath._base.jsonvalue import digest
 from rath.errors import NotFoundError
 from rath.runs.records import ConversationInfo, Page, RunInfo
-from rath.runs.store.database import Database, insert_new, read_page
+from rath.runs.store.database import Database, read_page
 from rath.runs.store.deletion import delete_runs
 from rath.runs.store.rows import reread_run, run_record
 from rath.runs.store.schema import checked_name, conversations, runs
+from rath.runs.store.statements import insert_new
 from rath.runs.store.stored_run import StoredRun
 from rath.session.session import Session
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import os
 import sqlite3
@@ -15,12 +14,12 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from rath.errors import ConfigError, DataError, StoreError
 from rath.runs.records import Outage, Page
 from rath.runs.store import engines, migrations, schema
 from rath.runs.store.recent import RecentSessions
+from rath.runs.store.statements import sqlite_driver
 
 MAX_PAGE = 10_000
 _CHECKED_BYTES = 16 << 20  # A larger file would take too long to check at each open.
@@ -169,10 +168,10 @@ class Database:
         deadline = deadline or time.monotonic() + engines.WAIT_SECONDS
         with self.guard(), self._turn(mode, deadline), self._engine.begin() as connection:
             left = max(math.ceil(deadline - time.monotonic()), 0)
-            if self.is_sqlite:
+            if driver := sqlite_driver(connection):
                 _wait_at_most(connection, left)
                 # A read that turns into a write would fail at once instead of waiting.
-                connection.exec_driver_sql("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
+                driver.execute("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
             else:
                 if left < engines.WAIT_SECONDS:
                     connection.exec_driver_sql(f"SET LOCAL lock_timeout = {left * 1000 + 1}")
@@ -250,18 +249,6 @@ def try_alone(connection: sa.Connection) -> bool:
     if connection.dialect.name == "sqlite":
         return True
     return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_CONTENT_LOCK))))
-
-
-@functools.cache
-def _insert_new(dialect: str, table: sa.Table) -> sa.Insert:
-    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
-    return insert.on_conflict_do_nothing().inline().execution_options(preserve_rowcount=True)
-
-
-def insert_new(connection: sa.Connection, table: sa.Table, *rows: dict[str, Any]) -> bool:
-    """Insert the rows that the table does not have yet, and say if there were any."""
-    statement = _insert_new(connection.dialect.name, table)
-    return bool(rows) and connection.execute(statement, rows).rowcount > 0
 
 
 def clock(connection: sa.Connection) -> float:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -16,7 +17,6 @@ from rath.journal.entry import Entry, Pause
 from rath.journal.journal import Failure, Journal
 from rath.runs.records import LeaseLost, Run, RunRow, Status
 from rath.runs.store.chains import Chain, batches, begins_with, hashed, release
-from rath.runs.store.database import insert_new
 from rath.runs.store.heartbeat import renew
 from rath.runs.store.rows import (
     change_run,
@@ -27,6 +27,7 @@ from rath.runs.store.rows import (
     run_record,
 )
 from rath.runs.store.schema import approvals, entries, runs
+from rath.runs.store.statements import Lookup, insert_new
 from rath.runs.store.stored_run import whole_run
 from rath.session.session import Session
 
@@ -40,7 +41,7 @@ _HELD = sa.and_(
 )
 
 # Locking the row keeps a takeover from coming between this check and the write.
-_STATUS_IF_HELD = sa.select(runs.c.status).where(_HELD).with_for_update()
+_STATUS_IF_HELD = Lookup(sa.select(runs.c.status).where(_HELD).with_for_update())
 
 
 class Lease:
@@ -68,21 +69,25 @@ class Lease:
         self.crashes: int = row.crashes
         self.shown: object = row.unfinished
         self.shown_at, self.is_new = asked, new_with is not None
-        self.heartbeat, self._database, self._writer = rows.heartbeat, rows.database, rows.writer
+        self._heartbeat, self._database, self._writer = rows.heartbeat, rows.database, rows.writer
         self._row, self._input = row, new_with
         self._journal: Journal | None = None
         self._entries: dict[str, Entry] = {}
         self._done: tuple[Any, Session] | None = None
 
     def _check(self, connection: sa.Connection, *, even_if_cancelled: bool = False) -> str:
-        status: str | None = connection.scalar(
-            _STATUS_IF_HELD, {"run": self.run, "held": self.fence}
-        )
+        status = _STATUS_IF_HELD(connection, run=self.run, held=self.fence)
         if status is None:
             raise LeaseLost(f"This attempt no longer holds the run {self.info.id!r}.")
         if status == "cancelled" and not even_if_cancelled:
             raise LeaseLost(f"The run {self.info.id!r} was cancelled.")
         return status
+
+    @contextmanager
+    def kept(self, on_lost: Callable[[], object]) -> Iterator[None]:
+        """Renew the lease during the block. `on_lost` is called on another thread."""
+        with self._writer.expecting(), self._heartbeat.keeping(self, on_lost):
+            yield
 
     def begin(self, input: Session | None = None) -> tuple[Session, Journal]:
         """The run's input, unless the caller has it, and a journal that writes under this lease."""

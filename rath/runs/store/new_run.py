@@ -19,9 +19,10 @@ from rath.runs.store.conversation_rows import (
     set_latest_turn,
     turns_of,
 )
-from rath.runs.store.database import Database, clock, insert_new
+from rath.runs.store.database import Database, clock
 from rath.runs.store.rows import change_run, find_run, reread_run
 from rath.runs.store.schema import checked_name, runs
+from rath.runs.store.statements import insert_new
 from rath.runs.store.stored_run import StoredRun, is_leased, is_open
 from rath.runs.store.writer import NotYet
 from rath.session.session import Session

@@ -10,8 +10,9 @@ import sqlalchemy as sa
 from rath.errors import ConfigError, ConflictError, NotFoundError
 from rath.runs.records import Page, SavedSession
 from rath.runs.store.chains import Chain, Chains, release, stored_session
-from rath.runs.store.database import Database, clock, insert_new, read_page
+from rath.runs.store.database import Database, clock, read_page
 from rath.runs.store.schema import checked_name, sessions
+from rath.runs.store.statements import insert_new
 from rath.session.session import Session
 
 

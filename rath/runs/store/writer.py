@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import attrs
@@ -43,7 +43,7 @@ class _Write:
 
 
 class Writer:
-    """Makes writes in the order that they come. It has a thread only while there are any.
+    """Makes writes in the order that they come. It has a thread only while it expects any.
 
     SQLite takes one writer at a time, so the writes that wait share a transaction and its sync.
     PostgreSQL shares syncs by itself. There each write has a transaction, since a batch would wait
@@ -56,8 +56,22 @@ class Writer:
         database.reset_on_fork.add(self)
 
     def reset(self) -> None:
-        self._lock, self._threads = threading.Lock(), 0
+        self._changed = threading.Condition(threading.Lock())
+        self._threads, self._attempts, self._idle = 0, 0, False
         self._queue: deque[_Write] = deque()
+
+    @contextmanager
+    def expecting(self) -> Iterator[None]:
+        """Keep a thread between writes during the block, since starting one takes time."""
+        with self._changed:
+            self._attempts += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._attempts = max(self._attempts - 1, 0)  # It may have been reset by a fork.
+                if not self._attempts:
+                    self._changed.notify()
 
     def submit(self, work: Callable[[sa.Connection], T], *, patient: bool = False) -> Future[T]:
         """Have `work` called in a "link" transaction. The future is set once that is durable.
@@ -71,8 +85,12 @@ class Writer:
         return write.outcome
 
     def _enqueue(self, write: _Write) -> None:
-        with self._lock:
+        with self._changed:
             self._queue.append(write)
+            if self._idle:
+                self._idle = False
+                self._changed.notify()
+                return
             if self._threads >= (1 if self._database.is_sqlite else _POSTGRES_THREADS):
                 return
             self._threads += 1
@@ -83,7 +101,11 @@ class Writer:
 
     def _drain(self) -> None:
         while True:
-            with self._lock:
+            with self._changed:
+                while not self._queue and self._attempts and not self._idle:
+                    self._idle = True
+                    self._changed.wait()
+                    self._idle = False
                 if not self._queue:
                     self._threads -= 1
                     return
