@@ -61,14 +61,21 @@ def around_writes(act, *, renewals=False):
 
     @sa.event.listens_for(sa.Engine, "before_cursor_execute")
     def executing(connection, cursor, statement, *rest):
-        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
-        wanted = ("renew" in callers) == renewals
-        if wanted and statement.startswith(("INSERT", "UPDATE", "DELETE")):
+        if statement.startswith(("INSERT", "UPDATE", "DELETE")):
             state.wrote = True
+
+    def changes(connection):  # The store sends some statements straight to SQLite's driver.
+        return getattr(connection.connection.dbapi_connection, "total_changes", 0)
+
+    @sa.event.listens_for(sa.Engine, "begin")
+    def beginning(connection):
+        state.wrote, state.changes = False, changes(connection)
 
     @sa.event.listens_for(sa.Engine, "commit")
     def committing(connection):
-        if vars(state).pop("wrote", False):
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+        wanted = ("_renew" in callers) == renewals
+        if wanted and (state.wrote or changes(connection) != state.changes):
             state.committing = True
             act("before")
 

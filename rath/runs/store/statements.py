@@ -1,0 +1,62 @@
+"""The statements that each step of a run makes.
+
+On SQLite they go straight to the driver, because SQLAlchemy takes several times as long to run one
+as SQLite does. SQLAlchemy still writes their SQL, once.
+"""
+
+from __future__ import annotations
+
+import functools
+import sqlite3
+from collections.abc import Callable
+from typing import Any, cast
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+_SQLITE = sqlite.dialect(paramstyle="named")
+
+
+def sqlite_driver(connection: sa.Connection) -> sqlite3.Connection | None:
+    if connection.dialect.name != "sqlite":
+        return None
+    return cast(sqlite3.Connection, connection.connection.dbapi_connection)
+
+
+class Lookup:
+    """A query for one text, whose parameters are plain texts or numbers."""
+
+    def __init__(self, query: sa.Select[Any]) -> None:
+        self._query, self._sql = query, str(query.compile(dialect=_SQLITE))
+
+    def __call__(self, connection: sa.Connection, **values: str | int) -> str | None:
+        if (driver := sqlite_driver(connection)) is None:
+            return cast(str | None, connection.scalar(self._query, values))
+        rows = driver.execute(self._sql, values).fetchall()
+        return rows[0][0] if rows else None
+
+
+@functools.cache
+def _postgres_insert(table: sa.Table) -> sa.Insert:
+    insert = postgresql.insert(table).on_conflict_do_nothing()
+    return insert.inline().execution_options(preserve_rowcount=True)
+
+
+@functools.cache
+def _sqlite_insert(table: sa.Table, *columns: str) -> tuple[str, dict[str, Callable[[Any], Any]]]:
+    """The SQL, and the encoder of each column that has one."""
+    insert = sqlite.insert(table).on_conflict_do_nothing().inline()
+    encoders = {name: table.c[name].type.bind_processor(_SQLITE) for name in columns}
+    sql = str(insert.compile(dialect=_SQLITE, column_keys=columns))
+    return sql, {name: encode for name, encode in encoders.items() if encode}
+
+
+def insert_new(connection: sa.Connection, table: sa.Table, *rows: dict[str, Any]) -> bool:
+    """Insert the rows that the table does not have yet, and say if there were any."""
+    if not rows:
+        return False
+    if (driver := sqlite_driver(connection)) is None:
+        return connection.execute(_postgres_insert(table), rows).rowcount > 0
+    sql, encoders = _sqlite_insert(table, *rows[0])
+    encoded = [row | {name: encode(row[name]) for name, encode in encoders.items()} for row in rows]
+    return driver.executemany(sql, encoded).rowcount > 0
