@@ -24,6 +24,7 @@ from rath.events import Done, Event, Failed
 from rath.flow.workflow import RunOptions, Workflow
 from rath.journal.errors import error_to_json
 from rath.journal.journal import Journal
+from rath.llm.masking import masked, masked_json
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import Price
 from rath.runs.records import FINAL, LeaseLost, NewRun, RunRow, Status
@@ -178,8 +179,10 @@ async def _under_lease(
     async def finish(
         status: Status, session: Session | None, error: BaseException | None
     ) -> RunRow:
-        text = describe(error) if error and status == "failed" else None
-        failure = error_to_json(error) if text and isinstance(error, Exception) else None
+        text = masked(describe(error)) if error and status == "failed" else None
+        failure = None
+        if text and isinstance(error, Exception):
+            failure = masked_json(error_to_json(error))
         forget = journal.uncaught(error) if journal and error else []
         seconds = lease.info.seconds + time.monotonic() - began
         patient = not isinstance(error, StoreError)  # A step's write has waited already.

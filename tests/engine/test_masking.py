@@ -69,3 +69,23 @@ def test_a_tools_error_is_masked_everywhere(
     seen = f"{events} {[r.messages for r in model.client.requests]} {caplog.text} {stored}"
     assert b"app:***@db/x refused *** and ***" in stored
     assert [secret for secret in SECRETS if secret in seen] == []
+
+
+def test_the_error_that_fails_a_run_is_stored_masked_however_it_makes_its_text(tmp_path):
+    class Unreachable(Exception):
+        def __init__(self, url):
+            self.url = url
+
+        def __str__(self):
+            return f"No answer from {self.url}"
+
+    @rath.tool(on_error="raise")
+    def fetch() -> str:
+        raise Unreachable(f"https://app:{SECRETS[0]}@a.example/")
+
+    with rath.open_store(tmp_path / "a.db") as store:
+        with pytest.raises(Unreachable):
+            runner = rath.Runner(rath.Agent(tools=[fetch]), store=store)
+            runner.run("Go", id="r", provider=scripted(call("fetch")))
+        assert "https://app:***@a.example/" in store.get_run("r").error
+        assert all(SECRETS[0].encode() not in file.read_bytes() for file in tmp_path.iterdir())
