@@ -5,15 +5,19 @@ import itertools
 import os
 import resource
 import signal
+import threading
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
 import rath
 from rath import Agent, Runner
 from rath.llm import RathLLMChatResponse, RathLLMChoice, RathLLMMessage, ToolCall, Usage
-from rath.testing import scripted
+from rath.testing import call, scripted
+from tests.support.postgres import Cluster
 from tests.support.processes import around_writes, in_child
+from tests.support.stores import sql
 
 
 def desk(store, note, first):
@@ -162,12 +166,13 @@ def test_a_full_disk_at_any_write_raises_and_the_run_resumes(tmp_path):
 
 
 @pytest.mark.service
-def test_a_dropped_connection_at_any_write_raises_and_the_run_resumes(postgres):
+def test_a_dropped_connection_at_any_write_repeats_no_step(postgres):
     import psycopg
 
     url = postgres.new_database()
 
-    def drop():
+    def drop(struck):
+        struck.append("before")
         with psycopg.connect(url, autocommit=True) as connection:
             connection.execute(
                 "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE "
@@ -176,4 +181,43 @@ def test_a_dropped_connection_at_any_write_raises_and_the_run_resumes(postgres):
             )
 
     with rath.open_store(url) as store:
-        fail_each_write(store, drop, lambda: None)
+        expected, steps = uninterrupted(store)
+
+        def attempt(number, moment):
+            def lose_the_answer():
+                struck.append(moment)
+                raise psycopg.OperationalError("made up: the connection was lost")
+
+            ran, struck = [], []
+            at_write(number, moment, lose_the_answer if moment == "after" else lambda: drop(struck))
+            for _ in range(2):
+                with suppress(
+                    rath.StoreError
+                ):  # Storing a run or a verdict is the caller's to retry.
+                    run = to_the_end(store, ran.append, "left")
+                    break
+                sql(url, "UPDATE rath_runs SET leased_until = 0")
+            assert (run.session, names(ran)) == (expected.session, steps)
+            store.delete_run("a")
+            return bool(struck)
+
+        for moment in ("before", "after"):
+            numbers = itertools.count()
+            assert sum(iter(lambda m=moment, n=numbers: in_child(attempt, next(n), m), False)) > 11
+
+
+@pytest.mark.service
+def test_a_step_is_recorded_through_a_restart_of_the_database():
+    paid = []
+
+    with Cluster() as cluster, rath.open_store(cluster.new_database()) as store:
+
+        def pay() -> None:
+            paid.append(cluster.stop())
+            starting.start()
+
+        starting = threading.Timer(1, cluster.start)
+        model = scripted(call("pay"), "Paid.")
+        run = Runner(Agent(tools=[pay]), store=store, provider=model).run("Pay.")
+        starting.join()
+        assert (run.status, len(paid), store.get_run(run.id)) == ("done", 1, run)

@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 
@@ -301,20 +302,39 @@ def test_settings_that_workers_would_ignore_or_break_on_are_refused(site):
             rath.Runner(app.payer, store=site.store, temporal=site.address, **{name: value})
 
 
-def test_a_caller_is_told_once_that_no_worker_takes_its_run(site, monkeypatch, caplog):
+def test_a_run_that_no_worker_takes_fails_until_it_is_resumed(site, monkeypatch, context):
     monkeypatch.setattr("rath.runs.temporal.client._UNTAKEN_SECONDS", 0.1)
-    runner = site.runner(app.payer)
+    runner = site.runner(app.packer)
+    with pytest.raises(rath.StoreError, match="No worker takes runs of 'packer'"):
+        runner.run("a", id="a", context=context)
+    assert site.store.get_run("a").status == "failed"
+    site.workers.start(f"{APP}:packer")
+    monkeypatch.undo()
+    assert runner.resume("a").status == "done"
 
-    async def main():
-        task = asyncio.create_task(runner.arun("a", id="a"))
-        await asyncio.to_thread(until, lambda: caplog.messages)
-        await asyncio.sleep(0.5)
-        await runner.acancel("a")
-        return await task
 
-    assert asyncio.run(main()).status == "cancelled"
-    [told] = caplog.messages
-    assert "No worker" in told and "`rath worker` for 'payer'" in told
+def test_a_run_waits_for_a_worker_that_is_busy(site, monkeypatch, tmp_path, context):
+    monkeypatch.setattr("rath.runs.temporal.client._UNTAKEN_SECONDS", 0.1)
+    runner = site.runner(app.holder)
+    site.workers.start(f"{APP}:holder", "--concurrency=1")
+    submit(runner, context, "first")
+    until(lambda: begun(tmp_path))
+    (release := threading.Timer(2, (tmp_path / "go").touch)).start()
+    assert runner.run("second", context=context).status == "done"
+    release.join()
+
+
+def test_a_stream_has_each_step_once_it_is_recorded(staffed, context):
+    def kinds(events):
+        return [type(event).__name__ for event in events]
+
+    runner = staffed.runner(app.payer)
+    asked = list(runner.stream("streamed", id="streamed", context=context))
+    assert kinds(asked) == ["ApprovalRequested", "Waiting"]
+    events = list(runner.stream_resume("streamed", {asked[0].approval.id: True}))
+    assert kinds(events) == ["ToolCallStarted", "ToolCallFinished", "TextDelta", "Done"]
+    assert (events[1].result, events[2].text) == ("classified-result", events[3].session.text)
+    assert {event.path for event in events} == {("payer",)}
 
 
 def test_any_id_and_workflow_name_fit_temporals_limits(site):

@@ -79,7 +79,10 @@ def around_writes(act, *, renewals=False):
             state.committing = True
             act("before")
 
-    @sa.event.listens_for(sa.Pool, "checkin")
-    def released(*connection):
-        if vars(state).pop("committing", False):
+    def commit(dialect, connection):  # SQLAlchemy has no event after a commit.
+        ours = vars(state).pop("committing", False)
+        connection.commit()
+        if ours:
             act("after")
+
+    sa.engine.default.DefaultDialect.do_commit = commit

@@ -56,7 +56,7 @@ def _content_id(chunk: Chunk, body: str) -> str:
 def _extras(chunk: Chunk) -> str:
     extras = {name: value for name in _EXTRAS if (value := getattr(chunk, name)) is not None}
     if chunk.usage is not None:
-        extras["usage"] = attrs.asdict(chunk.usage)
+        extras["usage"] = attrs.asdict(chunk.usage, recurse=False)
     parts = [
         {f.name: getattr(part, f.name) for f in attrs.fields(type(part)) if not f.eq}
         for part in chunk.parts

@@ -53,6 +53,7 @@ class Database:
         # SQLite has one connection that writes, and for a file another that reads meanwhile.
         self._write_turn = threading.Lock()
         self._read_turn = threading.Lock() if place else self._write_turn
+        self._kept: dict[object, sa.Connection] = {}
         self._secrets: list[str] = []
         if isinstance(place, sa.URL):
             port = f":{place.port}" if place.port else ""
@@ -67,7 +68,7 @@ class Database:
         try:
             with self.guard():
                 self._engine = self._make_engine(resources, create)
-                resources.callback(self._engine.dispose)
+                resources.callback(_disconnect, self._engine, self._kept)
                 with _forks.lock:
                     _forks.databases.add(self)
                 self._prepare(create)
@@ -123,7 +124,7 @@ class Database:
         deadline = time.monotonic() + engines.WAIT_SECONDS
         while isinstance(self._place, Path):
             try:
-                with self._write_turn, self._engine.connect() as connection:
+                with self._connection("write", deadline) as connection, connection.begin():
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
                 return
             except sa.exc.OperationalError as error:  # This switch does not wait for its lock.
@@ -147,17 +148,25 @@ class Database:
             yield
 
     @contextmanager
-    def _turn(self, mode: Mode, deadline: float) -> Iterator[None]:
+    def _connection(self, mode: Mode, deadline: float) -> Iterator[sa.Connection]:
         turn = self._read_turn if mode == "read" else self._write_turn
         if self.is_sqlite and not turn.acquire(timeout=max(deadline - time.monotonic(), 0)):
             raise StoreError(f"The store {self.label} stayed locked for {engines.WAIT_SECONDS} s.")
+        connection = None
         try:
             if not self._close.alive:
                 raise StoreError(f"The store {self.label} is closed.")
-            yield
+            connection = self._kept.pop(turn, None) or self._engine.connect()
+            yield connection
+            if self.is_sqlite:  # Going through the pool would take as long as a step's statements.
+                self._kept[turn], connection = connection, None
         finally:
-            if self.is_sqlite:
-                turn.release()
+            try:
+                if connection is not None:
+                    connection.close()
+            finally:
+                if self.is_sqlite:
+                    turn.release()
 
     @contextmanager
     def transaction(self, mode: Mode, deadline: float | None = None) -> Iterator[sa.Connection]:
@@ -166,7 +175,7 @@ class Database:
         The waits for this process's threads and for other processes' locks share one deadline.
         """
         deadline = deadline or time.monotonic() + engines.WAIT_SECONDS
-        with self.guard(), self._turn(mode, deadline), self._engine.begin() as connection:
+        with self.guard(), self._connection(mode, deadline) as connection, connection.begin():
             left = max(math.ceil(deadline - time.monotonic()), 0)
             if driver := sqlite_driver(connection):
                 _wait_at_most(connection, left)
@@ -196,7 +205,7 @@ class Database:
 
     def _empty_log(self) -> bool:
         deadline = time.monotonic() + engines.WAIT_SECONDS
-        with self.guard(), self._turn("write", deadline), self._engine.connect() as connection:
+        with self.guard(), self._connection("write", deadline) as connection, connection.begin():
             _wait_at_most(connection, 0.25)  # Every writer waits while this waits for a reader.
             return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
 
@@ -232,6 +241,12 @@ class Database:
         if isinstance(cause, DataError):
             return f"{self.label} is damaged: {cause} Restore it from a backup."
         return f"The store {self.label} failed: {text}"
+
+
+def _disconnect(engine: sa.Engine, kept: dict[object, sa.Connection]) -> None:
+    while kept:
+        kept.popitem()[1].close()
+    engine.dispose()
 
 
 def _wait_at_most(connection: sa.Connection, seconds: float) -> None:
@@ -295,7 +310,7 @@ class _Forks:
             self._held.enter_context(database._idle())
             if isinstance(database._place, Path):
                 # With one left open, SQLite in the child would believe that it holds our locks.
-                database._engine.dispose()
+                _disconnect(database._engine, database._kept)
 
     def in_parent(self) -> None:
         self._held.close()
