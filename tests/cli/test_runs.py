@@ -153,3 +153,15 @@ def test_check_names_the_runs_that_new_code_cannot_resume_and_changes_nothing(pr
         runner.run("hi", id="b", deps="made up")
         unchecked = runs("check", "desks:old")
         assert unchecked.exit_code == 1 and "b: not checked." in unchecked.stdout
+
+
+def test_a_run_is_cancelled_and_deleted(store):
+    store._runs.claim("t7", 60).result()
+    assert "Cancel it" in runs("delete", "t7").stderr
+    assert runs("cancel", "t7").stdout == "Cancelled: t7\n"
+    assert store.get_run("t7").status == "cancelled"
+    assert runs("delete", "t7").stdout == "Deleted: t7\n"
+    for command in ("cancel", "delete"):
+        assert (gone := runs(command, "t7")).exit_code == 1 and "no run 't7'" in gone.stderr
+    Runner(rath.Agent(), store=store).run("Hi", id="over", provider=scripted("Hello."))
+    assert (done := runs("cancel", "over")).exit_code == 1 and "is done" in done.stderr

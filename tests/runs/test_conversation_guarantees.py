@@ -115,6 +115,18 @@ def test_a_deleted_owner_leaves_nothing_and_takes_nothing_of_others(store, store
         assert others(again) == before and len(before[0]) == 4
 
 
+def test_no_copy_of_an_owners_rows_stays_in_a_page_that_sqlite_rearranged(tmp_path):
+    chance, owners = random.Random(1), [f"OWNER{n:02}" for n in range(20)]
+    with rath.open_store(url := f"sqlite:///{tmp_path / 'a.db'}") as store:
+        for number in range(400):
+            owner = chance.choice(owners)
+            text = rath.Session().user(f"{owner} {number} " * chance.choice([1, 3, 9, 40, 100]))
+            store._runs.create(str(number), "echo", text, None, None, owner)
+        for owner in owners:
+            store.delete_owner(owner)
+            assert everything(url).count(owner.encode()) == 0
+
+
 def test_a_live_run_of_a_deleted_owner_writes_no_more(store, store_url):
     def forget() -> str:
         store.delete_owner("MARKED")

@@ -108,7 +108,7 @@ class Store:
         from rath.runs.store.schema import checked_name
 
         checked_name(owner, "An owner")
-        with self._database.erasing() as connection:
+        with self._database.erasing(rebuild=True) as connection:
             delete_owner(connection, owner)
 
     def usage(self, *, owner: str | None = None, since: float | None = None) -> Usage:

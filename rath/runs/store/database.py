@@ -24,6 +24,7 @@ from rath.runs.store.statements import sqlite_driver
 MAX_PAGE = 10_000
 _CHECKED_BYTES = 16 << 20  # A larger file would take too long to check at each open.
 _ERASING_SECONDS = 10
+_EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"  # Its first column is 1 if it failed.
 # Of PostgreSQL: a lost connection, a deadlock, too many connections, a shutdown, and a standby.
 _OUTAGES = ("08", "40", "53300", "57P", "25006")
 _CONTENT_LOCK = int.from_bytes(b"rath")
@@ -189,13 +190,20 @@ class Database:
             yield connection
 
     @contextmanager
-    def erasing(self) -> Iterator[sa.Connection]:
-        """An "alone" transaction, after which what it deleted is in none of SQLite's files."""
+    def erasing(self, *, rebuild: bool = False) -> Iterator[sa.Connection]:
+        """An "alone" transaction, after which the rows that it deleted are in no file of SQLite's.
+
+        SQLite may have left a copy of a row in the unused part of a page that it once rearranged.
+        Only `rebuild` removes those too, and it takes as long as writing the whole file.
+        """
         with self.transaction("alone") as connection:
             yield connection
         self.recent.reset()
+        if rebuild and isinstance(self._place, Path):
+            self._maintain("VACUUM", engines.WAIT_SECONDS)
         deadline = time.monotonic() + _ERASING_SECONDS
-        while isinstance(self._place, Path) and not self._empty_log():
+        # Every writer waits while this waits for a reader, so each try is short.
+        while isinstance(self._place, Path) and self._maintain(_EMPTY_LOG, 0.25)[0]:
             if time.monotonic() > deadline:
                 raise StoreError(
                     f"The change to {self.label} is stored, but a long read by another program "
@@ -203,11 +211,13 @@ class Database:
                 )
             time.sleep(0.05)
 
-    def _empty_log(self) -> bool:
+    def _maintain(self, statement: str, wait_seconds: float) -> Any:
+        """The first row of a statement that SQLite takes only outside a transaction."""
         deadline = time.monotonic() + engines.WAIT_SECONDS
         with self.guard(), self._connection("write", deadline) as connection, connection.begin():
-            _wait_at_most(connection, 0.25)  # Every writer waits while this waits for a reader.
-            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+            _wait_at_most(connection, wait_seconds)
+            result = connection.exec_driver_sql(statement)
+            return result.first() if result.returns_rows else None
 
     @contextmanager
     def guard(self) -> Iterator[None]:
