@@ -198,12 +198,15 @@ def test_a_dropped_connection_at_any_write_repeats_no_step(postgres):
                     break
                 sql(url, "UPDATE rath_runs SET leased_until = 0")
             assert (run.session, names(ran)) == (expected.session, steps)
-            store.delete_run("a")
             return bool(struck)
 
         for moment in ("before", "after"):
-            numbers = itertools.count()
-            assert sum(iter(lambda m=moment, n=numbers: in_child(attempt, next(n), m), False)) > 11
+            for number in itertools.count():
+                struck = in_child(attempt, number, moment)
+                store.delete_run("a")
+                if not struck:
+                    break
+            assert number > len(steps)
 
 
 @pytest.mark.service
