@@ -147,7 +147,7 @@ def test_any_target_is_located_or_refused_without_its_password():
         chance = random.Random(seed)
         try:
             locate(chance.choice(starts) + spliced(pieces, chance))  # This connects to nothing.
-        except rath.StoreError as error:
+        except (rath.StoreError, rath.ConfigError) as error:
             assert "s3cret" not in str(error), seed
 
 
