@@ -24,6 +24,7 @@ from rath.runs.store.statements import sqlite_driver
 MAX_PAGE = 10_000
 _CHECKED_BYTES = 16 << 20  # A larger file would take too long to check at each open.
 _ERASING_SECONDS = 10
+_EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"  # Its first column is 1 if it failed.
 # Of PostgreSQL: a lost connection, a deadlock, too many connections, a shutdown, and a standby.
 _OUTAGES = ("08", "40", "53300", "57P", "25006")
 _CONTENT_LOCK = int.from_bytes(b"rath")
@@ -53,6 +54,7 @@ class Database:
         # SQLite has one connection that writes, and for a file another that reads meanwhile.
         self._write_turn = threading.Lock()
         self._read_turn = threading.Lock() if place else self._write_turn
+        self._kept: dict[object, sa.Connection] = {}
         self._secrets: list[str] = []
         if isinstance(place, sa.URL):
             port = f":{place.port}" if place.port else ""
@@ -67,7 +69,7 @@ class Database:
         try:
             with self.guard():
                 self._engine = self._make_engine(resources, create)
-                resources.callback(self._engine.dispose)
+                resources.callback(_disconnect, self._engine, self._kept)
                 with _forks.lock:
                     _forks.databases.add(self)
                 self._prepare(create)
@@ -123,7 +125,7 @@ class Database:
         deadline = time.monotonic() + engines.WAIT_SECONDS
         while isinstance(self._place, Path):
             try:
-                with self._write_turn, self._engine.connect() as connection:
+                with self._connection("write", deadline) as connection, connection.begin():
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
                 return
             except sa.exc.OperationalError as error:  # This switch does not wait for its lock.
@@ -147,17 +149,25 @@ class Database:
             yield
 
     @contextmanager
-    def _turn(self, mode: Mode, deadline: float) -> Iterator[None]:
+    def _connection(self, mode: Mode, deadline: float) -> Iterator[sa.Connection]:
         turn = self._read_turn if mode == "read" else self._write_turn
         if self.is_sqlite and not turn.acquire(timeout=max(deadline - time.monotonic(), 0)):
             raise StoreError(f"The store {self.label} stayed locked for {engines.WAIT_SECONDS} s.")
+        connection = None
         try:
             if not self._close.alive:
                 raise StoreError(f"The store {self.label} is closed.")
-            yield
+            connection = self._kept.pop(turn, None) or self._engine.connect()
+            yield connection
+            if self.is_sqlite:  # Going through the pool would take as long as a step's statements.
+                self._kept[turn], connection = connection, None
         finally:
-            if self.is_sqlite:
-                turn.release()
+            try:
+                if connection is not None:
+                    connection.close()
+            finally:
+                if self.is_sqlite:
+                    turn.release()
 
     @contextmanager
     def transaction(self, mode: Mode, deadline: float | None = None) -> Iterator[sa.Connection]:
@@ -166,7 +176,7 @@ class Database:
         The waits for this process's threads and for other processes' locks share one deadline.
         """
         deadline = deadline or time.monotonic() + engines.WAIT_SECONDS
-        with self.guard(), self._turn(mode, deadline), self._engine.begin() as connection:
+        with self.guard(), self._connection(mode, deadline) as connection, connection.begin():
             left = max(math.ceil(deadline - time.monotonic()), 0)
             if driver := sqlite_driver(connection):
                 _wait_at_most(connection, left)
@@ -180,13 +190,20 @@ class Database:
             yield connection
 
     @contextmanager
-    def erasing(self) -> Iterator[sa.Connection]:
-        """An "alone" transaction, after which what it deleted is in none of SQLite's files."""
+    def erasing(self, *, rebuild: bool = False) -> Iterator[sa.Connection]:
+        """An "alone" transaction, after which the rows that it deleted are in no file of SQLite's.
+
+        SQLite may have left a copy of a row in the unused part of a page that it once rearranged.
+        Only `rebuild` removes those too, and it takes as long as writing the whole file.
+        """
         with self.transaction("alone") as connection:
             yield connection
         self.recent.reset()
+        if rebuild and isinstance(self._place, Path):
+            self._maintain("VACUUM", engines.WAIT_SECONDS)
         deadline = time.monotonic() + _ERASING_SECONDS
-        while isinstance(self._place, Path) and not self._empty_log():
+        # Every writer waits while this waits for a reader, so each try is short.
+        while isinstance(self._place, Path) and self._maintain(_EMPTY_LOG, 0.25)[0]:
             if time.monotonic() > deadline:
                 raise StoreError(
                     f"The change to {self.label} is stored, but a long read by another program "
@@ -194,11 +211,13 @@ class Database:
                 )
             time.sleep(0.05)
 
-    def _empty_log(self) -> bool:
+    def _maintain(self, statement: str, wait_seconds: float) -> Any:
+        """The first row of a statement that SQLite takes only outside a transaction."""
         deadline = time.monotonic() + engines.WAIT_SECONDS
-        with self.guard(), self._turn("write", deadline), self._engine.connect() as connection:
-            _wait_at_most(connection, 0.25)  # Every writer waits while this waits for a reader.
-            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+        with self.guard(), self._connection("write", deadline) as connection, connection.begin():
+            _wait_at_most(connection, wait_seconds)
+            result = connection.exec_driver_sql(statement)
+            return result.first() if result.returns_rows else None
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -232,6 +251,12 @@ class Database:
         if isinstance(cause, DataError):
             return f"{self.label} is damaged: {cause} Restore it from a backup."
         return f"The store {self.label} failed: {text}"
+
+
+def _disconnect(engine: sa.Engine, kept: dict[object, sa.Connection]) -> None:
+    while kept:
+        kept.popitem()[1].close()
+    engine.dispose()
 
 
 def _wait_at_most(connection: sa.Connection, seconds: float) -> None:
@@ -295,7 +320,7 @@ class _Forks:
             self._held.enter_context(database._idle())
             if isinstance(database._place, Path):
                 # With one left open, SQLite in the child would believe that it holds our locks.
-                database._engine.dispose()
+                _disconnect(database._engine, database._kept)
 
     def in_parent(self) -> None:
         self._held.close()
