@@ -6,7 +6,7 @@ PINS := pyproject.toml constraints.txt
 # Many tests start a process, which would compile rath again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-trees test-services test-real test-lowest coverage lint docs bench pins
+.PHONY: demo test test-trees test-services test-real test-lowest test-vendors coverage lint docs bench pins
 
 demo: .venv/.demo
 	$(BIN)/rath demo
@@ -33,6 +33,20 @@ test-lowest: .venv/.test
 		--python $(BIN)/python -o .venv/lowest/pins.txt
 	$(BIN)/uv pip install -q --python .venv/lowest -c .venv/lowest/pins.txt -e ".[all,dev]"
 	.venv/lowest/bin/pytest $(PARALLEL) -m "not (real or service or pinned)" $(ARGS)
+
+# The tests of the model clients, on the lowest and on the newest litellm and openai that
+# pyproject.toml allows. `make test` has the pinned ones.
+VENDOR_TESTS := $(filter-out tests/llm/test_local% tests/llm/test_encoder% %_fuzz_local.py,$(wildcard tests/llm/test_*.py))
+test-vendors: test-vendors-lowest-direct test-vendors-highest
+test-vendors-%: .venv/.test
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv/vendors-$*
+	grep -oE '"(litellm|openai)[^"]*>=[^"]*"' pyproject.toml | tr -d '"' \
+		| $(BIN)/uv pip compile -q - --no-deps --resolution $* --python $(BIN)/python \
+		> .venv/vendors-$*/pins.txt
+	$(BIN)/uv pip install -q --python .venv/vendors-$* -c .venv/vendors-$*/pins.txt -e . \
+		hypothesis pytest pytest-timeout pytest-xdist
+	grep == .venv/vendors-$*/pins.txt
+	.venv/vendors-$*/bin/pytest $(PARALLEL) -m "not (real or service or pinned)" $(VENDOR_TESTS) $(ARGS)
 
 # Of the quick and the service tests together.
 coverage: .venv/.all

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
         ToolRequest,
         Workflow,
     )
-    from rath.llm import Artifact, ChatClient, File, Image, Price, Provider, Usage
+    from rath.llm import Artifact, ChatClient, Citation, File, Image, Price, Provider, Usage
     from rath.runs import Run, Runner, Store, open_store
     from rath.session import (
         Approval,
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
         select_session,
         step,
     )
-    from rath.tools import MCP, Context, FileSearch, Tool, ToolResult, tool
+    from rath.tools import MCP, Context, FileSearch, HostedTool, Tool, ToolResult, WebSearch, tool
 
     __version__: str
 else:
@@ -93,6 +93,7 @@ __all__ = [
     "ChatClient",
     "Chunk",
     "ChunkTable",
+    "Citation",
     "Compact",
     "ConfigError",
     "Context",
@@ -102,6 +103,7 @@ __all__ = [
     "DivergedError",
     "File",
     "FileSearch",
+    "HostedTool",
     "Image",
     "IncompleteError",
     "LimitError",
@@ -127,6 +129,7 @@ __all__ = [
     "ToolResult",
     "Trace",
     "Usage",
+    "WebSearch",
     "Workflow",
     "arun_session_loop",
     "aselect_session",

@@ -35,9 +35,3 @@ def test_the_version_is_the_projects():
 
 def test_the_package_runs_as_a_module():
     assert b"Usage: rath" in subprocess.check_output([sys.executable, "-m", "rath", "--help"])
-
-
-def test_a_slow_import_leaves_the_collector_as_it_was():
-    code = "import gc, rath.llm.client as c; frozen = gc.get_freeze_count(); c.import_slow('csv')"
-    code += "; print(gc.isenabled(), gc.get_freeze_count() <= frozen)"
-    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"True", b"True"]

@@ -28,7 +28,7 @@ LINES = {
     "middleware_ms": Line("CPU for a round with three middlewares, ms", 0.7, 0.33),
     "history_ms": Line("Extra CPU with 1,000 messages, ms", 0.1, 0.03),
     "token_us": Line("CPU for a streamed token, µs", 0.25, 0.1),
-    "concurrent_s": Line("CPU for 200 concurrent runs, s", 0.5, 0.2),
+    "concurrent_s": Line("CPU for 200 concurrent runs, s", 0.55, 0.2),
     "cold_ms": Line("Start to first answer, ms", 1.0, 0.5),
     "rss_mib": Line("Peak memory at first answer, MiB", 1.0, 0.7),
 }

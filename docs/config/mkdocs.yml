@@ -72,6 +72,8 @@ nav:
       - evaluation.md
   - Models:
       - providers.md
+      - vendors.md
+      - hosted-tools.md
       - responses.md
       - local-model.md
   - Running:

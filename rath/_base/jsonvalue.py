@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 import attrs
@@ -54,11 +54,12 @@ class FrozenList(_Frozen, list[Any]):
         return FrozenList, (list(self),)
 
 
-def freeze(value: object, depth: int = 0) -> Any:
+def freeze(value: object, depth: int = 0, convert: Callable[[Any], object] | None = None) -> Any:
     """`value` as strict, immutable JSON.
 
     Dates, decimals and the like become strings, as do NaN and the infinities. Bytes become their
     UTF-8 text, or else base64. attrs classes, dataclasses and pydantic models become objects.
+    `convert` sees each such object first, and gives it back or gives another in its place.
 
     Raises:
         DataError: It has no JSON form, holds itself, or is nested too deeply.
@@ -74,15 +75,18 @@ def freeze(value: object, depth: int = 0) -> Any:
     if depth >= MAX_DEPTH:
         raise DataError(f"The value holds itself, or is nested more than {MAX_DEPTH} levels deep.")
     if isinstance(value, Mapping):
-        frozen = FrozenDict((_key(k), freeze(v, depth + 1)) for k, v in value.items())
+        frozen = FrozenDict(
+            (_key(k, convert), freeze(v, depth + 1, convert)) for k, v in value.items()
+        )
         if len(frozen) != len(value):
             raise DataError("Two keys of a mapping are the same text in JSON, such as 1 and '1'.")
         return frozen
     if isinstance(value, list | tuple):
-        return FrozenList(freeze(item, depth + 1) for item in value)
+        return FrozenList(freeze(item, depth + 1, convert) for item in value)
     if isinstance(value, set | frozenset):
-        return FrozenList(sorted((freeze(item, depth + 1) for item in value), key=dumps))
-    return freeze(_simpler(value), depth + 1)
+        return FrozenList(sorted((freeze(item, depth + 1, convert) for item in value), key=dumps))
+    converted = convert(value) if convert else value
+    return freeze(_simpler(value) if converted is value else converted, depth + 1, convert)
 
 
 def as_tuple(items: Iterable[Any] | None) -> tuple[Any, ...]:
@@ -90,8 +94,8 @@ def as_tuple(items: Iterable[Any] | None) -> tuple[Any, ...]:
     return tuple(items or ())
 
 
-def _key(key: object) -> str:
-    frozen = freeze(key)
+def _key(key: object, convert: Callable[[Any], object] | None) -> str:
+    frozen = freeze(key, convert=convert)
     return frozen if isinstance(frozen, str) else dumps(frozen)
 
 

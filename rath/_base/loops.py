@@ -9,12 +9,15 @@ import asyncio
 import atexit
 import os
 import signal
+import sys
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any, TypeVar
+
+from rath.errors import ConfigError
 
 T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
@@ -32,6 +35,12 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 def run_here(work: Work[T]) -> T:
     """Run `work()` on this thread, which must have no running loop. Ctrl-C cancels it."""
+    if running_loop() and "gevent.monkey" in sys.modules:
+        raise ConfigError(
+            "Under gevent, all greenlets share one thread, and asyncio allows a thread one running "
+            "event loop. So this run cannot start while another is in progress. Use threads or "
+            "asyncio in place of gevent, such as gunicorn's --worker-class gthread."
+        )
     try:
         loop = _idle.pop()
     except IndexError:

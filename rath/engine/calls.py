@@ -20,16 +20,16 @@ from rath.engine.real_calls import RealCall, RealCalls, recorded_calls
 from rath.engine.scope import Scope, find_error
 from rath.engine.step import ActiveStep, Saved, Work, step
 from rath.errors import ConfigError, DataError, DivergedError, Paused, StoreError, describe
-from rath.events import ToolCallFinished, ToolCallStarted
+from rath.events import Event, FileSearchDone, ToolCallFinished, ToolCallStarted
 from rath.journal import keys
 from rath.journal.entry import Entry, StepInput
 from rath.journal.trace import artifact_steps
 from rath.llm.history import INTERRUPTED
-from rath.llm.parts import Artifact, ToolCall, ToolOutput
+from rath.llm.parts import Artifact, Citation, File, Image, ToolCall, ToolOutput
 from rath.session.chunk import Chunk
 from rath.session.trace import Step
 from rath.tools.context import Context
-from rath.tools.result import ToolFailure, ToolResult, render
+from rath.tools.result import Rendered, ToolFailure, ToolResult, as_json, reattached, render
 from rath.tools.tool import Tool
 
 log = logging.getLogger("rath.tools")
@@ -133,6 +133,7 @@ class _Call(Work[Chunk]):
         self._announced = self._running = False
         self._size = 0
         self._first: ToolCall | None = None
+        self._searched: dict[Citation, None] = {}
 
     async def run(self, step: ActiveStep[Chunk]) -> Chunk:
         call = self._call
@@ -149,7 +150,8 @@ class _Call(Work[Chunk]):
         else:
             value = await self._real(step, call, step)
         result = value if isinstance(value, ToolResult) else ToolResult(value)
-        return self._finish(step, *render(result.value), result.artifacts)
+        extras: list[Artifact | Citation] = [*result.artifacts, *result.citations, *self._searched]
+        return self._finish(step, render(result.value), extras)
 
     async def _with_middleware(self, step: ActiveStep[Chunk], layers: Sequence[Layer]) -> Any:
         await step.begin()
@@ -217,8 +219,14 @@ class _Call(Work[Chunk]):
             idempotency_key=digest([scope.id, call.id, *other]),
             artifacts=self._artifacts,
             path=scope.path,
-            _emit=scope.emit,
+            _emit=partial(self._emit, scope),
         )
+
+    def _emit(self, scope: Scope, event: Event) -> None:
+        """Pass on a tool's event. The files that a search found are sources of the answer."""
+        for found in event.results if isinstance(event, FileSearchDone) else ():
+            self._searched[Citation(filename=found.filename, title=found.filename)] = None
+        scope.emit(event)
 
     async def _real(self, step: ActiveStep[Chunk], call: ToolCall, real: ActiveStep[Any]) -> Any:
         """One real call, through rath's own middleware."""
@@ -247,7 +255,7 @@ class _Call(Work[Chunk]):
             values: Mapping[str, Any] = tool._parse(call.arguments)
             tool._check_deps(context)
             if step.entry is None:  # Or a replay is looking inside a call that has run.
-                needed = tool._needs_approval(values, context)
+                needed = await tool._needs_approval(values, context)
                 number = real.number if isinstance(real, RealCall) else 1
                 if not (step.is_rehearsal and _runs_a_workflow(tool)):
                     values = await approved(step, number, tool, call, values, needed=needed)
@@ -290,21 +298,23 @@ class _Call(Work[Chunk]):
     def failed(self, step: ActiveStep[Chunk], error: str) -> Chunk:
         ran = step.calls is not None and step.calls.any_returned and not error.startswith(_RAN)
         step.error = (f"{_RAN} {error}" if ran else error)[:_MAX_ERROR_CHARS]
-        return self._finish(step, *render({"error": step.error}), is_error=True)
+        return self._finish(step, render({"error": step.error}), is_error=True)
 
     def _finish(
         self,
         step: ActiveStep[Chunk],
-        text: str,
-        size: int,
-        artifacts: Sequence[Artifact] = (),
+        rendered: Rendered,
+        extras: Sequence[Artifact | Citation] = (),
         *,
         is_error: bool = False,
     ) -> Chunk:
+        text, size, attachments = rendered
         step.usage, self._size = step.inner_usage, size
         step.detail |= {"size_bytes": size, "result": text}
         output = ToolOutput(self._call.id, text, name=self._call.name, is_error=is_error)
-        self.chunk = Chunk("tool", [output, *artifacts], step.outer.author, usage=step.usage)
+        self.chunk = Chunk(
+            "tool", [output, *attachments, *extras], step.outer.author, usage=step.usage
+        )
         return self.chunk
 
     def encode(self, result: Chunk) -> Saved:
@@ -345,14 +355,20 @@ class _RealToolCall(Work[Any]):
 
     def encode(self, result: Any) -> Saved:
         whole = result if isinstance(result, ToolResult) else ToolResult(result)
-        chunk = Chunk("tool", [ToolOutput(self.call.id, ""), *whole.artifacts])
-        return {"value": freeze(whole.value), "wrapped": whole is result, "in_tool": True}, chunk
+        value, shown = as_json(whole.value)
+        parts = (ToolOutput(self.call.id, ""), *shown, *whole.artifacts, *whole.citations)
+        return {"value": value, "wrapped": whole is result, "in_tool": True}, Chunk("tool", parts)
 
     def decode(self, entry: Entry, step: ActiveStep[Any]) -> Any:
-        saved = entry.data["value"]
+        saved, chunk = entry.data["value"], entry.chunks[0]
+        value = reattached(saved["value"], [p for p in chunk.parts if isinstance(p, Image | File)])
         if saved["wrapped"]:
-            return ToolResult(saved["value"], entry.chunks[0].parts_of(Artifact))
-        return restored(self.tool.fn, saved["value"]) if self.tool else saved["value"]
+            return ToolResult(value, chunk.parts_of(Artifact), citations=chunk.parts_of(Citation))
+        typed = restored(self.tool.fn, saved["value"]) if self.tool else value
+        # The type is given up if the model would not read the same, as when a mask applies twice.
+        with suppress(DataError):
+            return typed if as_json(typed) == as_json(value) else value
+        return value
 
 
 def arguments_of(text: str) -> Mapping[str, Any]:

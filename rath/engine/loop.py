@@ -1,7 +1,6 @@
 """The loop: ask the model, run its calls, and repeat until a reply has none."""
 
 import dataclasses
-import inspect
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ import attrs
 
 from rath._base.jsonvalue import dumps, freeze
 from rath._base.schema import json_schema
+from rath._base.threads import call_user_function
 from rath.engine.calls import Round
 from rath.engine.middleware import Middleware, with_layers
 from rath.engine.request import Model, Response, ask, build_request, require_whole
@@ -27,6 +27,10 @@ from rath.tools.context import Context
 from rath.tools.tool import Tool
 
 OUTPUT_RETRIES = 2
+ANSWER_NOW = RathLLMMessage(
+    "user",
+    "You cannot call any more tools. Answer now with what you have, and say what is left undone.",
+)
 
 
 class Output:
@@ -64,6 +68,7 @@ async def run_loop(
     _check_tool_choice(provider, all_tools)
     messages = [*chunk_table_to_messages((await instructions).chunk_table)]
     messages += [output.instructions] if output else []
+    history_start = len(messages)
     messages += chunk_table_to_messages(session.chunk_table)
     used_ids = {call.id for message in messages for call in message.tool_calls}
     artifacts, rounds = session.artifacts, list[Round]()
@@ -72,6 +77,13 @@ async def run_loop(
             context = Context(scope.deps, artifacts=artifacts, path=scope.path)
             offered = await _enabled(all_tools, context)
             request = build_request(messages, (t._spec for t in offered.values()), provider, "auto")
+            if notes := dict.fromkeys(t._instructions for t in offered.values() if t._instructions):
+                sent = (*messages[:history_start], *notes, *messages[history_start:])
+                request = attrs.evolve(request, messages=sent)
+            if offered and len(rounds) == max_tool_rounds:
+                # The tools stay in the request, so that its prefix can still be read from a cache.
+                sent = (*request.messages, ANSWER_NOW) if rounds else request.messages
+                request = attrs.evolve(request, messages=sent, tool_choice="none")
             place = (start.id, scope.path, len(rounds))
             ids = partial(_with_unique_ids, used=used_ids, place=place, keep=not scope.forked)
             asking = partial(
@@ -143,12 +155,11 @@ async def _usable_reply(
 
 
 async def _enabled(tools: Sequence[Tool], context: Context[Any]) -> dict[str, Tool]:
-    offered = {}
+    verdicts = {id(None): True}  # Tools may share a predicate, as those of an MCP server do.
     for tool in tools:
-        verdict: Any = tool.enabled is None or tool.enabled(context)
-        if await verdict if inspect.iscoroutine(verdict) else verdict:
-            offered[tool.name] = tool
-    return offered
+        if tool.enabled is not None and id(tool.enabled) not in verdicts:
+            verdicts[id(tool.enabled)] = await call_user_function(tool.enabled, context)
+    return {tool.name: tool for tool in tools if verdicts[id(tool.enabled)]}
 
 
 def _with_unique_ids(response: Response, *, used: set[str], place: object, keep: bool) -> Response:

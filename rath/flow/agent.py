@@ -1,9 +1,9 @@
 """The workflow that is one model with its instructions and tools."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from rath._base.threads import call_user_function
 from rath.engine.loop import Output, checked_rounds, run_loop
 from rath.engine.middleware import Middleware, checked_middleware
 from rath.engine.request import resolve_model
@@ -31,8 +31,8 @@ async def agent_session(instructions: Instructions, session: Session) -> Session
     """The instructions for one run, as the session that goes in front of `session`."""
     if isinstance(instructions, str):
         return Session.from_agent_prompt(instructions)
-    text = instructions(current_scope().context(session))
-    return Session.from_agent_prompt(await text if inspect.isawaitable(text) else text)
+    text = await call_user_function(instructions, current_scope().context(session))
+    return Session.from_agent_prompt(text)
 
 
 class Agent(Workflow):
@@ -44,8 +44,8 @@ class Agent(Workflow):
         tools: Tools, functions, file searches, MCP servers and workflows.
         output: A type. The answer is then valid JSON for `session.parse(output)`. An invalid one
             goes back to the model twice, and then raises `OutputError`.
-        max_tool_rounds: After this many rounds of calls the model must answer, or `LimitError`
-            is raised.
+        max_tool_rounds: After this many rounds of calls the model is told to answer, and may call
+            nothing. If it calls a tool even so, `LimitError` is raised.
         middleware: Wraps this agent's own requests and tool calls, inside the run's middleware.
     """
 

@@ -114,14 +114,14 @@ class Workflow:
     def as_tool(self, *, name: str | None = None, description: str | None = None) -> Tool:
         """A tool that runs it on one string, as a fresh session, and gives the answer.
 
-        Its usage and artifacts join the caller's.
+        Its usage, artifacts and citations join the caller's.
         """
 
         async def delegate(input: str) -> ToolResult:
             session = await self.arun(input)
             if not session.answers:
                 raise RunError(f"{self.name!r} ended without an answer.")
-            return ToolResult(session.text, session.artifacts)
+            return ToolResult(session.text, session.artifacts, citations=session.citations)
 
         vars(delegate)["runs_a_workflow"] = True  # So a replay compares the steps inside it.
         return tool(

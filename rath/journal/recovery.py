@@ -140,5 +140,5 @@ def _result(
 
 
 def _error(call: ToolCall, text: str, reply: Chunk, *artifacts: Artifact) -> Chunk:
-    output = ToolOutput(call.id, render({"error": text})[0], name=call.name, is_error=True)
+    output = ToolOutput(call.id, render({"error": text}).text, name=call.name, is_error=True)
     return Chunk("tool", [output, *artifacts], reply.author)

@@ -9,13 +9,24 @@ from rath.llm.messages import (
     RathLLMMessage,
     ToolSpec,
 )
-from rath.llm.parts import Artifact, File, Image, Opaque, Reasoning, Text, ToolCall, ToolOutput
+from rath.llm.parts import (
+    Artifact,
+    Citation,
+    File,
+    Image,
+    Opaque,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolOutput,
+)
 from rath.llm.provider import Provider
 from rath.llm.usage import Price, Usage
 
 __all__ = [
     "Artifact",
     "ChatClient",
+    "Citation",
     "Encoder",
     "File",
     "Image",

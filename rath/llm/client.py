@@ -3,14 +3,15 @@
 import asyncio
 import dataclasses
 import functools
-import gc
 import importlib
+import os
 import random
+import re
 import sys
 import threading
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,9 +20,12 @@ import attrs
 from rath._base.threads import in_thread
 from rath.errors import ConfigError, ContextOverflowError, IncompleteError, ProviderError
 from rath.events import Event, Retrying
+from rath.llm import hosted
+from rath.llm.history import with_text_results
 from rath.llm.messages import ChatClient, RathLLMChatRequest, RathLLMChatResponse
 from rath.llm.prices import FREE, cost_of
 from rath.llm.provider import (
+    AZURES_OWN,
     OPENAIS_OWN,
     Provider,
     as_provider,
@@ -36,6 +40,12 @@ T = TypeVar("T")
 Item = Event | RathLLMChatResponse
 FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.25, 8.0, 60.0
 _jitter = random.SystemRandom()  # The shared generator may have been seeded by the user.
+UNSUPPORTED = re.compile("unsupported|not supported|unrecognized|unknown|not permitted", re.I)
+_ATTACHMENT = re.compile(
+    r"image|vision|multi.?modal|mmproj|pdf|document|\bfile|media.type|content.{0,30}string", re.I
+)
+CHAT_ONLY = ("stop", "seed", "frequency_penalty", "presence_penalty")
+_lessons: set[tuple[object, object]] = set()  # Each is a model, and a repair that it needed.
 
 
 @asynccontextmanager
@@ -101,14 +111,53 @@ class Plan:
     """A request as it will next be sent, and the ways to change it if the server refuses it.
 
     Attributes:
+        model: Stands for the server and the model, whose needs are remembered.
         repairs: Each is given the error, and says whether it has changed the plan to avoid it.
             None may make the same change twice.
         observers: Each is given every item of the reply, to learn what the server accepts.
     """
 
     request: RathLLMChatRequest
+    model: object
     repairs: list[Callable[[ProviderError], bool]] = attrs.Factory(list)
     observers: list[Callable[[Item], object]] = attrs.Factory(list)
+    _tried: set[object] = attrs.Factory(set)
+
+    def change(self, **fields: Any) -> None:
+        """Replace fields of the request."""
+        self.request = attrs.evolve(self.request, **fields)
+
+    def knows(self, repair: object) -> bool:
+        """Whether this model needs the named repair, as this request or an earlier one showed."""
+        return repair in self._tried or (self.model, repair) in _lessons
+
+    def tries(self, repair: object) -> bool:
+        """Whether the named repair is still to be tried. It is remembered if a reply follows."""
+        if self.knows(repair):
+            return False
+        self._tried.add(repair)
+        self.observers.append(lambda _: _remember(self.model, repair))
+        return True
+
+
+def _remember(model: object, repair: object) -> None:
+    if len(_lessons) > 1000:
+        _lessons.clear()
+    _lessons.add((model, repair))
+
+
+def _drop_attachments(plan: Plan, error: ProviderError) -> bool:
+    """A tool's image or file must not end every later request to a model that refuses it."""
+    messages = plan.request.messages
+    # llama.cpp's server refuses an image with a 500.
+    lasting = error.status == 500 and UNSUPPORTED.search(str(error))
+    if error.status not in (400, 404, 413, 415, 422) and not lasting:
+        return False
+    if not any(message.parts and message.role == "tool" for message in messages):
+        return False
+    if refused := error.status == 413 or bool(_ATTACHMENT.search(str(error))):
+        plan.change(messages=with_text_results(messages))
+    return refused
 
 
 async def resending(
@@ -119,6 +168,7 @@ async def resending(
     That does not count as a retry, and never happens once the reply has begun.
     """
     started = False
+    plan.repairs.insert(0, partial(_drop_attachments, plan))
     while True:
         try:
             async with aclosing(send(plan.request)) as items:
@@ -175,29 +225,14 @@ class FallbackClient:
 _importing = threading.Lock()
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """An import makes many objects that live for ever. Scanning them is a tenth of its time."""
-    ours = gc.isenabled() and not gc.get_freeze_count()  # Or else the program tunes it itself.
-    if ours:
-        gc.disable()
-    try:
-        yield
-    finally:
-        if ours:
-            gc.freeze()
-            gc.unfreeze()  # Together these move everything to the oldest generation.
-            gc.enable()
-
-
 @functools.cache
 def import_slow(module: str) -> Any:
     """Import a module that imports openai or litellm. It takes seconds: keep it off any loop."""
-    with _importing, _without_collections():
+    with _importing:
         return importlib.import_module(module)
 
 
-@attrs.define
+@attrs.define(eq=False)
 class _Lazy:
     """The client that is a module's `stream`. It is imported on first use, off the event loop."""
 
@@ -216,42 +251,68 @@ _RESPONSES = _Lazy("rath.llm.openai.responses.client")
 _LITELLM = _Lazy("rath.llm.litellm.client")
 
 
+class _Azure:
+    """Responses, or Chat Completions where an endpoint or a deployment turns out to lack it."""
+
+    def stream(self, request: RathLLMChatRequest) -> AsyncIterator[Item]:
+        provider = request.provider
+        url = url_of(provider) + os.environ.get("AZURE_OPENAI_ENDPOINT", "")
+        plan = Plan(request, (url, provider.model, *provider.extra))
+        if any(tool.hosted for tool in request.tools or ()):
+            return _RESPONSES.stream(request)
+
+        def use_chat(error: ProviderError) -> bool:
+            lacking = error.status in (404, 405, 501) and error.code != "DeploymentNotFound"
+            refused = error.status == 400 and _NO_RESPONSES.search(str(error))
+            return bool(lacking or refused) and plan.tries("chat")
+
+        plan.repairs.append(use_chat)
+        return resending(
+            plan, lambda sent: (_CHAT if plan.knows("chat") else _RESPONSES).stream(sent)
+        )
+
+
+_AZURE = _Azure()
+_NO_RESPONSES = re.compile(
+    "api.version|operation.{0,30}(unsupported|not.?supported)|OperationNotSupported"
+    "|(not supported|not enabled).{0,30}responses|responses.{0,30}(not supported|not enabled)"
+    "|model (is )?not supported|unknown.parameter|in the responses api",
+    re.I,
+)
+
+
 @attrs.frozen
-class _WithoutHostedTools:
+class _CheckingHostedTools:
     """Refuses a hosted tool before any request, also if only a fallback could not run it."""
 
     client: ChatClient
-    model: str | None
+    providers: tuple[Provider, ...]
 
     def stream(self, request: RathLLMChatRequest) -> AsyncIterator[Item]:
-        for tool in request.tools or ():
-            if tool.hosted:
-                raise ConfigError(
-                    f"The tool {tool.name!r} is hosted, and {self.model!r} cannot run it: that "
-                    "takes OpenAI or Azure with api='responses', in each fallback too. On any "
-                    "provider, use rath.FileSearch(folder)."
-                )
+        if tools := [tool for tool in request.tools or () if tool.hosted]:
+            for provider in self.providers:
+                if (bare := _bare(provider)) is not provider.client:
+                    hosted.check(
+                        tools, provider.model or "", responses=bare in (_RESPONSES, _AZURE)
+                    )
         return self.client.stream(request)
 
 
-def client_for(provider: Provider) -> ChatClient:
+def client_for(provider: Provider) -> _CheckingHostedTools:
     """The provider's client, with its retries and its fallback. It opens no connection.
 
     Raises:
         ConfigError: The provider, or its fallback, names no client that rath can use.
     """
-    client = bare = _bare(provider)
+    client, providers = _bare(provider), [provider]
     if provider.max_retries:
         client = RetryClient(client, provider.max_retries)
     if (fallback := as_provider(provider.fallback)) is not None:
         fallback = choose_provider(fallback, dataclasses.replace(provider, fallback=None))
         second = client_for(fallback)
-        client = FallbackClient(client, second, fallback)
-        if isinstance(second, _WithoutHostedTools):
-            return _WithoutHostedTools(client, second.model)
-    if bare is _RESPONSES or bare is provider.client:
-        return client
-    return _WithoutHostedTools(client, provider.model)
+        client = FallbackClient(client, second.client, fallback)
+        providers += second.providers
+    return _CheckingHostedTools(client, tuple(providers))
 
 
 def on_openai_sdk(provider: Provider) -> bool:
@@ -264,11 +325,17 @@ def on_openai_sdk(provider: Provider) -> bool:
     return not slash or vendor in ("openai", "azure")
 
 
-def _default_api(provider: Provider) -> str:
-    if provider.client is None and (provider.model or "").startswith("azure/"):
-        return "chat"
+def _on_sdk(provider: Provider) -> ChatClient:
+    if provider.api:
+        return _RESPONSES if provider.api == "responses" else _CHAT
     url = url_of(provider)
-    return "responses" if not url or OPENAIS_OWN.match(url) else "chat"
+    azure = (provider.model or "").startswith("azure/") or bool(AZURES_OWN.match(url))
+    if not azure and provider.client is not None:
+        openai = sys.modules["openai"]
+        azure = isinstance(provider.client, openai.AzureOpenAI | openai.AsyncAzureOpenAI)
+    if azure:
+        return _CHAT if any(getattr(provider, name) is not None for name in CHAT_ONLY) else _AZURE
+    return _RESPONSES if not url or OPENAIS_OWN.match(url) else _CHAT
 
 
 def _bare(provider: Provider) -> ChatClient:
@@ -285,7 +352,7 @@ def _bare(provider: Provider) -> ChatClient:
     if provider.model is None:
         raise ConfigError("The provider has no model. Write it like Provider('openai/gpt-5.2').")
     if sdk:
-        return _RESPONSES if (provider.api or _default_api(provider)) == "responses" else _CHAT
+        return _on_sdk(provider)
     if provider.api == "responses":
         raise ConfigError(
             f"api='responses' is for openai/ and azure/ models, not {provider.model!r}. "

@@ -18,10 +18,21 @@ from rath.errors import ContextOverflowError, ProviderError
 from rath.llm.provider import Provider, public_url, url_of
 
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
-    r"|exceeds? (the )?(available |model's )?context|input token count.{0,40}exceeds",
+    r"context.(length|window).exceeded|exceed_context_size|maximum (context|prompt|input) (le|li)"
+    r"|(prompt|input) (is )?too long|too many (input )?tokens(?!, please wait| per)"
+    r"|exceed(s|ed)? (the )?(available |model's )?context|input token count.{0,40}exceeds"
+    r"|tokens.{0,20} exceeds? (the configured limit|model maximum)|model token limit"
+    r"|exceeds the maximum number of tokens|(longer|greater) than the (model's )?context"
+    r"|longer than the maximum model length|context (length of only|the overflows|overflow)"
+    r"|current length is \d+ while limit|`inputs` tokens \+ `max_new_tokens`|`inputs` must have",
     re.IGNORECASE,
 )
+# These come with a 429, as a rate limit does, but no wait cures them.
+_BILLING = re.compile(
+    "insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_exceeded|billing_"
+)
+_NEEDS_RESPONSES = re.compile("(use|only supported in) /?v1/responses", re.I)
+_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]{1,20} ?[hms][a-z]*)+)", re.I)
 # An error inside a 200 has no status to say that another try is pointless.
 _LASTING = re.compile(
     r"invalid|auth|permission|not_?found|quota|filter|policy|bad_?request|image|residency", re.I
@@ -58,20 +69,27 @@ class Failures:
         code = code and self._clean(code)
         request_id = headers.get("x-request-id") or headers.get("request-id")
         kind, advice, transient = ProviderError, "", None
-        wait = _retry_after(headers)
-        if status != 429 and _OVERFLOW.search(f"{code} {text}"):
+        if (wait := _retry_after(headers)) is None:
+            wait = _wait_in(text)
+        limited = status == 429 or "rate_limit" in (code or "")
+        if not limited and _OVERFLOW.search(f"{code} {text}"):
             kind, transient = ContextOverflowError, False
             advice = "Shorten the session, or use a model with a longer context."
+        elif _BILLING.search(code or ""):
+            advice, transient = "Check the account's plan and billing.", False
+        elif _NEEDS_RESPONSES.search(text):
+            advice = 'This model needs the Responses API: pass api="responses" to its Provider.'
         elif status is None:
             transient = not _LASTING.search(code or "")
         elif status in (401, 403):
             advice = self.key_advice
         elif status == 404 or code == "model_not_found":
             advice = f"Check that it serves {self.provider.model!r}, and the base_url (.../v1)."
-        elif code == "insufficient_quota":
-            advice = "Check the account's plan and billing."
         elif wait:
             advice = f"It asks to wait {wait:g} s."
+        if kind is ProviderError:
+            told = headers.get("x-should-retry", "").lower()
+            transient = {"true": True, "false": False}.get(told, transient)
         label = " ".join(str(part) for part in (status, code) if part) or "an error"
         return kind(
             f"{self.where} answered {label}: {self._clean(text) or '(no text)'} {advice}".strip(),
@@ -154,6 +172,12 @@ def _read(body: Any) -> tuple[str, str | None, int | None]:
     text = str(body.get("message") or body.get("detail") or body)
     if (param := body.get("param")) and str(param) not in text:
         text += f" (parameter: {param})"
+    match body:
+        case {"metadata": {"raw": cause}} if cause:  # OpenRouter wraps the vendor's own error.
+            text += f": {_read(cause)[0]}"
+        case {"details": list(details)} if not _WAIT.search(text):  # Google's RetryInfo.
+            delays = [d["retryDelay"] for d in details if isinstance(d, dict) and "retryDelay" in d]
+            text += f" Retry in {delays[0]}." if delays else ""
     labels = [str(body[name]) for name in ("code", "type", "status") if body.get(name)]
     status = next((int(label) for label in labels if re.fullmatch("[45][0-9][0-9]", label)), None)
     return text, next((label for label in labels if not label.isdigit()), None), status
@@ -167,3 +191,12 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     with suppress(KeyError, ValueError, OverflowError):
         return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None
+
+
+def _wait_in(text: str) -> float | None:
+    """The seconds in words such as "try again in 1m30s" or "retry after 3 seconds"."""
+    if not (found := _WAIT.search(text)):
+        return None
+    units = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
+    terms = re.findall(r"(\d+(?:\.\d+)?) ?(ms|mil|s|m|h)", found[1].lower())
+    return sum(float(number) * units[unit] for number, unit in terms) or None

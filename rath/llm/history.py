@@ -7,7 +7,7 @@ import attrs
 from rath._base.jsonvalue import digest, dumps, loads
 from rath.errors import ConfigError, DataError
 from rath.llm.messages import RathLLMMessage
-from rath.llm.parts import File, Image, Text, ToolCall
+from rath.llm.parts import SHOWN_TYPES, File, Image, Text, ToolCall, name_of, opened
 
 INTERRUPTED = dumps({"error": "The call was interrupted before it gave a result."})
 
@@ -68,7 +68,8 @@ def _plain(message: RathLLMMessage) -> RathLLMMessage:
     if plain is None:
         if message.role == "tool":
             text = f"[The tool {message.name or 'call'} returned: {message.content}]"
-            plain = RathLLMMessage("user", text)
+            shown = result_parts(message)[1:]
+            plain = RathLLMMessage("user", text, parts=(Text(text), *shown) if shown else ())
         else:
             calls = [f"[I called the tool {c.name} with {c.arguments}]" for c in message.tool_calls]
             text = "\n".join(filter(None, [message.content, *calls]))
@@ -77,18 +78,71 @@ def _plain(message: RathLLMMessage) -> RathLLMMessage:
     return plain
 
 
+def result_parts(
+    result: RathLLMMessage, *, files_by_url: bool = False
+) -> list[Text | Image | File]:
+    """A tool's text and attachments. A note stands for one that a server would refuse."""
+    return [
+        part
+        if isinstance(part, Text)
+        or (files_by_url or isinstance(part, Image) if part.url else part.media_type in SHOWN_TYPES)
+        else _note(part)
+        for part in map(opened, result.parts)
+    ]
+
+
+def _note(part: Image | File) -> Text:
+    return Text(f"[{part.url or name_of(part)} cannot be shown to this model.]")
+
+
+def with_text_results(messages: Iterable[RathLLMMessage]) -> list[RathLLMMessage]:
+    """The messages with a note for each image or file from a tool, for a model that reads none."""
+
+    def retold(result: RathLLMMessage) -> RathLLMMessage:
+        texts = [p if isinstance(p, Text) else _note(p) for p in map(opened, result.parts)]
+        return attrs.evolve(result, content="\n".join(part.text for part in texts), parts=())
+
+    return [retold(m) if m.parts and m.role == "tool" else m for m in messages]
+
+
+def attachments_moved(messages: Iterable[RathLLMMessage]) -> list[RathLLMMessage]:
+    """The messages with each round's attachments in a user turn that follows its results."""
+    moved: list[RathLLMMessage] = []
+    waiting: list[RathLLMMessage] = []
+    for message in messages:
+        if message.role != "tool":
+            moved += waiting
+            waiting = []
+        elif message.parts:
+            if "moved" not in message._encoded:
+                label = f"[Attached to the result of the tool {message.name or 'call'}:]"
+                turn = RathLLMMessage(
+                    "user", label, parts=(Text(label), *result_parts(message)[1:])
+                )
+                message._encoded["moved"] = attrs.evolve(message, parts=()), turn
+            message, turn = message._encoded["moved"]
+            waiting.append(turn)
+        moved.append(message)
+    return moved + waiting
+
+
 GO_ON = RathLLMMessage("user", "Continue, following your instructions.")
 NOTED = RathLLMMessage("assistant", "Noted.")
 
 
 def strict_turns(
-    messages: Sequence[RathLLMMessage], has_tools: bool, answers_results: bool = False
+    messages: Sequence[RathLLMMessage],
+    has_tools: bool,
+    answers_results: bool = False,
+    *,
+    rich_results: bool = False,
 ) -> list[RathLLMMessage]:
     """Paired messages as one system message, then turns that start with the user and alternate.
 
     Nothing in the result is empty, and it does not end with the assistant. A message that needs
     no change is the same object, so its encoded forms are kept. With `answers_results`, no user
-    turn comes straight after a tool result.
+    turn comes straight after a tool result. Only with `rich_results` does a result keep its
+    attachments: otherwise they follow it in a user turn.
 
     Raises:
         ConfigError: Part of the history is held by a server.
@@ -99,6 +153,8 @@ def strict_turns(
     last = None
     for message in messages if has_tools else as_plain_text(messages):
         role, content = message.role, message.content
+        if message.parts and role == "tool" and not rich_results:
+            return strict_turns(attachments_moved(messages), has_tools, answers_results)
         if message.held_by_server:
             raise ConfigError(
                 "This session continues a history that only the server holds, which this model's "

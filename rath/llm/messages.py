@@ -9,7 +9,7 @@ import attrs
 
 from rath._base.jsonvalue import as_tuple, freeze
 from rath.events import Event
-from rath.llm.parts import File, Image, Opaque, Text, ToolCall
+from rath.llm.parts import Citation, File, Image, Opaque, Text, ToolCall
 from rath.llm.provider import Provider, ToolChoice
 from rath.llm.usage import NO_USAGE, UNKNOWN_USAGE, Usage
 
@@ -34,6 +34,7 @@ class RathLLMMessage:
         is_error: Whether a tool message reports a failure.
         reasoning: What the model thought before it answered.
         opaque: What its vendor wants back with it, such as a signature.
+        citations: The sources that the server says it used.
         refusal: The words with which the model refused.
         response_id: The server's id for the reply that an assistant message came in.
         held_by_server: It stands for all the history up to `response_id`, which only the server
@@ -54,6 +55,7 @@ class RathLLMMessage:
     reasoning: str | None = attrs.field(default=None, kw_only=True)
     refusal: str | None = attrs.field(default=None, kw_only=True)
     opaque: tuple[Opaque, ...] = attrs.field(default=(), converter=as_tuple, kw_only=True)
+    citations: tuple[Citation, ...] = attrs.field(default=(), converter=as_tuple, kw_only=True)
     response_id: str | None = attrs.field(default=None, eq=False, kw_only=True)
     held_by_server: bool = attrs.field(default=False, kw_only=True)
     receipt: Mapping[str, Any] | None = attrs.field(

@@ -11,10 +11,13 @@ from typing import Any
 import attrs
 from attrs.validators import instance_of, optional
 
+from rath._base.frames import labelled
 from rath._base.jsonvalue import freeze
 from rath.errors import ConfigError, DataError
 
 MAX_ATTACHMENT_BYTES = 64 * 2**20
+# What every API that takes attachments accepts.
+SHOWN_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 _STR = instance_of(str)
 _SIGNATURES = {
     b"\x89PNG": "image/png",
@@ -106,6 +109,24 @@ class File(_Attachment):
     """
 
 
+def name_of(part: Image | File) -> str:
+    """A name for an attachment, since servers demand one."""
+    if isinstance(part, Image):
+        return part.filename or "image"
+    return part.filename or ("file.pdf" if part.media_type == "application/pdf" else "file")
+
+
+def opened(part: Text | Image | File) -> Text | Image | File:
+    """A file as the image or the text that it holds, if it does. Any other part as it is."""
+    if not isinstance(part, File):
+        return part
+    if (part.media_type or "").startswith("image/"):
+        return Image(part.url or part.data or b"", media_type=part.media_type)
+    if (text := text_in(part)) is not None:
+        return Text(f"[The file {name_of(part)}:]\n{text}")
+    return part
+
+
 class UnreadableAttachment(ConfigError):
     """The model cannot take an image or a file that the conversation holds."""
 
@@ -168,7 +189,9 @@ class ToolOutput:
 
 
 def _artifact_data(data: object) -> Any:
-    return bytes(data) if isinstance(data, bytes | bytearray | memoryview) else freeze(data)
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    return freeze(data, convert=labelled)
 
 
 @attrs.frozen
@@ -181,6 +204,15 @@ class Artifact:
 
     label: str = attrs.field(validator=_STR)
     data: Any = attrs.field(converter=_artifact_data)
+
+
+@attrs.frozen(kw_only=True)
+class Citation:
+    """A source of an answer: a web page with its `url`, or a document with its `filename`."""
+
+    url: str | None = attrs.field(default=None, validator=optional(_STR))
+    filename: str | None = attrs.field(default=None, validator=optional(_STR))
+    title: str | None = attrs.field(default=None, validator=optional(_STR))
 
 
 @attrs.frozen

@@ -14,9 +14,12 @@ def cost_of(
     if usage.input_tokens is None or usage.output_tokens is None:
         return 0.0 if price == FREE else None
     cached = min(usage.cached_tokens or 0, usage.input_tokens)
+    written = min(usage.cache_write_tokens, usage.input_tokens - cached)
     if price is not None:
-        fresh = (usage.input_tokens - cached) * price.input + usage.output_tokens * price.output
-        return (fresh + cached * (price.input if price.cached is None else price.cached)) / 1e6
+        cost = (usage.input_tokens - cached - written) * price.input
+        cost += cached * (price.input if price.cached is None else price.cached)
+        cost += written * (price.input if price.cache_write is None else price.cache_write)
+        return (cost + usage.output_tokens * price.output) / 1e6
 
     import genai_prices
 
@@ -24,6 +27,7 @@ def cost_of(
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         cache_read_tokens=cached,
+        cache_write_tokens=written,
         output_reasoning_tokens=min(usage.reasoning_tokens or 0, usage.output_tokens),
     )
     vendor, asked = model.split("/", 1) if "/" in model else ("openai", model)

@@ -15,6 +15,7 @@ from rath.llm.usage import Price
 
 ToolChoice = str | Mapping[str, Any]
 OPENAIS_OWN = re.compile(r"https://([\w-]+\.)*api\.openai\.com(:443)?(/|$)", re.IGNORECASE)
+AZURES_OWN = re.compile(r"https://[\w.-]+\.azure\.(com|us|cn)(:443)?/openai(/|$)", re.IGNORECASE)
 _AMBIENT = {
     "OPENAI_ORG_ID": "OpenAI-Organization",
     "OPENAI_ORGANIZATION": "OpenAI-Organization",  # litellm passes it to the package.
@@ -42,6 +43,7 @@ class Provider:
         parallel_tool_calls: Whether one reply may make several calls.
         reasoning_effort: The vendor's word for how long to think, such as `"low"`.
         store: Whether the server may keep responses. `False` turns chaining off.
+        cache: Whether to use prompt caching, where the vendor leaves a choice.
         timeout: The seconds that the server may stay silent, before or within a reply.
         max_retries: How many times a request is repeated after a transient failure.
         fallback: The provider to ask once this one has failed for good.
@@ -68,6 +70,7 @@ class Provider:
     parallel_tool_calls: bool | None = None
     reasoning_effort: str | None = None
     store: bool | None = None
+    cache: bool = True
     timeout: float | None = 300.0
     max_retries: int = 2
     fallback: Provider | str | None = None
@@ -120,7 +123,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("temperature", "top_p", "frequency_penalty", "presence_penalty"), _NUMBER),
     **dict.fromkeys(("max_tokens", "seed"), (int, "a whole number")),
     **dict.fromkeys(("headers", "extra"), (Mapping, "a dict")),
-    **dict.fromkeys(("parallel_tool_calls", "store"), (bool, "True or False")),
+    **dict.fromkeys(("parallel_tool_calls", "store", "cache"), (bool, "True or False")),
     "stop": ((str, Sequence, Set), "a string or a list of strings"),
     "timeout": _NUMBER,
     "price": (Price, "a rath.Price(input=, output=)"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -20,11 +20,18 @@ def _dollars(price: object, field: attrs.Attribute[Any], value: object) -> None:
 
 @attrs.frozen
 class Price:
-    """US dollars for a million tokens. `cached` input costs as much as any by default."""
+    """US dollars for a million tokens.
+
+    `cached` is for input that is read from the prompt cache, and `cache_write` for input that is
+    written to it. By default both cost as much as `input`.
+    """
 
     input: float = attrs.field(validator=_dollars)
     output: float = attrs.field(validator=_dollars)
     cached: float | None = attrs.field(
+        default=None, validator=attrs.validators.optional(_dollars), kw_only=True
+    )
+    cache_write: float | None = attrs.field(
         default=None, validator=attrs.validators.optional(_dollars), kw_only=True
     )
 
@@ -45,6 +52,8 @@ class Usage(_Deferred):
         cached_tokens: The part of `input_tokens` that the server had cached.
         reasoning_tokens: The part of `output_tokens` that went on reasoning.
         cost: In US dollars, at the prices of the request's time.
+        cache_write_tokens: The part of `input_tokens` that the server wrote to its cache. It is 0
+            if the server reports none.
     """
 
     input_tokens: int | None = 0
@@ -52,6 +61,7 @@ class Usage(_Deferred):
     cached_tokens: int | None = 0
     reasoning_tokens: int | None = 0
     cost: float | None = None
+    cache_write_tokens: int = 0
 
     @property
     def total_tokens(self) -> int | None:
@@ -68,6 +78,8 @@ class Usage(_Deferred):
         def __getattr__(self, name):
             if name == "_owed":
                 return None
+            if name == "cache_write_tokens":  # A pickle of release 0.1.0 does not set it.
+                return 0
             if name == "cost":
                 _settle(self)
             return object.__getattribute__(self, name)
@@ -77,14 +89,20 @@ NO_USAGE = Usage()
 UNKNOWN_USAGE = Usage(None, None, None, None)
 
 
-def counts_of(usage: Usage) -> tuple[int | None, ...]:
+def counts_of(usage: Usage) -> tuple[Any, ...]:
     """All of a usage but its cost, whose reading may load the price list."""
-    return usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.reasoning_tokens
+    read, written = usage.cached_tokens, usage.cache_write_tokens
+    return usage.input_tokens, usage.output_tokens, read, usage.reasoning_tokens, written
 
 
-def deferred(counts: Iterable[int | None], owed: Callable[[], float | None] | list[Usage]) -> Usage:
+def _from_counts(counts: Sequence[Any], cost: float | None = None) -> Usage:
+    given, made, read, reasoning, written = counts
+    return Usage(given, made, read, reasoning, cost, written)
+
+
+def deferred(counts: Sequence[Any], owed: Callable[[], float | None] | list[Usage]) -> Usage:
     """A usage whose cost is worked out when it is first read: the price list is slow to load."""
-    usage = Usage(*counts)
+    usage = _from_counts(counts)
     object.__delattr__(usage, "cost")
     object.__setattr__(usage, "_owed", owed)
     return usage
@@ -114,10 +132,10 @@ def _sum(column: Any) -> Any:
 
 def total_usage(usages: Iterable[Usage | None]) -> Usage:
     """The sum of some usages. `None` stands for work that made no request."""
-    parts = [u for u in usages if u is not None and (counts_of(u) != (0, 0, 0, 0) or u != NO_USAGE)]
+    parts = [u for u in usages if u is not None and (counts_of(u) != (0,) * 5 or u != NO_USAGE)]
     if len(parts) < 2:
         return parts[0] if parts else NO_USAGE
     counts = [_sum(column) for column in zip(*map(counts_of, parts), strict=True)]
     if any(map(is_deferred, parts)):
         return deferred(counts, parts)
-    return Usage(*[*counts, _sum([part.cost for part in parts])])
+    return _from_counts(counts, _sum([part.cost for part in parts]))

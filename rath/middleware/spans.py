@@ -126,6 +126,7 @@ class _Live(Span):
             "gen_ai.usage.input_tokens": usage.input_tokens,
             "gen_ai.usage.output_tokens": usage.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens or None,
             "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
             "rath.usage.cost": usage.cost,
         }
@@ -142,7 +143,7 @@ class _Live(Span):
     def returned(self, result: object) -> None:
         if self.content:
             with suppress(DataError):  # Other middleware may yet give it a JSON form.
-                text, _ = render(result.value if isinstance(result, ToolResult) else result)
+                text = render(result.value if isinstance(result, ToolResult) else result).text
                 self.span.set_attribute("gen_ai.tool.call.result", _clean(text))
 
 

@@ -12,12 +12,22 @@ from rath._base.jsonvalue import digest, freeze
 from rath.errors import DataError
 from rath.llm.history import paired
 from rath.llm.messages import RathLLMMessage
-from rath.llm.parts import Artifact, File, Image, Opaque, Reasoning, Text, ToolCall, ToolOutput
+from rath.llm.parts import (
+    Artifact,
+    Citation,
+    File,
+    Image,
+    Opaque,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolOutput,
+)
 from rath.llm.usage import Usage
 from rath.session.notes import Route, ServerHistory, Summary
 from rath.session.table import ChunkTable as ChunkTable
 
-MessagePart = Text | Image | File | Reasoning | ToolCall | ToolOutput | Artifact | Opaque
+MessagePart = Text | Image | File | Reasoning | ToolCall | ToolOutput | Artifact | Opaque | Citation
 Part = MessagePart | Route | Summary | ServerHistory
 
 _TYPES: dict[str, type[Part]] = {
@@ -29,6 +39,7 @@ _TYPES: dict[str, type[Part]] = {
     "tool_result": ToolOutput,
     "artifact": Artifact,
     "opaque": Opaque,
+    "citation": Citation,
     "route": Route,
     "summary": Summary,
     "server_history": ServerHistory,
@@ -75,8 +86,8 @@ Kind = Literal["system", "user", "assistant", "tool", "note"]
 _ALLOWED: dict[str, tuple[type, ...]] = {
     "system": (Text,),
     "user": (Text, Image, File),
-    "assistant": (Text, Reasoning, ToolCall, Opaque),
-    "tool": (ToolOutput, Artifact),
+    "assistant": (Text, Reasoning, ToolCall, Opaque, Citation),
+    "tool": (ToolOutput, Artifact, Image, File, Citation),
     "note": (Route, Summary, ServerHistory),
 }
 
@@ -159,7 +170,7 @@ def reply_chunk(response: RathLLMChatResponse, author: str) -> Chunk:
     reasoning, text = choice.message.reasoning, choice.message.content
     parts: list[Part] = [Reasoning(reasoning)] if reasoning else []
     parts += [Text(text)] if text else []
-    parts += *choice.message.tool_calls, *choice.message.opaque
+    parts += *choice.message.tool_calls, *choice.message.opaque, *choice.message.citations
     return Chunk(
         "assistant",
         parts,
@@ -186,8 +197,14 @@ def _make_message(chunk: Chunk) -> RathLLMMessage | None:
         return None
     if chunk.kind == "tool":
         [out] = chunk.parts_of(ToolOutput)
+        shown = [part for part in chunk.parts if isinstance(part, Image | File)]
         return RathLLMMessage(
-            "tool", out.text, tool_call_id=out.call_id, name=out.name, is_error=out.is_error
+            "tool",
+            out.text,
+            tool_call_id=out.call_id,
+            name=out.name,
+            is_error=out.is_error,
+            parts=(Text(out.text), *shown) if shown else (),
         )
     if chunk.kind == "assistant":
         return RathLLMMessage(
@@ -197,6 +214,7 @@ def _make_message(chunk: Chunk) -> RathLLMMessage | None:
             name=chunk.author,
             reasoning="".join([part.text for part in chunk.parts_of(Reasoning)]) or None,
             opaque=chunk.parts_of(Opaque),
+            citations=chunk.parts_of(Citation),
             response_id=chunk.response_id,
             receipt=chunk.receipt,
         )

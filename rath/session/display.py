@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rath._base.view import Row, View
 from rath.errors import describe
-from rath.llm.parts import Artifact, File, Image, Reasoning, Text, ToolCall, ToolOutput
+from rath.llm.parts import Artifact, Citation, File, Image, Reasoning, Text, ToolCall, ToolOutput
 from rath.llm.usage import NO_USAGE
 from rath.session.chunk import Chunk
 from rath.session.notes import Route, ServerHistory, Summary
@@ -54,6 +54,8 @@ def _rows(chunk: Chunk) -> Iterator[Row]:
                 yield Row("result", part.text, code=True)
             case Artifact():
                 yield Row("artifact", part.label)
+            case Citation():
+                yield Row("source", part.url or part.filename or "")
             case Route():
                 sure = "" if part.confidence is None else f", confidence {part.confidence:.2f}"
                 choice = part.workflow or part.outcome

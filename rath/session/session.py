@@ -13,7 +13,8 @@ from rath._base.schema import parse_json
 from rath._base.threads import Job
 from rath._base.view import View, Viewable
 from rath.errors import ConfigError, DataError, OutputError
-from rath.llm.parts import Artifact, File, Image, Text
+from rath.llm.history import attachments_moved
+from rath.llm.parts import Artifact, Citation, File, Image, Text
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import Usage, total_usage
 from rath.session.chunk import Chunk, chunk_table_to_messages
@@ -84,7 +85,8 @@ class Session(Viewable):
 
     def to_messages(self) -> list[dict[str, Any]]:
         """The conversation as OpenAI message dicts, without notes, reasoning or artifacts."""
-        return [write_message(message) for message in chunk_table_to_messages(self.chunk_table)]
+        messages = attachments_moved(chunk_table_to_messages(self.chunk_table))
+        return [write_message(message) for message in messages]
 
     def user(self, *parts: str | Image | File) -> Session:
         """This session and one more user turn."""
@@ -171,6 +173,21 @@ class Session(Viewable):
         results = [chunk for chunk in self.chunk_table if chunk.kind == "tool"]
         return tuple(artifact for chunk in results for artifact in chunk.parts_of(Artifact))
 
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        """The sources of the last answer, each once, in order.
+
+        They are what a hosted tool cited, and the files in which a local search found passages.
+        """
+        found: list[tuple[Citation, ...]] = []
+        for chunk in reversed(self._since_user()):
+            answer = chunk.kind == "assistant" and not chunk.tool_calls
+            if answer and found:  # An earlier answer, which has sources of its own.
+                break
+            if answer or found:
+                found.append(chunk.parts_of(Citation))
+        return tuple(dict.fromkeys(source for sources in reversed(found) for source in sources))
+
     def synchronize(self) -> Session:
         """Wait for a pending session, and return it. Interrupting the wait cancels its run."""
         if (job := self._pending) is not None:
@@ -253,6 +270,9 @@ def parse_answer(kind: Any, text: str) -> Any:
     body = text.strip()
     if body.endswith("```") and (fence := re.match(r"```\w*\s", body)):
         body = body[fence.end() : -3]
+    # Prose may stand around one fenced block. With several, it is not clear which is the answer.
+    elif len(pieces := re.split(r"(?m)```(?:json|JSON)?[ \t]*\r?$", body)) == 3:
+        body = pieces[1]
     try:
         return parse_json(kind, body)
     except DataError as error:

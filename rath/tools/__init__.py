@@ -1,6 +1,7 @@
-"""Functions as tools, file search, and MCP."""
+"""Functions as tools, file search, hosted tools, and MCP."""
 
 from rath.tools.context import Context
+from rath.tools.hosted import HostedTool, WebSearch
 from rath.tools.mcp import MCP
 from rath.tools.result import ToolResult
 from rath.tools.search import FileSearch
@@ -12,9 +13,11 @@ __all__ = [
     "Context",
     "FileSearch",
     "FunctionTool",
+    "HostedTool",
     "Tool",
     "ToolOptions",
     "ToolResult",
     "Upload",
+    "WebSearch",
     "tool",
 ]

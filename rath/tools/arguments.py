@@ -1,9 +1,11 @@
 """Checking the arguments that a model wrote, against a signature or against a JSON schema."""
 
+import functools
 import json
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rath._base.jsonvalue import MAX_DEPTH, dumps, freeze, loads, too_deep
@@ -38,7 +40,75 @@ def _strict_loads(text: str) -> Any:
     return values
 
 
-class TypedArguments:
+def _unwrapped(text: str, schema: Mapping[str, Any]) -> str | None:
+    """The arguments with each object or array that was sent as a JSON string read, if any was."""
+
+    def branches(part: Any, depth: int = 0) -> list[Any]:
+        if not isinstance(part, Mapping) or depth > 8:
+            return []
+        inner = [one for key in ("anyOf", "oneOf", "allOf") for one in part.get(key, ())]
+        _, *path = str(part.get("$ref", "")).split("/")
+        with suppress(LookupError, TypeError):
+            inner += [functools.reduce(operator.getitem, path, schema)] if path else []
+        return [part, *(found for one in inner for found in branches(one, depth + 1))]
+
+    def read(value: Any, parts: list[Any], depth: int) -> Any:
+        options = [option for part in parts for option in branches(part)]
+        if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+            kinds = str([option.get("type") for option in options])
+            wanted = "object" if value.lstrip()[0] == "{" else "array"
+            if wanted in kinds and "string" not in kinds:
+                with suppress(DataError):
+                    value = loads(value)
+        if not options or depth > MAX_DEPTH:
+            return value
+        if isinstance(value, dict):
+            return {
+                key: read(item, [_property(option, key) for option in options], depth + 1)
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [
+                read(item, [_item(option, at) for option in options], depth + 1)
+                for at, item in enumerate(value)
+            ]
+        return value
+
+    try:
+        values = loads(text)
+    except DataError:
+        return None
+    return None if (mended := read(values, [schema], 0)) == values else dumps(mended)
+
+
+def _property(schema: Mapping[str, Any], key: str) -> Any:
+    return schema.get("properties", {}).get(key) or schema.get("additionalProperties")
+
+
+def _item(schema: Mapping[str, Any], at: int) -> Any:
+    first = schema.get("prefixItems", ())
+    return first[at] if at < len(first) else schema.get("items")
+
+
+class _Lenient:
+    """Some models write an object or an array as a string of JSON, however often they are told."""
+
+    schema: dict[str, Any]
+
+    def _parse(self, text: str) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def parse(self, text: str) -> dict[str, Any]:
+        """The arguments in `text`, or a `DataError`."""
+        try:
+            return self._parse(text)
+        except DataError:
+            if (mended := _unwrapped(text, self.schema)) is None:
+                raise
+        return self._parse(mended)
+
+
+class TypedArguments(_Lenient):
     """The arguments that a function's annotations ask for."""
 
     def __init__(self, tool: str, fn: Callable[..., Any], described: Mapping[str, str]) -> None:
@@ -64,19 +134,18 @@ class TypedArguments:
                     Shape(member.type, members=[member])
             raise
         self.schema = shape.schema
-        self._parse: Callable[[str], dict[str, Any]] = shape.parse
+        self._validate: Callable[[str], dict[str, Any]] = shape.parse
 
-    def parse(self, text: str) -> dict[str, Any]:
-        """The arguments in `text`, or a `DataError`."""
+    def _parse(self, text: str) -> dict[str, Any]:
         try:
-            return self._parse(text)
+            return self._validate(text)
         except DataError:
             if _SURROGATE.search(text):  # No model could act on pydantic's words for this.
                 _strict_loads(text)
             raise
 
 
-class SchemaArguments:
+class SchemaArguments(_Lenient):
     """The arguments that a JSON schema allows, and that the function can take."""
 
     def __init__(self, tool: str, fn: Callable[..., Any], schema: Mapping[str, Any]) -> None:
@@ -126,8 +195,7 @@ class SchemaArguments:
         hidden = name in self.parameters.contexts or name in self.parameters.fixed
         return name in self.parameters.visible or (self._open and not hidden)
 
-    def parse(self, text: str) -> dict[str, Any]:
-        """The arguments in `text`, or a `DataError`."""
+    def _parse(self, text: str) -> dict[str, Any]:
         from referencing.exceptions import Unresolvable
 
         values = _strict_loads(text)

@@ -1,14 +1,16 @@
 """What a tool returns, and the text that the model reads of it."""
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import attrs
 
+from rath._base.frames import labelled
 from rath._base.jsonvalue import freeze
 from rath.errors import ConfigError, DataError, RunError
-from rath.llm.parts import Artifact
+from rath.llm.parts import Artifact, Citation, File, Image, name_of
 
 MAX_RESULT_CHARS = 100_000
 _READABLE = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False)
@@ -20,12 +22,25 @@ class ToolFailure(RunError):
 
 @attrs.frozen(init=False)
 class ToolResult:
-    """A `value` for the model, and one `artifact` or a sequence of them for the program."""
+    """A `value` for the model, and one `artifact` or a sequence of them for the program.
+
+    `citations` are the sources of the value. They become part of `session.citations`.
+    """
 
     value: Any
     artifacts: tuple[Artifact, ...]
+    citations: tuple[Citation, ...]
 
-    def __init__(self, value: Any, artifact: Artifact | Sequence[Artifact] | None = None) -> None:
+    def __init__(
+        self,
+        value: Any,
+        artifact: Artifact | Sequence[Artifact] | None = None,
+        *,
+        citations: Iterable[Citation] = (),
+    ) -> None:
+        citations = tuple(citations)
+        if not all(isinstance(source, Citation) for source in citations):
+            raise ConfigError("ToolResult's citations must be rath.Citation(url=...) objects.")
         artifacts: tuple[Artifact, ...] = ()
         if artifact is not None:
             several = isinstance(artifact, Sequence) and not isinstance(artifact, str | bytes)
@@ -38,23 +53,91 @@ class ToolResult:
                     )
         object.__setattr__(self, "value", value)
         object.__setattr__(self, "artifacts", artifacts)
+        object.__setattr__(self, "citations", citations)
 
 
-def render(value: object) -> tuple[str, int]:
-    """The text for the model, cut if it is too long, and its size in UTF-8 before the cut.
+class Rendered(NamedTuple):
+    """A result as the model gets it.
+
+    Attributes:
+        text: It is cut if it is too long.
+        size: The bytes of its text before the cut, and of its attachments.
+        attachments: The images and files in the value. The text has a label in the place of each.
+    """
+
+    text: str
+    size: int
+    attachments: tuple[Image | File, ...]
+
+
+def as_json(value: object) -> tuple[Any, tuple[Image | File, ...]]:
+    """A tool's value as JSON, with a label in the place of each attachment, and the attachments.
 
     Raises:
         DataError: The value has no JSON form.
     """
+    if isinstance(value, str):
+        return str.__str__(value), ()  # A plain string of a subclass, such as a member of an enum.
+    attachments: list[Image | File] = []
+
+    def convert(item: Any) -> object:
+        if isinstance(item, Image | File):
+            attachments.append(item)
+            return _label(len(attachments), item)
+        if hasattr(type(item), "__pydantic_serializer__"):
+            return _own_dump(item, convert)
+        return labelled(item)
+
     try:
-        # `str.__str__` makes a plain string of a subclass, such as a member of an enum.
-        text = str.__str__(value) if isinstance(value, str) else _READABLE.encode(freeze(value))
+        return freeze(value, convert=convert), tuple(attachments)
     except DataError:
         raise
     except (TypeError, ValueError) as error:
         raise DataError(f"The result has no JSON form ({error}). Return a string.") from error
+
+
+def _label(number: int, attachment: Image | File) -> str:
+    return f"[Attachment {number}: {name_of(attachment)}]"
+
+
+def reattached(plain: Any, attachments: Sequence[Image | File]) -> Any:
+    """What `as_json` gave, with each attachment back in the place of its label."""
+    labels = {_label(number, one): one for number, one in enumerate(attachments, 1)}
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: visit(inner) for key, inner in item.items()}
+        return list(map(visit, item)) if isinstance(item, list) else labels.get(item, item)
+
+    return visit(plain)
+
+
+def render(value: object) -> Rendered:
+    """What the model gets of a tool's value.
+
+    Raises:
+        DataError: The value has no JSON form.
+    """
+    plain, attachments = as_json(value)
+    text = plain if isinstance(value, str | Image | File) else _READABLE.encode(plain)
     size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
     if len(text) > MAX_RESULT_CHARS:
         note = f"[Cut: these are the first {MAX_RESULT_CHARS:,} of {len(text):,} characters.]"
         text = f"{text[:MAX_RESULT_CHARS]}\n{note}"
-    return text, size
+    size += sum(len(attachment.data or b"") for attachment in attachments)
+    return Rendered(text, size, attachments)
+
+
+def _own_dump(value: Any, convert: Callable[[Any], object]) -> Any:
+    """A pydantic model or dataclass as it writes itself in JSON, where its masks apply."""
+    import pydantic
+    from pydantic_core import PydanticSerializationError
+
+    if isinstance(value, pydantic.BaseModel):
+        dump: Callable[..., str | bytes] = value.model_dump_json
+    else:
+        dump = partial(pydantic.TypeAdapter(type(value)).dump_json, value)
+    try:
+        return json.loads(dump())
+    except PydanticSerializationError:  # It holds a type that pydantic does not know.
+        return json.loads(dump(fallback=partial(freeze, convert=convert)))

@@ -197,7 +197,7 @@ class Parameters:
 
 
 def predicate_arguments(
-    tool: str, predicate: Callable[..., bool], values: dict[str, Any], ctx: Context[Any]
+    tool: str, predicate: Callable[..., object], values: dict[str, Any], ctx: Context[Any]
 ) -> dict[str, Any]:
     """What a tool's approval predicate asks for, by the names of its parameters."""
     offered = {"ctx": ctx, "args": values} | values

@@ -8,7 +8,7 @@ import functools
 import inspect
 import re
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import (
     Any,
     Concatenate,
@@ -22,9 +22,9 @@ from typing import (
     overload,
 )
 
-from rath._base.threads import in_thread, is_async
+from rath._base.threads import call_user_function, in_thread, is_async
 from rath.errors import ConfigError
-from rath.llm.messages import ToolSpec
+from rath.llm.messages import RathLLMMessage, ToolSpec
 from rath.tools.arguments import Arguments, SchemaArguments, TypedArguments
 from rath.tools.context import Context, no_deps, without_deps
 from rath.tools.signature import (
@@ -54,14 +54,13 @@ def check_options(
 ) -> None:
     """Raise a `ConfigError` that starts with `owner`, unless a tool can have these options."""
     seconds = isinstance(timeout, int | float) and timeout is not True and timeout > 0
-    predicate = callable(enabled) and not is_async(enabled)
-    decides = isinstance(approval, bool) or (callable(approval) and not is_async(approval))
+    decides = isinstance(approval, bool) or callable(approval)
     for option, value, valid, wanted in (
         ("timeout", timeout, timeout is None or seconds, "a positive number of seconds"),
-        ("enabled", enabled, enabled is None or predicate, "a sync function of the context"),
+        ("enabled", enabled, enabled is None or callable(enabled), "a function of the context"),
         ("on_error", on_error, on_error in ("report", "raise"), "'report' or 'raise'"),
         ("parallel", parallel, isinstance(parallel, bool), "True or False"),
-        ("approval", approval, decides, "True, False or a sync function"),
+        ("approval", approval, decides, "True, False or a function"),
     ):
         if not valid:
             raise ConfigError(f"{owner}: {option} must be {wanted}, not {value!r}.")
@@ -79,7 +78,7 @@ class Tool:
         fn: Sync or async. It gets the arguments by keyword, and the `Context` if it has a
             parameter of that type.
         timeout: The seconds that a call may take.
-        enabled: Says from the context whether the model is offered the tool.
+        enabled: Says from the context whether the model is offered the tool. Sync or async.
         approval: `True`, or a predicate that says which calls need a person's approval. Its
             parameters name arguments of the tool, or are `ctx` and `args` (all, as a dict).
         on_error: `"report"` tells the model of an exception. `"raise"` stops the run.
@@ -89,6 +88,9 @@ class Tool:
         ConfigError: An option or the schema is not valid, or `fn` does not fit the schema.
     """
 
+    # What goes with the agent's instructions while it is offered, as an MCP server's own do.
+    _instructions: RathLLMMessage | None = None
+
     def __init__(
         self,
         name: str,
@@ -97,10 +99,10 @@ class Tool:
         fn: Callable[..., Any],
         *,
         timeout: float | None = None,
-        enabled: Callable[[Context[Any]], bool] | None = None,
+        enabled: Callable[[Context[Any]], bool | Awaitable[bool]] | None = None,
         on_error: Literal["report", "raise"] = "report",
         parallel: bool = True,
-        approval: bool | Callable[..., bool] = False,
+        approval: bool | Callable[..., bool | Awaitable[bool]] = False,
     ) -> None:
         check_callable(fn)
         if not (isinstance(name, str) and _NAME.fullmatch(name)):
@@ -174,11 +176,12 @@ class Tool:
         stated = {n: s["default"] for n, s in declared if isinstance(s, Mapping) and "default" in s}
         return stated | self._arguments.parameters.defaults
 
-    def _needs_approval(self, values: Mapping[str, Any], ctx: Context[Any]) -> bool:
+    async def _needs_approval(self, values: Mapping[str, Any], ctx: Context[Any]) -> bool:
         if not callable(self.approval):
             return self.approval
         values = {**dict.fromkeys(self.schema.get("properties", ())), **self._defaults, **values}
-        return bool(self.approval(**predicate_arguments(self.name, self.approval, values, ctx)))
+        wanted = predicate_arguments(self.name, self.approval, values, ctx)
+        return bool(await call_user_function(functools.partial(self.approval, **wanted)))
 
     async def _invoke(self, bound: Callable[[], Any]) -> Any:
         """Run a call that `_bind` gave. The function's own exceptions pass through.
@@ -214,10 +217,10 @@ class ToolOptions(TypedDict, total=False):
     name: str
     description: str
     timeout: float | None
-    enabled: Callable[[Context[Any]], bool] | None
+    enabled: Callable[[Context[Any]], bool | Awaitable[bool]] | None
     on_error: Literal["report", "raise"]
     parallel: bool
-    approval: bool | Callable[..., bool]
+    approval: bool | Callable[..., bool | Awaitable[bool]]
 
 
 class FunctionTool(Tool, Generic[P, R]):

@@ -65,7 +65,7 @@ def with_openai(url):
 
 
 def with_litellm(url):
-    from rath.llm.litellm.client import litellm  # Imported so that it stays off the network.
+    from rath.llm.litellm import litellm  # Imported so that it stays off the network.
 
     fixed = {"model": "openai/hr_desk", "api_base": url, "api_key": "desk-key"}
     try:

@@ -197,7 +197,7 @@ def test_an_endpoint_that_lacks_something_names_it(provider, words):
 
 @pytest.mark.parametrize("vendor", ["hosted_vllm", "lm_studio"])
 def test_a_self_hosted_vendor_needs_a_server(vendor, monkeypatch):
-    from rath.llm.litellm.client import _key  # Not through a run: without it, OpenAI is asked.
+    from rath.llm.litellm.options import _key  # Not through a run: without it, OpenAI is asked.
 
     monkeypatch.delenv(f"{vendor.upper()}_API_BASE", raising=False)
     with pytest.raises(ConfigError, match="needs a server"):

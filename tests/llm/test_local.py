@@ -182,21 +182,3 @@ def test_model_that_cannot_work_is_refused_before_its_weights_are_fetched(hub):
     with pytest.raises(ConfigError, match="no chat template"):
         local_build._locate("a/b")
     assert "model.safetensors" not in hub.fetched
-
-
-def test_a_dead_download_leaves_no_remains_and_a_live_one_is_spared(hub, tmp_path):
-    """The names of the hub's partial files and locks are not its API, so they are learnt here."""
-    partial = []
-
-    def sweep():
-        local_build._sweep_downloads("a/b")
-        partial.extend(tmp_path.rglob("*.incomplete"))
-
-    hub.during = sweep
-    weights = local_build._locate("a/b") / "model.safetensors"
-    assert len(partial) == len(FILES)
-    weights.resolve().rename(partial[-1])  # As if it had been killed before the first byte.
-    partial[-1].write_text("")
-    hub.during = lambda: None
-    local_build._locate("a/b")
-    assert (weights.exists(), list(tmp_path.rglob("*.incomplete"))) == (True, [])

@@ -224,7 +224,7 @@ def test_an_end_without_a_reply_is_cut(body):
         b'{"choices": [{}]}',
         b'{"choices": [{"text": "Hello"}]}',
         b'data: {"choices": [{"delta": {}, "error": {"message": "Boom"}}]}\n\n' + DONE,
-        b"".join(events(chunk("stop", thinking_blocks=[{"thinking": [1]}])).body),
+        b"".join(events(chunk("stop", reasoning_details=[{"text": [1]}])).body),
     ],
 )
 def test_a_choice_that_is_no_reply_raises(body):

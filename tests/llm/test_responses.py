@@ -32,8 +32,8 @@ def test_reasoning_text_and_usage_stream():
         provider = server.provider(reasoning_effort="low", max_tokens=50, temperature=0)
         *items, done = rath.Agent("Be kind.").stream("Hi", provider=provider)
     assert isinstance(done, Done)
-    assert said(items, ReasoningDelta) == "First.\n\nSecond."
-    assert said(items, TextDelta) == done.session.text == "Looking.\n\nHello"
+    assert said(items, ReasoningDelta) == "First.\n\nSecond.\n\nLooking."
+    assert said(items, TextDelta) == done.session.text == "Hello"
     assert (done.usage, done.response_id) == (Usage(10, 5, 4, 2), *server.stored)
     assert server.requests[0] == {
         "model": "m",

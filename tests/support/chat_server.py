@@ -5,6 +5,7 @@ with ChatServer(ToolCall("a", "add", '{"x": 1}'), "Done.") as server:
 """
 
 import json
+import re
 import select
 import socket
 import threading
@@ -88,6 +89,21 @@ def _whole(reply):
     return events(*chunks, chunk("tool_calls" if calls else "stop"), usage(), DONE)
 
 
+def schema_complaint(schema):
+    """OpenAI and Azure want `properties` on each object, and `items` on each array."""
+    if isinstance(schema, dict):
+        for kind, needed in (("object", "properties"), ("array", "items")):
+            if schema.get("type") == kind and not isinstance(schema.get(needed), dict):
+                return f"an {kind} schema without {needed}"
+        schema = [inner for key, inner in schema.items() if key not in ("default", "const")]
+    inner = schema if isinstance(schema, list) else ()
+    return next(filter(None, map(schema_complaint, inner)), None)
+
+
+def is_legal(name):
+    return bool(re.fullmatch("[a-zA-Z0-9_-]{1,64}", name))
+
+
 def complaint(body):
     """Why a strict server would refuse this request, or `None`."""
     try:
@@ -96,6 +112,8 @@ def complaint(body):
         return "a lone surrogate"
     if not body.get("tools") and body.keys() & {"tools", "tool_choice", "parallel_tool_calls"}:
         return "tool settings without tools"
+    if reason := schema_complaint([body.get("tools"), body.get("response_format")]):
+        return reason
     last, seen, waiting = None, set(), set()
     for message in body["messages"]:
         role, calls, content = message["role"], message.get("tool_calls"), message.get("content")
@@ -110,6 +128,8 @@ def complaint(body):
         if role == "tool":
             if message["tool_call_id"] not in waiting:
                 return "a result without a call"
+            if isinstance(content, list) and any(part["type"] != "text" for part in content):
+                return "an attachment in a tool message"
             waiting.remove(message["tool_call_id"])
         elif waiting:
             return "a call without a result"
@@ -118,6 +138,8 @@ def complaint(body):
                 return "tool traffic without tools"
             if not call["id"] or call["id"] in seen:
                 return "a missing or repeated call id"
+            if not is_legal(call["function"]["name"]):
+                return "a call with a name that is not legal"
             seen.add(call["id"])
             waiting.add(call["id"])
             try:
@@ -178,6 +200,7 @@ class ChatServer:
 
     Attributes:
         requests: The parsed bodies. `headers` (lower-case names) and `paths` run beside it.
+        lacked: The paths of requests for Azure's Responses API, which get a 404.
         stalled: A `threading.Event`, set once a reply has stalled.
         hung_up: A `threading.Event`, set once a client has left a stalled reply.
     """
@@ -186,7 +209,7 @@ class ChatServer:
         self.replies, self.strict = list(replies), strict
         self.requests, self.headers, self.paths, self._sockets = [], [], [], []
         self.stalled, self.hung_up = threading.Event(), threading.Event()
-        self._lock = threading.Lock()
+        self._lock, self.lacked = threading.Lock(), []
 
     @property
     def connections(self):
@@ -210,6 +233,9 @@ class ChatServer:
         self._server.server_close()
 
     def _answer(self, handler, body):
+        if self.strict and re.search(r"/openai(/v1)?/responses\b", handler.path):
+            self.lacked.append(handler.path)
+            return error(404, "Resource not found", code="404")
         with self._lock:
             self.requests.append(body)
             self.headers.append({name.lower(): value for name, value in handler.headers.items()})

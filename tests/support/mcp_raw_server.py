@@ -2,6 +2,7 @@
 
 Its tool `say` has its argument `raw` as the result, or else tells of the process. With `LISTING` in
 the environment, it lists what that file holds. With `STUBBORN`, it outlives its stdin.
+`INSTRUCTIONS` are its instructions.
 """
 
 import json
@@ -15,7 +16,8 @@ HELLO = {"capabilities": {"tools": {}}, "serverInfo": {"name": "raw", "version":
 
 def answer(method, params):
     if method == "initialize":
-        return "result", json.dumps(HELLO | {"protocolVersion": params["protocolVersion"]})
+        told = {"instructions": os.environ.get("INSTRUCTIONS")}
+        return "result", json.dumps(HELLO | told | {"protocolVersion": params["protocolVersion"]})
     if method == "tools/list":
         if "LISTING" not in os.environ:
             return "result", SAY

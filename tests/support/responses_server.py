@@ -15,7 +15,16 @@ from openai.types.responses.response_create_params import ResponseCreateParamsSt
 from pydantic import TypeAdapter
 
 from rath.llm import Provider, ToolCall
-from tests.support.chat_server import ChatServer, Raw, _Handler, as_json, error, events
+from tests.support.chat_server import (
+    ChatServer,
+    Raw,
+    _Handler,
+    as_json,
+    error,
+    events,
+    is_legal,
+    schema_complaint,
+)
 
 USAGE = {
     "input_tokens": 10,
@@ -44,6 +53,14 @@ class Say:
     text: str
     phase: str | None = None
     refusal: bool = False
+    annotations: tuple[dict, ...] = ()
+
+
+@attrs.frozen
+class Browse:
+    """A hosted web search."""
+
+    query: str
 
 
 @attrs.frozen
@@ -87,16 +104,18 @@ class _Routes(_Handler):
 
 
 class ResponsesServer(ChatServer):
-    """Used like `ChatServer`. A reply may also hold `Think`, `Search`, `Say` and `End`.
+    """Used like `ChatServer`. A reply may also hold `Think`, `Search`, `Browse`, `Say` or `End`.
 
     Attributes:
         stored: The items behind each response id. Clear it to let them expire.
         seen: For each request that was answered, all the items that the model saw.
+        verified: Whether the organization may have summaries of reasoning.
         refused: Why requests were refused.
         files: The uploaded files by id, as (name, bytes). A text of "broken" fails to index, and
             "slow" never finishes.
     """
 
+    verified = True
     _numbers = itertools.count(1)
 
     def __init__(self, *replies):
@@ -144,7 +163,12 @@ class ResponsesServer(ChatServer):
         need(body["input"], "Input is empty.")
         settings = body.keys() & {"tools", "tool_choice", "parallel_tool_calls"}
         need(body.get("tools") or not settings, "Tool settings without tools.")
+        need(body.get("max_output_tokens", 16) >= 16, "max_output_tokens is below its minimum.")
+        unverified = "Your organization must be verified to generate reasoning summaries."
+        need(self.verified or "summary" not in body.get("reasoning", {}), unverified)
+        need(not (why := schema_complaint([body.get("tools"), body.get("text")])), why)
         for tool in body.get("tools", ()):
+            need(len(tool.get("vector_store_ids", ())) <= 2, "Too many vector stores.")
             need(tool["type"] != "function" or "strict" in tool, "A function without strict.")
             for store in tool.get("vector_store_ids", ()):
                 need(store in self.stores, f"Vector store with id [{store!r}] not found.")
@@ -162,6 +186,7 @@ class ResponsesServer(ChatServer):
             if item["type"] == "function_call":
                 new = at >= len(history) - len(body["input"])
                 need(not new or item["call_id"] not in ours, "Duplicate call id.")
+                need(is_legal(item["name"]), "Invalid name: string does not match pattern.")
                 ours.add(item["call_id"])
                 waiting.add(item["call_id"])
             elif item["type"] == "function_call_output":
@@ -186,6 +211,9 @@ class ResponsesServer(ChatServer):
         elif item["type"] == "function_call":
             need(0 < len(item["call_id"]) <= 64, "Invalid call_id: string too long.")
             need(isinstance(json.loads(item["arguments"]), dict), "Invalid arguments.")
+        elif item["type"] == "function_call_output":
+            parts = item["output"] if isinstance(item["output"], list) else ()
+            need(all(part["type"].startswith("input_") for part in parts), "Invalid output part.")
         elif item["type"] == "message":
             need(item["content"] and item["role"] in ("user", "assistant"), "Invalid message.")
             prefix = "input_" if item["role"] == "user" else "output_"
@@ -242,6 +270,10 @@ class ResponsesServer(ChatServer):
             item = {"type": "function_call", "id": self._id("fc"), "status": "completed"}
             item |= {"call_id": step.id, "name": step.name, "arguments": step.arguments}
             return item, [("function_call_arguments.delta", {"delta": step.arguments})]
+        if isinstance(step, Browse):
+            item = {"type": "web_search_call", "id": self._id("ws"), "status": "completed"}
+            item["action"] = {"type": "search", "query": step.query}
+            return item, [("web_search_call.completed", {})]
         if isinstance(step, Search):
             [tool] = [tool for tool in body["tools"] if tool["type"] == "file_search"]
             files = [self.files[id] for s in tool["vector_store_ids"] for id in self.stores[s]]
@@ -270,7 +302,9 @@ class ResponsesServer(ChatServer):
         item |= {"status": "completed", "phase": step.phase}
         if step.refusal:
             return item | {"content": [{"type": "refusal", "refusal": step.text}]}, []
-        item["content"] = [{"type": "output_text", "text": step.text, "annotations": []}]
+        item["content"] = [
+            {"type": "output_text", "text": step.text, "annotations": [*step.annotations]}
+        ]
         fields = {"content_index": 0, "logprobs": []}
         return item, [("output_text.delta", {"delta": half, **fields}) for half in halves]
 

@@ -11,9 +11,11 @@ import hashlib
 import json
 import re
 
+import attrs
+
 from rath.llm import Provider, Reasoning, ToolCall
 from tests.support import chat_server
-from tests.support.chat_server import DONE, ChatServer, Raw, as_json, chunk, events, usage
+from tests.support.chat_server import DONE, ChatServer, Raw, as_json, chunk, events, is_legal, usage
 
 SKIP_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 
@@ -25,6 +27,15 @@ class Refused(Exception):
 def need(condition, message):
     if not condition:
         raise Refused(message)
+
+
+@attrs.frozen
+class Found:
+    """A hosted web search that finds this page, and the text that cites it."""
+
+    url: str
+    title: str
+    text: str
 
 
 def halves(text):
@@ -74,14 +85,62 @@ class VendorServer(ChatServer):
 
 
 class AnthropicServer(VendorServer):
-    """The Messages API. `Reasoning("[redacted]")` is sent as a redacted block."""
+    """The Messages API. `Reasoning("[redacted]")` is sent as a redacted block.
+
+    Attributes:
+        binds: Whether a thinking block is valid only after the prefix that it was written for.
+        caches: Whether to count tokens, and cache as Anthropic's guide to prompt caching says.
+    """
+
+    binds = caches = False
 
     model, root, path = "anthropic/claude-sonnet-4-5", "", r"/v1/messages(\?.*)?"
     fields = frozenset(
         {"model", "messages", "system", "max_tokens", "stream", "tools", "tool_choice"}
     )
     fields |= {"thinking", "temperature", "top_p", "top_k", "stop_sequences", "metadata"}
-    fields |= {"output_config", "output_format"}
+    fields |= {"output_config", "output_format", "cache_control"}
+
+    def __init__(self, *replies):
+        super().__init__(*replies)
+        self._cache, self._bound, self._orders, self._paused = set(), {}, {}, False
+
+    def _prefix(self, body, turns):
+        """The blocks of the tools, the system prompt and so many turns, in the cache's order."""
+        contents = [body.get("system", []), *(m["content"] for m in body["messages"][:turns])]
+        blocks = [[{"type": "text", "text": c}] if isinstance(c, str) else c for c in contents]
+        return [*body.get("tools", ()), *(block for some in blocks for block in some)]
+
+    def _counts(self, body):
+        """A breakpoint writes its prefix, and reads the longest one within 20 blocks before it."""
+        blocks = self._prefix(body, None)
+        texts = [_unmarked(block) for block in blocks]
+        marks = [at + 1 for at, block in enumerate(blocks) if "cache_control" in block]
+        marks += [len(blocks)] if "cache_control" in body else []
+        need(len(marks) <= 4, "A maximum of 4 blocks with cache_control may be provided.")
+
+        def tokens(end):
+            return sum(map(len, texts[:end])) // 4
+
+        seen = [end for mark in marks for end in range(max(mark - 19, 1), mark + 1)]
+        read = max((tokens(end) for end in seen if tuple(texts[:end]) in self._cache), default=0)
+        marks = [mark for mark in marks if tokens(mark) >= 1024]
+        self._cache |= {tuple(texts[:mark]) for mark in marks}
+        cached = max([read, *map(tokens, marks)])
+        return {
+            "input_tokens": tokens(None) - cached,
+            "cache_read_input_tokens": read,
+            "cache_creation_input_tokens": cached - read,
+        }
+
+    def check_thinking(self, body, at, blocks):
+        for block in blocks:
+            if (signature := block.get("signature")) in self._orders:
+                kinds = [one["type"] for one in blocks]
+                need(kinds == self._orders[signature], "`thinking` blocks cannot be modified.")
+                prefix = [*map(_unmarked, self._prefix(body, at))]
+                stale = self.binds and prefix != self._bound[signature]
+                need(not stale, "Invalid `signature`: it is bound to a different conversation.")
 
     def error(self, status, message, headers=None):
         kind = "invalid_request_error" if status == 400 else "api_error"
@@ -93,8 +152,12 @@ class AnthropicServer(VendorServer):
         need("max_tokens" in body, "max_tokens: Field required")
         need(self.headers[-1].get("x-api-key"), "x-api-key header is required")
         messages, seen, waiting, turn = body["messages"], set(), set(), []
-        need(messages[-1]["role"] == "user", "The conversation must end with a user message.")
-        for message in messages:
+        paused, self._paused = self._paused, False
+        need(paused or messages[-1]["role"] == "user", "It must end with a user message.")
+        for tool in body.get("tools", ()):
+            dated = re.fullmatch(r"custom|\w+_\d{8}", tool.get("type", "custom"))
+            need(dated and is_legal(tool["name"]), "tools: an unknown type, or a bad name")
+        for at, message in enumerate(messages):
             blocks = message["content"]
             need(message["role"] in ("user", "assistant") and blocks, "An empty or odd message")
             blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
@@ -107,6 +170,7 @@ class AnthropicServer(VendorServer):
             elif not waiting:
                 turn = []
             waiting = {block["id"] for block in blocks if block["type"] == "tool_use"}
+            self.check_thinking(body, at, blocks)
             for block in blocks:
                 self.check_block(block, seen, body)
         if body.get("thinking", {}).get("type") == "enabled":
@@ -122,6 +186,7 @@ class AnthropicServer(VendorServer):
         elif kind == "tool_use":
             need(body.get("tools"), "Requests with tool_use blocks must define tools.")
             need(re.fullmatch("[a-zA-Z0-9_-]+", block["id"]), "tool_use.id: bad pattern")
+            need(is_legal(block["name"]), "tool_use.name: bad pattern")
             need(block["id"] not in seen, "tool_use ids must be unique")
             need(isinstance(block["input"], dict), "tool_use.input: not a dictionary")
             seen.add(block["id"])
@@ -136,11 +201,19 @@ class AnthropicServer(VendorServer):
             known = "image/(png|jpeg|gif|webp)" if kind == "image" else "application/pdf"
             source = block["source"]
             need(source["type"] == "url" or re.fullmatch(known, source["media_type"]), "media_type")
+        elif kind == "tool_result":
+            for inner in block["content"] if isinstance(block["content"], list) else ():
+                self.check_block(inner, seen, body)
+        elif kind == "web_search_tool_result":
+            need(block["tool_use_id"] in seen, "A search result without its server_tool_use")
         else:
-            need(kind == "tool_result", f"Unknown block type {kind}")
+            need(kind == "server_tool_use" and block["input"], f"Unknown block type {kind}")
+            seen.add(block["id"])
 
     def blocks(self, item):
         """The start of an item's block, and its deltas."""
+        if isinstance(item, tuple):
+            return item
         if isinstance(item, ToolCall):
             start = {"type": "tool_use", "id": item.id, "name": item.name, "input": {}}
             pieces = ["", *halves(item.arguments.replace("{}", ""))]
@@ -155,10 +228,33 @@ class AnthropicServer(VendorServer):
             {"type": "text_delta", "text": h} for h in halves(item)
         ]
 
+    def searched(self, found):
+        """The blocks of a web search and of the text that cites it."""
+        id, page = f"srvtoolu_{len(self.requests)}", {"url": found.url, "title": found.title}
+        use = {"type": "server_tool_use", "id": id, "name": "web_search", "input": {}}
+        hit = {"type": "web_search_result", "encrypted_content": "sealed", **page}
+        cited = {"type": "web_search_result_location", "encrypted_index": "i", **page}
+        start, deltas = self.blocks(found.text)
+        return [
+            (use, [{"type": "input_json_delta", "partial_json": '{"query": "it"}'}]),
+            ({"type": "web_search_tool_result", "tool_use_id": id, "content": [hit]}, []),
+            (
+                start,
+                [{"type": "citations_delta", "citation": cited | {"cited_text": "x"}}, *deltas],
+            ),
+        ]
+
     def stream(self, *items, finish=None, cut=None, failure=None):
         """A reply. `cut` is a `Raw.then` that comes in place of its end, and `failure` an error."""
         counts = {"input_tokens": 10, "output_tokens": 1}
+        body, self._paused = self.requests[-1], finish == "pause_turn"
         message = {"id": "msg_1", "role": "assistant", "model": "served", "content": []}
+        if self.caches:
+            counts, message["model"] = counts | self._counts(body), body["model"]
+        items = [b for i in items for b in (self.searched(i) if isinstance(i, Found) else [i])]
+        for thought in (item for item in items if isinstance(item, Reasoning)):
+            self._orders[self.sign(thought.text)] = [self.blocks(i)[0]["type"] for i in items]
+            self._bound[self.sign(thought.text)] = [*map(_unmarked, self._prefix(body, None))]
         sent = [{"type": "message_start", "message": message | {"usage": counts}}, {"type": "ping"}]
         for index, item in enumerate(items):
             start, deltas = self.blocks(item)
@@ -176,6 +272,10 @@ class AnthropicServer(VendorServer):
             sent.append({"type": "message_stop"})
         pieces = [f"event: {e['type']}\ndata: {json.dumps(e)}\n\n".encode() for e in sent]
         return Raw(pieces, cut or "end")
+
+
+def _unmarked(block):
+    return json.dumps({k: v for k, v in block.items() if k != "cache_control"}, sort_keys=True)
 
 
 def _either(fields, camel):
@@ -200,7 +300,7 @@ class GeminiServer(VendorServer):
 
     def check(self, body):
         need(body["contents"][-1]["role"] == "user", "The request must end with a user turn.")
-        waiting, unsigned, last = [], False, None
+        waiting, called, unsigned, last = [], [], False, None
         for content in body["contents"]:
             parts = content["parts"]
             need(parts and content["role"] in ("user", "model"), "An empty or odd turn")
@@ -218,14 +318,22 @@ class GeminiServer(VendorServer):
             elif content["role"] == "user" and not results:
                 unsigned = False
             waiting, last = [_either(c, "functionCall")["name"] for c in calls], content["role"]
+            called += waiting
+        need(all(map(is_legal, called)), "Invalid function name.")
+        kinds = {bool(_either(tool, "functionDeclarations")) for tool in body.get("tools", ())}
+        both = body.get("toolConfig", {}).get("includeServerSideToolInvocations")
+        need(len(kinds) < 2 or both, "Built-in tools and function calling cannot be combined.")
         need(not unsigned, "Function call is missing a thought_signature in functionCall parts.")
         as_json = _either(body.get("generationConfig", {}), "responseMimeType")
         need(not (as_json and body.get("tools")), "Function calling with JSON is unsupported.")
 
     def stream(self, *items, finish="STOP", cut=None, failure=None):
-        parts = []
+        parts, sources = [], []
         for item in items:
-            if isinstance(item, ToolCall):
+            if isinstance(item, Found):
+                parts += [{"toolCall": {"toolType": "GOOGLE_SEARCH_WEB"}}, {"text": item.text}]
+                sources.append({"web": {"uri": item.url, "title": item.title}})
+            elif isinstance(item, ToolCall):
                 parts.append(
                     {"functionCall": {"name": item.name, "args": json.loads(item.arguments)}}
                 )
@@ -243,6 +351,7 @@ class GeminiServer(VendorServer):
             for part in parts
         ]
         sent[-1]["candidates"][0]["finishReason"] = finish
+        sent[-1]["candidates"][0]["groundingMetadata"] = {"groundingChunks": sources}
         counts = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
         sent[-1]["usageMetadata"] = counts
         if failure:

@@ -52,7 +52,9 @@ def test_result_is_text_or_an_error_and_the_connection_lasts(server):
     before = use(server, "{}")
     for rng in rounds(150):
         with suppress(RunError, DataError):
-            assert isinstance(use(server, json.dumps({"raw": junked(rng, RESULT)})), str)
+            value = use(server, json.dumps({"raw": junked(rng, RESULT)}))
+            parts = value if isinstance(value, list) else [value]
+            assert all(isinstance(part, str | rath.Image | rath.File) for part in parts)
     assert use(server, "{}") == before
 
 

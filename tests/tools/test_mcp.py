@@ -151,7 +151,9 @@ def test_binary_content_becomes_artifacts(server):
         ("give-1.mp3", b"\0\1"),
         ("a://b.bin", b"\2\3"),
     ]
-    assert "picture-1.png (image/png, 2,097,156 bytes)" in result(server, "picture").result
+    picture, others = (m for m in model.client.requests[-1].messages if m.role == "tool")
+    assert picture.parts[1:] == (rath.Image(session.artifacts[0].data, filename="picture-1.png"),)
+    assert "give-1.mp3 (audio/mpeg, 2 bytes)" in others.content and not others.parts
     broken = {"content": [{"type": "image", "data": "!", "mimeType": "image/png"}]}
     assert result(server, "give", result=broken).is_error
 
@@ -352,3 +354,45 @@ def test_bad_argument_is_refused_at_once(where, options, message):
     with pytest.raises(rath.ConfigError, match=message) as caught:
         rath.MCP(where, **options)
     assert KEY not in str(caught.value)
+
+
+def listing(tmp_path, **schemas):
+    tools = [{"name": name, "inputSchema": {"type": "object", **s}} for name, s in schemas.items()]
+    (tmp_path / "tools.json").write_text(json.dumps({"tools": tools}))
+    return {"LISTING": str(tmp_path / "tools.json")}
+
+
+def test_a_pattern_that_python_cannot_read_is_left_to_the_server(tmp_path):
+    names = {"to": {"type": "string", "pattern": r"^\p{L}+$"}, "id": {"pattern": "^a"}}
+    keys = {"patternProperties": {"(?<x>a)": {}}, "additionalProperties": False}
+    with rath.MCP(RAW, env=listing(tmp_path, rename={"properties": names}, tag=keys)) as server:
+        assert not result(server, "rename", to="Zoë").is_error
+        assert result(server, "rename", id="b").is_error
+        assert not result(server, "tag", a=1).is_error
+        told = server.tools()[0].schema["properties"]["to"]
+    assert told == {"type": "string", "description": r"It must match /^\p{L}+$/."}
+
+
+def test_a_tool_whose_schema_is_broken_is_left_out_unless_it_is_asked_for(tmp_path, caplog):
+    env = listing(tmp_path, broken={"properties": {"a": {"type": "text"}}}, say={})
+    with rath.MCP(RAW, env=env) as server:
+        assert [tool.name for tool in server.tools()] == ["say"]
+    assert "broken is left out" in caplog.text
+    with (
+        pytest.raises(rath.ConfigError, match="Leave 'broken' out"),
+        rath.MCP(RAW, env=env, include=["broken"]),
+    ):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [({}, True), ({"instructions": False}, False), ({"enabled": lambda ctx: False}, False)],
+)
+def test_a_servers_instructions_follow_the_agents(options, told):
+    model = scripted("Done.")
+    with rath.MCP(RAW, env={"INSTRUCTIONS": "Say it twice."}, **options) as server:
+        session = rath.Agent("Be kind.", tools=[server]).run("Go", provider=model)
+    own = ["The server of the tools say says:\nSay it twice."] if told else []
+    assert [m.content for m in model.client.requests[0].messages] == ["Be kind.", *own, "Go"]
+    assert "twice" not in session.to_json()

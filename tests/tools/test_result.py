@@ -21,7 +21,7 @@ from rath.tools.result import MAX_RESULT_CHARS, render
     ids=range(4),
 )
 def test_text_and_size(value, text, size):
-    assert render(value) == (text, size)
+    assert render(value) == (text, size, ())
 
 
 def test_odd_values_become_strict_json():
@@ -31,7 +31,7 @@ def test_odd_values_become_strict_json():
 
 def test_oversized_result_is_cut_and_says_so():
     assert render("é" * MAX_RESULT_CHARS)[0] == "é" * MAX_RESULT_CHARS
-    text, size = render("é" * 250_000)
+    text, size, _ = render("é" * 250_000)
     assert text == "é" * 100_000 + "\n[Cut: these are the first 100,000 of 250,000 characters.]"
     assert size == 500_000
 

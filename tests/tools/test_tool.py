@@ -302,7 +302,6 @@ async def async_generator():
         (add, {"timeout": 0}, "timeout"),
         (add, {"timeout": "5"}, "timeout"),
         (add, {"enabled": False}, "enabled"),
-        (add, {"enabled": async_add}, "sync function"),
         (add, {"on_error": "ignore"}, "on_error"),
         (add, {"timout": 1}, "no option 'timout'"),
     ],

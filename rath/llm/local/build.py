@@ -73,7 +73,6 @@ def _download(name: str) -> Path:
         for file, size in sizes.items()
     )
     say(f"downloading {name} ({total / 1e9:.1f} GB). {_needs(total)}")
-    _sweep_downloads(name)
 
     def fetch(file: str) -> Path:
         return Path(hub.hf_hub_download(name, file)).parent
@@ -86,18 +85,6 @@ def _download(name: str) -> Path:
         say(f"fetching {file}")
         fetch(file)
     return folder
-
-
-def _sweep_downloads(name: str) -> None:
-    """Remove the `ETAG.RANDOM.incomplete` files of killed downloads, which nothing resumes."""
-    from filelock import FileLock
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    repo = f"models--{name.replace('/', '--')}"
-    for file in Path(HF_HUB_CACHE, repo, "blobs").glob("*.*.incomplete"):
-        lock = Path(HF_HUB_CACHE, ".locks", repo, f"{file.name.partition('.')[0]}.lock")
-        with suppress(OSError), FileLock(lock, timeout=0):  # A live download holds this lock.
-            file.unlink()
 
 
 def _locate(name: str) -> Path:

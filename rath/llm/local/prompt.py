@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 import attrs
 
 from rath.errors import ConfigError
-from rath.llm.history import paired, strict_turns, valid_arguments
+from rath.llm.history import paired, strict_turns, valid_arguments, with_text_results
 from rath.llm.local.calls import CLOSE, OPEN
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, ToolSpec
 from rath.llm.parts import File, Image, Text, ToolCall, UnreadableAttachment, text_in
@@ -52,7 +52,7 @@ def text_turns(messages: Sequence[RathLLMMessage], has_tools: bool) -> list[Rath
     """The history in strict turns, with each text attachment written into its message."""
     return [
         attrs.evolve(m, content="\n\n".join(map(_text, m.parts)), parts=()) if m.parts else m
-        for m in strict_turns(paired(messages), has_tools)
+        for m in strict_turns(with_text_results(paired(messages)), has_tools)
     ]
 
 

@@ -21,13 +21,22 @@ _END_SECONDS = 0.1  # How long a finished reply waits for a connection that can 
 
 
 class Reader(Protocol):
-    """What `Assembler` does, for another wire format. Its finish reason ends the stream."""
+    """What `Assembler` does, for any wire format."""
 
     finish_reason: str | None
+    ended: bool
+    progress: int
 
     def feed(self, chunk: Any, /) -> list[Any]: ...
     def flush(self) -> list[Any]: ...
     def response(self, done: bool) -> RathLLMChatResponse: ...
+
+
+class Parser(Protocol):
+    """What `EventParser` does, for any framing."""
+
+    def feed(self, piece: bytes) -> list[tuple[bytes, bytes]]: ...
+    def finish(self) -> list[tuple[bytes, bytes]]: ...
 
 
 def check_size(size: int, failures: Failures) -> None:
@@ -41,17 +50,20 @@ def check_size(size: int, failures: Failures) -> None:
 
 
 async def read_body(
-    pieces: AsyncIterator[bytes], failures: Failures, reader: Reader | None = None
+    pieces: AsyncIterator[bytes],
+    failures: Failures,
+    reader: Reader | None = None,
+    parser: Parser | None = None,
 ) -> AsyncGenerator[Item, None]:
     """The deltas and the response in a body: events, or one JSON value, whatever its label."""
     assembler: Reader = reader or Assembler(failures)
-    parser = EventParser()
     clock, patience = asyncio.get_running_loop().time, failures.provider.timeout or 1e9
     deadline = clock() + patience
-    unframed: list[bytes] | None = []  # The body, for as long as it holds no event.
+    unframed: list[bytes] | None = None if parser else []  # The body, while it holds no event.
+    parser = parser or EventParser()
     size, done, ended = 0, False, False
     while not ended:
-        piece, late = b"", False
+        piece, late, progress = b"", False, assembler.progress
         try:
             async with asyncio.timeout_at(deadline):
                 piece = await anext(pieces)
@@ -69,18 +81,21 @@ async def read_body(
             if (chunk := _parse(data)) is not None:
                 for delta in assembler.feed(chunk):
                     yield delta
-                done = reader is not None and reader.finish_reason is not None
+                done = assembler.ended
             elif data.strip() == b"[DONE]":
                 done = True
             elif not ended and data.strip():
                 raise failures.unreadable(data)
         if late and not done and assembler.finish_reason is None:
             raise failures.silent()
-        if any(name != b"ping" for name, _ in events):  # Keep-alives buy no time.
-            unframed = None
+        if done:
+            deadline = min(deadline, clock() + _END_SECONDS)
+        elif assembler.progress != progress:  # Keep-alives and empty deltas buy no time.
             if assembler.finish_reason is not None:
                 patience = min(patience, USAGE_SECONDS)
-            deadline = min(deadline, clock() + _END_SECONDS) if done else clock() + patience
+            deadline = clock() + patience
+        if any(name != b"ping" for name, _ in events):
+            unframed = None
         elif unframed is not None:
             unframed.append(piece)
     if body := b"".join(unframed or ()).removeprefix(BOM_UTF8).strip():

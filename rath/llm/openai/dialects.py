@@ -1,15 +1,17 @@
 """What vendors demand beyond Chat Completions, and the data that only they may get back."""
 
+import functools
 import hashlib
 import re
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
+from rath._base.jsonvalue import digest
 from rath.llm.messages import RathLLMMessage
-from rath.llm.parts import Opaque
+from rath.llm.provider import Provider, public_url, url_of
 
 _ALPHANUMERIC = string.ascii_letters + string.digits
 
@@ -42,85 +44,66 @@ class Dialect:
     Attributes:
         name: The owner of its `Opaque` parts, and the key of a message's encoded form.
         answers_results: Whether an assistant turn must stand between a result and a user turn.
+        rich_results: Whether a tool's result may hold images and files.
     """
 
     name: str
     call_id: Callable[[str], str] = wire_id
     answers_results: bool = False
+    rich_results: bool = False
 
 
 _CHAT = Dialect("chat")
 _MISTRAL_TEMPLATE = Dialect("chat-mistral", mistral_id, True)
 _VENDORS = {
-    "anthropic": Dialect("anthropic", plain_id),
+    "anthropic": Dialect("anthropic", plain_id, rich_results=True),
     "gemini": Dialect("gemini", plain_id),
     "mistral": Dialect("mistral", mistral_id, True),
     "deepseek": Dialect("deepseek"),
 }
 
 
-def dialect_of(model: str | None) -> Dialect:
-    """The dialect for a provider's `model`."""
-    vendor, slash, name = (model or "").lower().partition("/")
+def dialect_of(provider: Provider) -> Dialect:
+    """The dialect of a provider. Through an OpenAI instance, a vendor's prefix is only a name."""
+    return _dialect(provider.model or "", provider.client is None)
+
+
+@functools.lru_cache(256)
+def _dialect(model: str, prefixed: bool) -> Dialect:
+    vendor, slash, name = model.lower().partition("/")
     if vendor in ("bedrock", "vertex_ai", "azure_ai") and "claude" in name:
         vendor = "anthropic"
     elif vendor == "vertex_ai" and "gemini" in name:
         vendor = "gemini"
-    if slash and vendor in _VENDORS:
+    if prefixed and slash and vendor in _VENDORS:
         return _VENDORS[vendor]
     # Mistral's chat templates make the same demands on any server.
     return _MISTRAL_TEMPLATE if re.search("[sx]tral", name or vendor) else _CHAT
 
 
-def kept(
-    dialect: Dialect,
-    blocks: Sequence[dict[str, str]],
-    signatures: Sequence[str | None],
-    unplaced: Sequence[str],
-    reasoned: bool,
-) -> tuple[Opaque, ...]:
-    """What a reply's vendor will want back.
-
-    Args:
-        dialect: The vendor's.
-        blocks: The fragments of its thinking blocks, in order.
-        signatures: One for each call. They go by position, because a call's id may be replaced.
-        unplaced: All of its thought signatures, also those that came with text.
-        reasoned: Whether it has reasoning text.
-    """
-    data: dict[str, Any] = {}
-    if dialect.name == "anthropic" and (whole := _whole_blocks(blocks)):
-        data = {"thinking_blocks": whole}
-    elif dialect.name == "gemini" and (unplaced or any(signatures)):
-        placed = set(signatures)
-        data = {"signatures": signatures, "text": [s for s in unplaced if s not in placed]}
-    elif dialect.name in ("deepseek", "mistral") and reasoned:
-        data = {"reasoning": True}  # The text is in the message. This says whose it is.
-    return (Opaque(dialect.name, data),) if data else ()
+def server_of(provider: Provider) -> str:
+    """The owner of the `Opaque` parts that only this model on this server may get back."""
+    return _server(url_of(provider), provider.model)
 
 
-def _whole_blocks(fragments: Sequence[dict[str, str]]) -> list[dict[str, str]]:
-    blocks, pieces = [], []
-    for fragment in fragments:
-        if fragment["type"] == "redacted_thinking":
-            blocks.append({"type": "redacted_thinking", "data": fragment["data"]})
-            continue
-        pieces.append(fragment["thinking"])
-        if signature := fragment["signature"]:
-            blocks.append({"type": "thinking", "thinking": "".join(pieces), "signature": signature})
-            pieces = []
-    return blocks
+@functools.lru_cache(256)
+def _server(url: str, model: str | None) -> str:
+    return f"chat:{digest([public_url(url), model])}"
 
 
-def give_back(dialect: Dialect, message: RathLLMMessage, fields: dict[str, Any]) -> None:
-    """Add to an assistant message's `fields` what this vendor, and no other, sent with it."""
-    data = next((part.data for part in message.opaque if part.owner == dialect.name), None)
-    data = data if isinstance(data, dict) else {}
-    if blocks := data.get("thinking_blocks"):
-        fields["thinking_blocks"] = blocks
-    for call, signature in zip(
-        fields.get("tool_calls", ()), data.get("signatures", ()), strict=False
-    ):
+def owned(message: RathLLMMessage, owner: str) -> Mapping[str, Any]:
+    """The data of the message's `Opaque` part that has this owner, or nothing."""
+    data = next((part.data for part in message.opaque if part.owner == owner), None)
+    return data if isinstance(data, dict) else {}
+
+
+def give_back(
+    dialect: Dialect, server: str, message: RathLLMMessage, fields: dict[str, Any]
+) -> None:
+    """Add to an assistant message's `fields` what this vendor or server sent with it."""
+    data, calls = owned(message, dialect.name), fields.get("tool_calls", ())
+    # Signatures go by position, because a call's id may have been replaced.
+    for call, signature in zip(calls, data.get("signatures", ()), strict=False):
         if signature:
             call["provider_specific_fields"] = {"thought_signature": signature}
     if signed := data.get("text"):
@@ -129,3 +112,13 @@ def give_back(dialect: Dialect, message: RathLLMMessage, fields: dict[str, Any])
         fields["reasoning_content"] = message.reasoning
     elif dialect.name == "deepseek":  # It refuses a turn that has none, whoever wrote it.
         fields["reasoning_content"] = " "
+
+    data = owned(message, server)
+    for call, extra in zip(calls, data.get("calls", ()), strict=False):
+        if extra:
+            call["extra_content"] = extra
+    for name in ("extra_content", "reasoning_details"):
+        if name in data:
+            fields[name] = data[name]
+    if data.get("reasoning_in") in ("reasoning_content", "reasoning"):
+        fields[data["reasoning_in"]] = message.reasoning or " "

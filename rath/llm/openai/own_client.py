@@ -1,4 +1,10 @@
-"""Sends through the user's own OpenAI instance, from any thread and any event loop."""
+"""Sends through the user's own OpenAI instance, from any thread and any event loop.
+
+This is the only file that uses private parts of another package. An async instance keeps its
+connections in its HTTP client, and they work only on the loop that opened them. Neither openai nor
+httpx2 has a public way to copy an HTTP client, with its proxy, certificates and hooks, and leave
+its connections behind. If a release moves those parts, `for_this_loop` raises a `ConfigError`.
+"""
 
 import asyncio
 import contextvars
@@ -17,13 +23,14 @@ from rath.errors import ConfigError
 def for_this_loop(client: Any, shared: Any, stack: AsyncExitStack) -> Any:
     """A copy of an async instance whose connections belong to the running loop.
 
-    A connection works only on the loop that opened it. `shared` is this loop's HTTP client.
+    A connection works only on the loop that opened it. `shared` is this loop's HTTP client, if
+    it can stand in for the SDK's default one.
 
     Raises:
         ConfigError: This version of openai or httpx keeps its connections elsewhere.
     """
     try:
-        if type(client._client).__name__ == "AsyncHttpxClientWrapper":  # The SDK's default.
+        if shared and type(client._client).__name__ == "AsyncHttpxClientWrapper":
             return client.copy(http_client=shared)
         http = copy.copy(client._client)
         http._transport = _unconnected(http._transport, stack)
@@ -65,8 +72,7 @@ class BlockingExchange:
     def __init__(self, send: Callable[[], Any]) -> None:
         self._loop = asyncio.get_running_loop()
         self._queue: asyncio.Queue[bytes | Exception | None] = asyncio.Queue()
-        self._lock = threading.Lock()
-        self._socket: socket.socket | None = None
+        self._response: Any = None
         self._closed = False
         run = contextvars.copy_context().run
         threading.Thread(target=run, args=(self._pump, send), name="rath-http", daemon=True).start()
@@ -77,9 +83,8 @@ class BlockingExchange:
 
     def _pump(self, send: Callable[[], Any]) -> None:
         try:
-            response = send()
+            response = self._response = send()
             try:
-                self._watch(response)
                 self._put(b"")
                 pieces = response.iter_bytes()
                 while not self._closed and (piece := next(pieces, None)) is not None:
@@ -89,18 +94,6 @@ class BlockingExchange:
         except Exception as error:
             self._put(error)
         self._put(None)
-
-    def _watch(self, response: Any) -> None:
-        """Remember the socket for as long as it serves this response alone."""
-        stream, release = response.extensions.get("network_stream"), response.stream.close
-        if stream and response.http_version == "HTTP/1.1":
-
-            def close() -> None:
-                with self._lock:
-                    self._socket = None
-                release()
-
-            self._socket, response.stream.close = stream.get_extra_info("socket"), close
 
     async def next(self) -> bytes | None:
         """First `b""`, once the headers have come. Then each piece, and last `None`."""
@@ -115,7 +108,10 @@ class BlockingExchange:
 
     async def aclose(self) -> None:
         """Hang up, which also ends a read that the thread is blocked in."""
-        with self._lock, suppress(OSError):
-            self._closed = True
-            if self._socket:
-                self._socket.shutdown(socket.SHUT_RDWR)
+        self._closed, response = True, self._response
+        # Once the response is closed, or with HTTP/2, the connection may serve another request.
+        if response and response.http_version == "HTTP/1.1" and not response.is_closed:
+            stream = response.extensions.get("network_stream")
+            if stream and (connection := stream.get_extra_info("socket")):
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)

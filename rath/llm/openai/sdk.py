@@ -7,9 +7,10 @@ import os
 import re
 import ssl
 import sys
+import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import aiohttp
@@ -30,18 +31,31 @@ _PROXY_NAMES += [name.upper() for name in _PROXY_NAMES]
 _CONNECT_SECONDS = 30
 
 
+@functools.cache
 def _tls() -> ssl.SSLContext:
     # On Linux, the default of httpx2 reads the system's certificates again for every connection.
     if sys.platform != "linux" or not ssl.get_default_verify_paths().cafile:
         return httpx2.create_ssl_context()
-    # aiohttp has read them already, which takes 30 ms. The name is private, and programs patch it.
-    loaded = getattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", None)
-    if isinstance(loaded, ssl.SSLContext) and loaded.check_hostname:
-        return loaded
     return ssl.create_default_context()
 
 
-_TLS = _tls()
+def proxy_for(url: str) -> str | None:
+    """The proxy that the environment names for a URL.
+
+    Raises:
+        ConfigError: It is a SOCKS proxy, which aiohttp cannot use.
+    """
+    proxies, parts = urllib.request.getproxies(), urlsplit(url)
+    kind = parts.scheme if parts.scheme in proxies else "all"
+    if not (proxy := proxies.get(kind)) or urllib.request.proxy_bypass(parts.netloc.split("@")[-1]):
+        return None
+    if proxy.lower().startswith("socks"):
+        raise ConfigError(
+            f"{kind.upper()}_PROXY names a SOCKS proxy, which rath cannot use to reach "
+            f"{parts.hostname}. Set {parts.scheme.upper()}_PROXY to an http:// proxy, or add the "
+            "host to NO_PROXY."
+        )
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 @attrs.frozen
@@ -130,13 +144,52 @@ def endpoint_of(provider: Provider, *, chat: bool = True) -> Endpoint:
     return Endpoint(url, model, key, advice, own or azure, deployment, foreign)
 
 
+class _OpenAI(openai.AsyncOpenAI):
+    """An instance whose settings never change, so that its headers are worked out once."""
+
+    @functools.cached_property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        headers = super().default_headers.items()
+        # These describe this machine. No server needs them, and each costs time in every request.
+        return {name: value for name, value in headers if not name.startswith("X-Stainless-")}
+
+
+class _Http(openai.DefaultAioHttpClient):
+    """Parses a URL and merges a set of headers once, where httpx2 would for every request."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._blank = functools.lru_cache(64)(self._without_body)
+
+    def _without_body(self, url: str, headers: tuple[tuple[str, str], ...]) -> httpx2.Request:
+        return super().build_request("POST", url, headers=headers)
+
+    def build_request(self, method: str, url: Any, **parts: Any) -> httpx2.Request:
+        body, headers, timeout = (parts.get(name) for name in ("content", "headers", "timeout"))
+        plain = (
+            sum(map(bool, parts.values())) == 3 and method.upper() == "POST" and not self.cookies
+        )
+        if not (plain and type(body) is bytes and type(headers) is list and timeout):
+            return super().build_request(method, url, **parts)
+        blank = self._blank(url, tuple(headers))
+        made = httpx2.Request("POST", blank.url, stream=httpx2.ByteStream(body))
+        made.headers = httpx2.Headers(blank.headers, encoding=blank.headers.encoding)
+        made.headers["Content-Length"] = str(len(body))
+        made.extensions["timeout"] = httpx2.Timeout(timeout).as_dict()
+        made.read()
+        return made
+
+
 class _Pool:
     """One loop's connections, and its latest SDK instances, which all share them."""
 
-    def __init__(self) -> None:
+    def __init__(self, secure: bool, socks: bool, proxy: str | None) -> None:
         # To aiohttp, 0 is no limit. `None` would mean 100.
         limits = httpx2.Limits(max_connections=0, keepalive_expiry=30)
-        self.http = openai.DefaultAioHttpClient(verify=_TLS, limits=limits)
+        # Reading the certificates takes 30 ms, which a server without TLS need not wait for.
+        verify = _tls() if secure else True
+        # httpx2 fails at a SOCKS proxy in the environment, even one that no request would use.
+        self.http = _Http(verify=verify, limits=limits, trust_env=not socks, proxy=proxy)
         self.sdk = functools.lru_cache(32)(self._make)
 
     def _make(self, endpoint: Endpoint) -> openai.AsyncOpenAI:
@@ -153,9 +206,9 @@ class _Pool:
             omitted = {n: openai.omit for n in ambient_headers() if n.lower() != "authorization"}
             options["default_headers"] = omitted | {"Authorization": f"Bearer {options['api_key']}"}
         if not endpoint.deployment:
-            return PreparedOpenAI(**options)
+            return _OpenAI(**options)
         version = query.get("api-version") or _env("OPENAI_API_VERSION") or _AZURE_VERSION
-        return PreparedAzureOpenAI(api_version=version, **options)
+        return openai.AsyncAzureOpenAI(api_version=version, **options)
 
 
 def _headers(endpoint: Endpoint, provider: Provider) -> dict[str, Any]:
@@ -163,7 +216,7 @@ def _headers(endpoint: Endpoint, provider: Provider) -> dict[str, Any]:
         sendable = isinstance(value, str) and value.isascii() and value.isprintable()
         if not sendable or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise ConfigError(f"{name!r} cannot be sent as a header. Give it one line of ASCII.")
-    headers: dict[str, Any] = {}
+    headers: dict[str, Any] = {"x-stainless-retry-count": openai.omit}  # Retries are ours.
     if provider.client is not None:
         pass  # It signs its requests itself.
     elif (url := urlsplit(endpoint.url)).username:
@@ -185,8 +238,17 @@ async def _send(
         await exchange.next()
         return exchange
     proxies = tuple(map(os.environ.get, _PROXY_NAMES))
-    pool = await loop_local((_Pool, proxies), _Pool, lambda pool: pool.http.aclose())
-    sdk = pool.sdk(endpoint) if own is None else for_this_loop(own, pool.http, stack)
+    socks = any(proxies) and any(str(value).lower().startswith("socks") for value in proxies)
+    proxy = proxy_for(endpoint.url) if socks and own is None else None
+    make = functools.partial(_Pool, endpoint.url.startswith("https"), socks, proxy)
+    pool = await loop_local((_Pool, proxies, make.args), make, lambda pool: pool.http.aclose())
+    sdk = (
+        pool.sdk(endpoint)
+        if own is None
+        else for_this_loop(own, None if socks else pool.http, stack)
+    )
+    if isinstance(sdk, _OpenAI):  # Joining a path to its base URL would parse that twice more.
+        request["path"] = public_url(endpoint.url).rstrip("/") + request["path"]
     response = await getattr(sdk, method)(**request)
     stack.push_async_callback(response.aclose)
     return response
@@ -209,6 +271,7 @@ async def post(
     """
     provider, failure = failures.provider, None
     options = {"headers": {**_headers(endpoint, provider), **(headers or {})}, "max_retries": 0}
+    options["params"] = {}  # Or the package makes a deep copy of its default.
     request = {"path": endpoint.prefix + path, "cast_to": httpx2.Response, "options": options}
     request |= {"stream": True, **({"content": body} if isinstance(body, bytes) else body or {})}
     async with AsyncExitStack() as stack:
@@ -259,73 +322,3 @@ async def embeddings(provider: Provider, texts: list[str]) -> Any:
     endpoint, headers = endpoint_of(provider), {"Content-Type": "application/json"}
     body = dumps({"model": endpoint.model, "input": texts, **provider.extra}).encode()
     return await fetch(provider, endpoint, "/embeddings", body, headers)
-
-
-_MAX_KINDS = 64
-
-
-# For every request the package parses the URL three times and merges its headers four times, which
-# is half of its CPU time. The classes below do that once for each path and set of headers, which is
-# sound only for instances whose key never changes. `_build_request` is private to the package, so
-# the first request of each kind is built both ways, and a difference turns the shortcut off.
-class _Blank(NamedTuple):
-    """The package's options and its request for one kind, without a body."""
-
-    options: Any
-    request: httpx2.Request
-
-    def filled(self, body: bytes) -> httpx2.Request:
-        headers = httpx2.Headers(self.request.headers, encoding="ascii")
-        headers["Content-Length"] = str(len(body))
-        url, stream = self.request.url, httpx2.ByteStream(body)
-        made = httpx2.Request("POST", url, stream=stream, extensions=self.request.extensions)
-        made.headers = headers
-        made.read()
-        return made
-
-
-class _Prepared:
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._blanks: dict[object, _Blank | None] = {}
-
-    async def post(self: Any, path: str, *, options: Any, **request: Any) -> Any:
-        blank = self._blanks.get((path, *options["headers"].items()))
-        if blank is None or "content" not in request:
-            return await super().post(path, options=options, **request)  # type: ignore[misc]
-        final = blank.options.model_copy(update={"content": request["content"]})
-        return await self.request(request["cast_to"], final, stream=request["stream"])
-
-    def _build_request(self, options: Any, *args: Any, **more: Any) -> Any:
-        build: Any = super()._build_request  # type: ignore[misc]
-        if not isinstance(body := getattr(options, "content", None), bytes):
-            return build(options, *args, **more)
-        kind = (options.url, *options.headers.items())
-        if kind not in self._blanks:
-            if len(self._blanks) >= _MAX_KINDS:
-                self._blanks.clear()
-            self._blanks[kind] = _blank(lambda given: build(given, *args, **more), options)
-        blank = self._blanks[kind]
-        return blank.filled(body) if blank else build(options, *args, **more)
-
-
-def _blank(build: Any, options: Any) -> _Blank | None:
-    """The blank for these options, if filling it gives just what the package would send."""
-    with suppress(AttributeError, TypeError, httpx2.RequestNotRead):
-        bare = options.model_copy(update={"content": b"", "idempotency_key": None})
-        blank, theirs = _Blank(bare, build(bare)), build(options)
-        ours = blank.filled(options.content)
-        parts = ("method", "url", "headers", "content")
-        if all(getattr(ours, part) == getattr(theirs, part) for part in parts):
-            for name in [name for name in ours.headers if name.startswith("x-stainless-")]:
-                del blank.request.headers[name]  # They describe this machine. No server needs them.
-            return blank
-    return None
-
-
-class PreparedOpenAI(_Prepared, openai.AsyncOpenAI):  # type: ignore[misc]
-    """For OpenAI, and servers like it."""
-
-
-class PreparedAzureOpenAI(_Prepared, openai.AsyncAzureOpenAI):  # type: ignore[misc]
-    """For an Azure deployment."""

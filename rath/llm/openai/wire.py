@@ -1,14 +1,17 @@
 """What OpenAI's two wire formats, Chat Completions and Responses, have in common."""
 
+import dataclasses
 import json
 import re
-from collections.abc import Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-from rath.errors import ConfigError
+from rath._base.jsonvalue import dumps
+from rath.errors import ConfigError, ProviderError
+from rath.llm.client import Plan
 from rath.llm.history import valid_arguments
-from rath.llm.messages import RathLLMChatRequest
-from rath.llm.parts import File, Image, Text, ToolCall, text_in
+from rath.llm.messages import RathLLMChatRequest, ToolSpec
+from rath.llm.parts import Citation, File, Image, Text, ToolCall, opened
 from rath.llm.provider import Provider
 from rath.llm.usage import Usage
 
@@ -43,6 +46,25 @@ def check_extra(provider: Provider, ours: Set[str]) -> None:
         raise ConfigError(f"Provider's extra cannot set {min(taken)!r}: rath sets it. Remove it.")
 
 
+def obey_cache_setting(plan: Plan) -> None:
+    """With `cache=False`, stop OpenAI's newer models from writing to their cache unasked.
+
+    Older models refuse the field. They cache at no charge, and cannot be told not to.
+    """
+    provider, name = plan.request.provider, "prompt_cache_options"
+    if provider.cache or name in provider.extra or plan.knows(name):
+        return
+
+    def drop(error: ProviderError) -> bool:
+        if refused := name in str(error) and plan.tries(name):
+            plan.change(provider=provider)
+        return refused
+
+    extra = {**provider.extra, name: {"mode": "explicit"}}
+    plan.change(provider=dataclasses.replace(provider, extra=extra))
+    plan.repairs.append(drop)
+
+
 def tool_choice(request: RathLLMChatRequest) -> object:
     """The request's `tool_choice` in Chat Completions' form."""
     choice = request.tool_choice
@@ -61,29 +83,56 @@ def function_of(call: ToolCall) -> dict[str, str]:
     # Servers parse this JSON too, and so would meet a lone surrogate that is written as an escape.
     if re.search(r"\\u[dD]", arguments):
         arguments = _JSON.encode(json.loads(arguments))
-    return {"name": call.name or "unnamed", "arguments": arguments}
+    return {"name": legal_name(call.name), "arguments": arguments}
 
 
-def sendable(parts: tuple[Text | Image | File, ...]) -> list[Text | Image | File]:
+def legal_name(name: str) -> str:
+    """A name that a model wrote, as one that every server accepts in a history."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unnamed"
+
+
+def declaration(tool: ToolSpec) -> dict[str, Any]:
+    """A function's name, description and parameters."""
+    return {"name": tool.name, "description": tool.description, "parameters": complete(tool.schema)}
+
+
+_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_SCHEMA_PLACES = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+
+
+def complete(schema: Any) -> Any:
+    """The same schema, with `properties` on each object and `items` on each array.
+
+    JSON Schema needs neither, and OpenAI and Azure refuse a schema without them.
+    """
+    if isinstance(schema, list):
+        return [complete(inner) for inner in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    result = dict(schema)
+    for key, value in schema.items():
+        if key in _SCHEMA_MAPS and isinstance(value, Mapping):
+            result[key] = {name: complete(inner) for name, inner in value.items()}
+        elif key in _SCHEMA_PLACES:
+            result[key] = complete(value)
+    kinds = schema.get("type") if isinstance(schema.get("type"), list) else [schema.get("type")]
+    if "object" in (kinds or ()):
+        result.setdefault("properties", {})
+    if "array" in (kinds or ()) and not isinstance(items := result.get("items"), dict):
+        if isinstance(items, list):  # A tuple, as drafts before 2020 wrote it.
+            result["prefixItems"] = items
+        # A server that ignores prefixItems still learns what the members are.
+        members = list({dumps(one): one for one in result.get("prefixItems", ())}.values())
+        result["items"] = {"anyOf": members} if members[1:] else members[0] if members else {}
+    return result
+
+
+def sendable(parts: Iterable[Text | Image | File]) -> list[Text | Image | File]:
     """A message's parts without blank text, and with each file as the kind that it holds.
 
     Servers take only PDFs as files, and every one of them takes text.
     """
-    opened = [_opened(part) if isinstance(part, File) else part for part in parts]
-    return [part for part in opened if not isinstance(part, Text) or part.text.strip()]
-
-
-def _opened(file: File) -> Text | Image | File:
-    if (file.media_type or "").startswith("image/"):
-        return Image(file.url or file.data or b"", media_type=file.media_type)
-    if (text := text_in(file)) is not None:
-        return Text(f"[The file {name_of(file)}:]\n{text}")
-    return file
-
-
-def name_of(file: File) -> str:
-    """A name for a file, since servers demand one."""
-    return file.filename or ("file.pdf" if file.media_type == "application/pdf" else "file")
+    return [part for part in map(opened, parts) if not isinstance(part, Text) or part.text.strip()]
 
 
 def part_dict(part: Text | Image | File) -> dict[str, Any]:
@@ -102,13 +151,38 @@ def read_arguments(text: str) -> str:
 
 def read_usage(usage: Any, given: str, made: str) -> Usage:
     """A reply's usage. `given` and `made` are the format's names for input and output tokens."""
-    counts = (
-        usage.get(given),
-        usage.get(made),
-        (usage.get(f"{given}_details") or {}).get("cached_tokens"),
-        (usage.get(f"{made}_details") or {}).get("reasoning_tokens"),
-    )
-    return Usage(*(n if type(n) is int and 0 <= n <= _MAX_COUNT else None for n in counts))
+    inputs, outputs = (usage.get(f"{name}_details") or {} for name in (given, made))
+    prompt, completion = _count(usage.get(given)), _count(usage.get(made))
+    cached = _count(inputs.get("cached_tokens"), usage.get("prompt_cache_hit_tokens"))
+    written = _count(inputs.get("cache_write_tokens"), usage.get("cache_creation_input_tokens"))
+    reasoning = _count(outputs.get("reasoning_tokens"), usage.get("reasoning_tokens"))
+    if prompt is not None and completion is not None:
+        # Some servers count reasoning beside the completion. Their total gives that away.
+        rest = (_count(usage.get("total_tokens")) or 0) - prompt - completion
+        if reasoning and (rest == reasoning or reasoning > completion):
+            completion += reasoning
+        elif rest > 0 and not reasoning and rest != (cached or 0) + (written or 0):
+            completion, reasoning = completion + rest, rest
+    return Usage(prompt, completion, cached, reasoning, cache_write_tokens=written or 0)
+
+
+def _count(*candidates: object) -> int | None:
+    for count in candidates:
+        if type(count) is int and 0 <= count <= _MAX_COUNT:
+            return count
+    return None
+
+
+def read_citations(annotations: Any) -> list[Citation]:
+    """The sources among a reply's annotations. Chat Completions nests what Responses does not."""
+    found = []
+    for annotation in annotations or ():
+        source = annotation.get("url_citation") or annotation
+        url, name = source.get("url"), source.get("filename") or source.get("file_id")
+        if url or name:
+            title = source.get("title") or name
+            found.append(Citation(url=url or None, filename=name or None, title=title or None))
+    return found
 
 
 def read_logprobs(entries: Any) -> list[tuple[str, float]]:

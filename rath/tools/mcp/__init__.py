@@ -8,17 +8,20 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from rath._base.extras import needs_extra
-from rath._base.jsonvalue import digest, loads
+from rath._base.jsonvalue import digest, freeze, loads
 from rath._base.threads import block
 from rath.errors import ConfigError, DataError, RunError
-from rath.llm.parts import Artifact
+from rath.llm.messages import RathLLMMessage
+from rath.llm.parts import MAX_ATTACHMENT_BYTES, SHOWN_TYPES, Artifact, File, Image
+from rath.tools.arguments import SchemaArguments
 from rath.tools.context import Context
-from rath.tools.mcp.connection import Connection, SessionExpired, stop_all
+from rath.tools.mcp.connection import Connection, SessionExpired, log, stop_all
+from rath.tools.mcp.patterns import without_foreign_patterns
 from rath.tools.mcp.target import Target
 from rath.tools.result import ToolFailure, ToolResult, render
 from rath.tools.tool import Tool, check_options
@@ -40,6 +43,7 @@ class MCP:
         headers: HTTP headers for the URL.
         prefix: Goes in front of each tool's name, as in `"git_"`.
         include: The server's names of the tools to offer. By default, all.
+        instructions: Whether the server's own instructions are added to the agent's.
         timeout: The seconds that a call may take.
         start_timeout: The seconds that the server may take to start and list its tools.
         approval: Which calls need a person's approval, as for `Tool`.
@@ -60,10 +64,11 @@ class MCP:
         headers: Mapping[str, str] | None = None,
         prefix: str = "",
         include: Iterable[str] | None = None,
+        instructions: bool = True,
         timeout: float | None = 300.0,
         start_timeout: float = 60.0,
-        approval: bool | Callable[..., bool] = False,
-        enabled: Callable[[Context[Any]], bool] | None = None,
+        approval: bool | Callable[..., bool | Awaitable[bool]] = False,
+        enabled: Callable[[Context[Any]], bool | Awaitable[bool]] | None = None,
         on_error: Literal["report", "raise"] = "report",
         parallel: bool = True,
     ) -> None:
@@ -85,7 +90,7 @@ class MCP:
         }
         check_options("MCP", **self._options)
         self._server = _Server(Target(command_or_url, env, cwd, headers), start_timeout)
-        self._prefix = prefix
+        self._prefix, self._instructs = prefix, instructions
         self._include = None if include is None else list(include)
         self._tools: tuple[Tool, ...] | None = None
 
@@ -103,29 +108,48 @@ class MCP:
     async def atools(self) -> tuple[Tool, ...]:
         """The async form of `tools`."""
         if (tools := self._tools) is None:
-            listed = {found.name: found for found in await self._server.connection().tools()}
+            connection = self._server.connection()
+            listed = {found.name: found for found in await connection.tools()}
             names = listed if self._include is None else dict.fromkeys(self._include)
             if missing := [name for name in names if name not in listed]:
                 raise ConfigError(
                     f"{self!r} has no tool {missing[0]!r}. "
                     f"In include=, choose from: {', '.join(listed) or 'none'}."
                 )
-            tools = self._tools = tuple(self._tool(listed[name]) for name in names)
+            tools = tuple(filter(None, (self._tool(listed[name]) for name in names)))
+            if self._instructs and (said := connection.instructions.strip()):
+                about = ", ".join(tool.name for tool in tools)
+                text = f"The server of the tools {about} says:\n{render(said).text}"
+                message = RathLLMMessage("system", text)
+                for tool in tools:
+                    tool._instructions = message
+            self._tools = tools
         return tools
 
-    def _tool(self, found: types.Tool) -> Tool:
+    def _tool(self, found: types.Tool) -> Tool | None:
+        """The tool, or `None` if its schema cannot be used and `include` does not name it."""
         server, name = self._server, _legal(self._prefix + found.name)
 
         async def call(**arguments: Any) -> ToolResult:
             result = await server.call(found.name, arguments)
-            text, artifacts = _read(result, name)
+            text, artifacts, shown = _read(result, name)
             if result.is_error:
                 raise ToolFailure(server.target.without_keys(text) or "The tool failed.")
-            return ToolResult(text, artifacts)
+            return ToolResult([*filter(None, [text]), *shown] if shown else text, artifacts)
 
         about = found.description or found.title or ""
         try:
-            return Tool(name, about, found.input_schema, call, **self._options)
+            schema = without_foreign_patterns(freeze(found.input_schema))
+            SchemaArguments(name, call, schema)
+        except (ConfigError, DataError) as error:
+            if self._include is not None:
+                raise ConfigError(
+                    f"{self!r}: {error} Leave {found.name!r} out of include=."
+                ) from None
+            log.warning("%r: the tool %s is left out. %r", self, name, str(error))
+            return None
+        try:
+            return Tool(name, about, schema, call, **self._options)
         except ConfigError as error:
             raise ConfigError(f"{self!r}: {error} Or leave the tool out with include=.") from None
 
@@ -193,13 +217,16 @@ def _legal(name: str) -> str:
     return name if plain == name and 0 < len(name) <= 64 else f"{plain[:55]}_{digest(name)[:8]}"
 
 
-def _read(result: types.CallToolResult, name: str) -> tuple[str, list[Artifact]]:
-    """The text for the model, and the binary content."""
+def _read(
+    result: types.CallToolResult, name: str
+) -> tuple[str, list[Artifact], list[Image | File]]:
+    """The text for the model, all the binary content, and the part of it that a model can read."""
     import mimetypes
 
     texts: list[str] = []
     notes: list[str] = []
     artifacts: list[Artifact] = []
+    shown: list[Image | File] = []
     for item in result.content:
         part: Any = item.resource if item.type == "resource" else item
         if item.type == "resource_link":
@@ -218,10 +245,14 @@ def _read(result: types.CallToolResult, name: str) -> tuple[str, list[Artifact]]
             except ValueError:
                 raise DataError(f"The server sent {label} as base64 that is not valid.") from None
             artifacts.append(Artifact(label, content))
-            notes.append(f"[{label} ({kind}, {len(content):,} bytes) went to the application.]")
+            if kind in SHOWN_TYPES and len(content) <= MAX_ATTACHMENT_BYTES:
+                attachment = Image if kind.startswith("image/") else File
+                shown.append(attachment(content, media_type=kind, filename=label))
+            else:
+                notes.append(f"[{label} ({kind}, {len(content):,} bytes) went to the application.]")
     if (value := result.structured_content) is not None and not _repeats(value, texts):
-        texts.append(render(value)[0])
-    return "\n".join(texts + notes), artifacts
+        texts.append(render(value).text)
+    return "\n".join(texts + notes), artifacts, shown
 
 
 def _repeats(value: Any, texts: list[str]) -> bool:

@@ -40,14 +40,18 @@ class SessionExpired(RunError):
 
 
 class Connection:
-    """Starts to connect at once. When it has ended it stays so: make another."""
+    """Starts to connect at once. When it has ended it stays so: make another.
+
+    Attributes:
+        instructions: What the server says about using its tools, once it is connected.
+    """
 
     def __init__(self, target: Target, start_timeout: float) -> None:
         self._target, self._start_timeout = target, start_timeout
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._stderr: deque[str] = deque(maxlen=20)
-        self._status = ""
+        self._status = self.instructions = ""
         self._stop: Future[None] = Future()  # Cancelling it is the signal: that can be repeated.
         self._ready: Future[list[Tool] | str] = Future()
         self._ready.set_running_or_notify_cancel()  # One waiter's cancel must not reach the rest.
@@ -140,6 +144,7 @@ class Connection:
             transport = self._http() if self._target.url else self._stdio()
             async with mcp.Client(transport, cache=None) as self._client:
                 listed = await _list_tools(self._client)
+                self.instructions = self._client.instructions or ""
                 scope.deadline = float("inf")
                 self._ready.set_result(listed)
                 await closing.wait()

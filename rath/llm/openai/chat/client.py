@@ -9,15 +9,15 @@ import attrs
 
 from rath._base.jsonvalue import digest
 from rath.errors import ProviderError
-from rath.llm.client import Item, Plan, resending
-from rath.llm.history import strict_turns
+from rath.llm.client import UNSUPPORTED, Item, Plan, resending
+from rath.llm.history import result_parts, strict_turns
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, ToolSpec
 from rath.llm.openai import wire
 from rath.llm.openai.body import read_body
 from rath.llm.openai.constraints import constrain
-from rath.llm.openai.dialects import Dialect, dialect_of, give_back
+from rath.llm.openai.dialects import Dialect, dialect_of, give_back, owned, server_of
 from rath.llm.openai.sdk import endpoint_of, post
-from rath.llm.parts import File, Image, Text, UnreadableAttachment
+from rath.llm.parts import File, Image, Opaque, Text, UnreadableAttachment, name_of
 
 _OURS = {"messages", "tools", "stream"}
 _SETTINGS = (
@@ -26,10 +26,15 @@ _SETTINGS = (
 )
 _PATH = "/chat/completions"
 _OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
-_UNSUPPORTED = re.compile("unsupported|not supported|unrecognized|unknown|not permitted", re.I)
 _BAD_SIGNATURE = re.compile("signature|redacted_thinking|thinking.{0,40}modified", re.I)
-# What each model turned out to want: a name for `max_tokens`, and which schemas it refuses.
-_learned: dict[object, str] = {}
+_ECHOED = re.compile(r"reasoning(?!.effort)|extra_content")
+_UNWANTED = re.compile(f"{UNSUPPORTED.pattern}|not allowed|unexpected|remove", re.I)
+_DEMANDED = re.compile(
+    "reasoning_content.{0,60}(passed back|missing)|(missing|lacks).{0,20}(reasoning_c|thought_s)",
+    re.I,
+)
+# Google's word for a call that Gemini did not make, and so could not sign.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def stream(request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
@@ -47,54 +52,87 @@ def stream(request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
                 yield item
 
     name = "max_completion_tokens" if endpoint.official else "max_tokens"
-    return adapting(send, request, (failures.where, endpoint.model), name, api="chat")
+    plan = Plan(request, (failures.where, endpoint.model))
+    if endpoint.official:
+        wire.obey_cache_setting(plan)
+    return adapting(send, plan, name, api="chat")
 
 
 def adapting(
     send: Callable[[RathLLMChatRequest, str], AsyncGenerator[Item, None]],
-    request: RathLLMChatRequest,
-    model: object,
+    plan: Plan,
     limit_name: str,
     *,
     api: str | None,
 ) -> AsyncGenerator[Item, None]:
     """Stream `send(request, limit_name)`, with the repairs that suit Chat Completions.
 
-    `max_tokens` gets its other name, signatures that the server does not accept are left out, and
-    so is an output schema. `model` is the key under which a repair that helped is remembered.
+    `max_tokens` gets its other name, earlier reasoning is left out or made up as the server
+    demands, and an output schema is left out.
     """
-    limit_name = _learned.get(model, limit_name)
-    schema = response_format(request) and (model, digest(request.output_schema))
-    if schema and schema in _learned:
-        request = attrs.evolve(request, output_schema=None)
-    lessons: dict[object, str] = {}
+    request = plan.request
+    schema = response_format(request) and ("schema", digest(request.output_schema))
+    if plan.knows("other limit"):
+        limit_name = _OTHER_NAME[limit_name]
+    if schema and plan.knows(schema):
+        plan.change(output_schema=None)
+    if plan.knows("no reasoning"):
+        plan.change(messages=_without_opaque(request))
+    elif plan.knows("all reasoning"):
+        plan.change(messages=_with_placeholders(request))
 
-    def learn(_: Item) -> None:
-        if len(_learned) > 1000:
-            _learned.clear()
-        _learned.update(lessons)
+    def refuses_opaque(text: str) -> bool:
+        if _BAD_SIGNATURE.search(text):  # That is about this history, so it is not remembered.
+            return not _DEMANDED.search(text)
+        return bool(_ECHOED.search(text) and _UNWANTED.search(text)) and plan.tries("no reasoning")
 
     def repair(error: ProviderError) -> bool:
         nonlocal limit_name
         text, sent = str(error), plan.request
         if error.status not in (400, 422):
             return False
-        if model not in lessons and limit_name in text and _UNSUPPORTED.search(text):
-            limit_name = lessons[model] = _OTHER_NAME[limit_name]
-        elif _BAD_SIGNATURE.search(text) and any(m.opaque for m in sent.messages):
-            bare = [attrs.evolve(m, opaque=()) if m.opaque else m for m in sent.messages]
-            plan.request = attrs.evolve(sent, messages=bare)
-        elif response_format(sent):
-            plan.request, lessons[schema] = attrs.evolve(sent, output_schema=None), "refused"
+        opaque = any(message.opaque for message in sent.messages)
+        if limit_name in text and UNSUPPORTED.search(text) and plan.tries("other limit"):
+            limit_name = _OTHER_NAME[limit_name]
+        elif _DEMANDED.search(text) and plan.tries("all reasoning"):
+            plan.change(messages=_with_placeholders(sent))
+        elif opaque and refuses_opaque(text):
+            plan.change(messages=_without_opaque(sent))
+        elif response_format(sent) and plan.tries(schema):
+            plan.change(output_schema=None)
         else:
             return False
-        plan.observers.append(learn)
         return True
 
-    plan = Plan(request, [repair])
+    plan.repairs.append(repair)
     if request.choices:
         constrain(plan, api)
     return resending(plan, lambda request: send(request, limit_name))
+
+
+def _without_opaque(request: RathLLMChatRequest) -> list[RathLLMMessage]:
+    return [attrs.evolve(m, opaque=()) if m.opaque else m for m in request.messages]
+
+
+def _with_placeholders(request: RathLLMChatRequest) -> list[RathLLMMessage]:
+    """The messages for a server that wants reasoning also with the turns that it did not write."""
+    server = server_of(request.provider)
+    gemini = "gemini" in (request.provider.model or "")
+    data = {"calls": [_UNSIGNED]} if gemini else {"reasoning_in": "reasoning_content"}
+    return [
+        attrs.evolve(m, reasoning=None, opaque=(Opaque(server, data),))
+        if m.role == "assistant" and not owned(m, server)
+        else m
+        for m in request.messages
+    ]
+
+
+def turns_of(request: RathLLMChatRequest) -> list[RathLLMMessage]:
+    """The request's messages, one for each that is sent."""
+    dialect, has_tools = dialect_of(request.provider), bool(request.tools)
+    return strict_turns(
+        request.messages, has_tools, dialect.answers_results, rich_results=dialect.rich_results
+    )
 
 
 def request_body(request: RathLLMChatRequest, model: str, limit_name: str) -> bytes:
@@ -109,9 +147,9 @@ def request_body(request: RathLLMChatRequest, model: str, limit_name: str) -> by
         fields["parallel_tool_calls"] = provider.parallel_tool_calls
     wire.check_extra(provider, _OURS)
     fields |= {**provider.extra, "stream": True}
-    dialect = dialect_of(provider.model)
-    turns = strict_turns(request.messages, bool(request.tools), dialect.answers_results)
-    messages = [m._encoded.get(dialect.name) or _message(m, dialect) for m in turns]
+    dialect, server = dialect_of(provider), server_of(provider)
+    turns = turns_of(request)
+    messages = [m._encoded.get(dialect.name) or _message(m, dialect, server) for m in turns]
     tools = [tool._encoded.get("chat") or _tool(tool) for tool in request.tools or ()]
     return wire.spliced(fields, b"messages", messages, tools)
 
@@ -126,20 +164,26 @@ def response_format(request: RathLLMChatRequest) -> dict[str, Any] | None:
         return None
     if "response_format" in request.provider.extra:
         return None
-    form = {"name": "output", "schema": schema, "strict": False}
+    form = {"name": "output", "schema": wire.complete(schema), "strict": False}
     return {"type": "json_schema", "json_schema": form}
 
 
 def _tool(tool: ToolSpec) -> bytes:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    function = wire.declaration(tool)
     encoded = tool._encoded["chat"] = wire.encode({"type": "function", "function": function})
     return encoded
 
 
-def _message(message: RathLLMMessage, dialect: Dialect) -> bytes:
+def _message(message: RathLLMMessage, dialect: Dialect, server: str) -> bytes:
+    key = (dialect.name, server) if message.opaque else dialect.name
+    encoded: bytes | None = message._encoded.get(key)
+    if encoded:
+        return encoded
     fields: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.role == "tool":
         fields["tool_call_id"] = dialect.call_id(message.tool_call_id or "")
+        if message.parts:
+            fields["content"] = [_part(part, dialect.name) for part in result_parts(message)]
     elif message.tool_calls:
         fields["content"] = message.content if (message.content or "").strip() else None
         fields["tool_calls"] = [
@@ -149,15 +193,15 @@ def _message(message: RathLLMMessage, dialect: Dialect) -> bytes:
     elif message.parts:
         fields["content"] = [_part(part, dialect.name) for part in wire.sendable(message.parts)]
     if message.role == "assistant":
-        give_back(dialect, message, fields)
-    encoded = message._encoded[dialect.name] = wire.encode(fields)
+        give_back(dialect, server, message, fields)
+    encoded = message._encoded[key] = wire.encode(fields)
     return encoded
 
 
 def _part(part: Text | Image | File, vendor: str) -> dict[str, Any]:
     if not isinstance(part, File):
         return wire.part_dict(part)
-    name = wire.name_of(part)
+    name = name_of(part)
     if vendor == "mistral":
         return {"type": "document_url", "document_url": part.as_url(), "document_name": name}
     if part.url is None:

@@ -5,31 +5,39 @@ from typing import Any
 
 import attrs
 
+from rath._base.jsonvalue import freeze
 from rath.errors import IncompleteError
 from rath.events import ReasoningDelta, TextDelta
 from rath.llm.failures import Failures
 from rath.llm.messages import RathLLMChatResponse, RathLLMChoice, RathLLMMessage
 from rath.llm.openai.constraints import saw_llama_cpp
-from rath.llm.openai.dialects import dialect_of, kept
-from rath.llm.openai.wire import read_arguments, read_logprobs, read_usage, well_formed
-from rath.llm.parts import ToolCall
-from rath.llm.think import Delta, ThinkSplitter
+from rath.llm.openai.dialects import dialect_of, server_of
+from rath.llm.openai.wire import (
+    read_arguments,
+    read_citations,
+    read_logprobs,
+    read_usage,
+    well_formed,
+)
+from rath.llm.parts import Citation, Opaque, ToolCall
+from rath.llm.think import Delta, ThinkSplitter, split_unopened
 from rath.llm.usage import UNKNOWN_USAGE
 
 _SYNONYMS = {
     "stop": "stop eos eos_token end end_turn stop_sequence complete",
-    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+    "length": "length max_tokens max_output_tokens model_length",
     "tool_calls": "tool_calls tool_call tool_use function_call",
     "content_filter": "content_filter content_filtered safety recitation blocklist spii sensitive "
-    "prohibited_content guardrail_intervened refusal",
+    "prohibited_content guardrail_intervened refusal image_safety",
     "error": "abort aborted cancelled canceled failed timeout insufficient_system_resource "
     "malformed_function_call malformed_response unexpected_tool_call too_many_tool_calls "
-    "missing_thought_signature",
+    "missing_thought_signature malformed_tool_use malformed_model_output "
+    "schema_enforcement_failed",
 }
 _FINISH = {word: reason for reason, words in _SYNONYMS.items() for word in words.split()}
-_BLOCK_FIELDS = ("type", "thinking", "signature", "data")
 _MAX_NAME = 1024  # No tool has such a name. More pieces of one would only cost time.
 _MAX_PROBES = 64  # How often a call's unfinished arguments are parsed, to keep the work linear.
+_opens_think: set[str] = set()  # The servers whose chat template opens `<think>` for the model.
 
 
 @attrs.define
@@ -39,7 +47,7 @@ class _Call:
     pieces: list[str] = attrs.Factory(list)
     named_again: bool = False
     probes: int = 0
-    signature: str | None = None
+    extra: Any = None
 
     def is_whole(self) -> bool:
         if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
@@ -56,16 +64,22 @@ class Assembler:
 
     Attributes:
         finish_reason: As the server gave it, or `None` while the reply is not whole.
+        ended: Whether the server has said that nothing follows.
+        progress: It grows with each chunk that has content.
     """
 
     def __init__(self, failures: Failures) -> None:
         self.finish_reason: str | None = None
         self._failures = failures
-        self._think = ThinkSplitter()
+        self.ended, self.progress = False, 0
+        self._server = server_of(failures.provider)
+        self._opened = self._server in _opens_think
+        self._think = ThinkSplitter(self._opened)
         self._deltas: dict[type[Delta], list[str]] = {TextDelta: [], ReasoningDelta: []}
         self._refusal: list[str] = []
-        self._blocks: list[dict[str, str]] = []
-        self._signed: list[str] = []
+        self._citations: list[Citation] = []
+        self._details: list[list[Any]] = []  # The fragments of each of OpenRouter's entries.
+        self._echo: dict[str, Any] = {}  # What the server will want back.
         self._logprobs: list[tuple[str, float]] = []
         self._calls: list[_Call] = []
         self._places: dict[object, _Call] = {}  # By index, and by index and id.
@@ -84,7 +98,7 @@ class Assembler:
                 raise self._failures.reported(chunk)
             self._id = self._id or chunk.get("id")
             self._model = self._model or chunk.get("model")
-            if usage := chunk.get("usage"):
+            if usage := chunk.get("usage") or chunk.get("x_groq", {}).get("usage"):
                 self._usage = read_usage(usage, "prompt_tokens", "completion_tokens")
             if "timings" in chunk and "predicted_n" in str(chunk["timings"]):
                 saw_llama_cpp(self._failures.provider)
@@ -93,13 +107,19 @@ class Assembler:
                     self._begun = True
                     return self._kept(self._choice(choice))
             return []
-        except (AttributeError, TypeError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             pass
         raise self._failures.unreadable(str(chunk))
 
     def flush(self) -> list[Delta]:
         """The text that was held back in case it began a tag."""
-        return self._kept(self._think.finish())
+        unclosed = self._opened and self._think.thinking and self.finish_reason != "length"
+        deltas = self._kept(self._think.finish())
+        if unclosed:  # The model did not think this time, so that was its answer.
+            _opens_think.discard(self._server)
+            text, self._deltas[ReasoningDelta] = "".join(self._deltas[ReasoningDelta]), []
+            return self._kept([TextDelta(text)] if text else [])
+        return deltas
 
     def response(self, done: bool) -> RathLLMChatResponse:
         """The whole response. `done` says that the server marked the end of the stream.
@@ -111,7 +131,15 @@ class Assembler:
         text, reasoning = (well_formed("".join(pieces)) for pieces in self._deltas.values())
         if self.finish_reason is None and not (done and self._begun):
             raise IncompleteError("cut", text)
+        templated = dialect_of(self._failures.provider).name not in ("anthropic", "gemini")
+        if templated and not reasoning and (split := split_unopened(text)):
+            reasoning, text = split
+            if len(_opens_think) > 1000:
+                _opens_think.clear()
+            _opens_think.add(self._server)
         given = self.finish_reason or "stop"
+        if given == "model_context_window_exceeded":
+            raise self._failures.reported(f"The reply ended with {given!r}.")
         reason = _FINISH.get(given.lower(), given)
         if "error" in reason.lower() or (reason == "tool_calls" and not (self._calls or text)):
             raise self._failures.reported(f"The reply ended with {given!r}, and is not usable.")
@@ -119,19 +147,33 @@ class Assembler:
             reason = "tool_calls" if self._calls else "stop"
         calls = [ToolCall(c.id, c.name, read_arguments("".join(c.pieces))) for c in self._calls]
         response_id, model = (str(value) if value else None for value in (self._id, self._model))
-        dialect = dialect_of(self._failures.provider.model)
-        signatures = [call.signature for call in self._calls]
         message = RathLLMMessage(
             "assistant",
             text or None,
             tuple(calls),
             reasoning=reasoning if reasoning.strip() else None,
             refusal="".join(self._refusal) or None,
-            opaque=kept(dialect, self._blocks, signatures, self._signed, bool(reasoning.strip())),
+            opaque=self._opaque(bool(reasoning.strip())),
+            citations=tuple(dict.fromkeys(self._citations)),
             response_id=response_id,
         )
         choice = RathLLMChoice(message, reason, logprobs=tuple(self._logprobs))
         return RathLLMChatResponse(choice, self._usage, id=response_id, model=model)
+
+    def _opaque(self, reasoned: bool) -> tuple[Opaque, ...]:
+        """What the server will want back with this reply."""
+        if (vendor := dialect_of(self._failures.provider).name) in ("deepseek", "mistral"):
+            # The text is in the message. This says whose it is.
+            return (Opaque(vendor, {"reasoning": True}),) if reasoned else ()
+        data = dict(self._echo)
+        if self._details:
+            data["reasoning_details"] = [_whole_detail(pieces) for pieces in self._details]
+        # Only `reasoning_content` is ever wanted of a turn without calls.
+        if data.get("reasoning_in") == "reasoning" and (self._details or not self._calls):
+            del data["reasoning_in"]
+        if any(extras := [call.extra for call in self._calls]):
+            data["calls"] = extras
+        return (Opaque(self._server, data),) if data else ()
 
     def _kept(self, deltas: list[Delta]) -> list[Delta]:
         for delta in deltas:
@@ -144,6 +186,7 @@ class Assembler:
         reason = choice.get("finish_reason")
         # A last "stop" hides no "length".
         if reason and (self.finish_reason is None or reason not in ("stop", "tool_calls")):
+            self.progress += self.finish_reason is None
             self.finish_reason = _text(reason) or None
         if isinstance(scores := choice.get("logprobs"), dict):
             self._logprobs += read_logprobs(scores.get("content"))
@@ -151,32 +194,48 @@ class Assembler:
         delta = choice.get("message" if whole else "delta") or {}
         content = delta.get("content")
         if len(delta) == 1 and type(content) is str:  # Nearly every chunk.
+            self.progress += len(content)
             return self._think.feed(content)
         deltas: list[Delta] = []
         if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
+            if self._opened:  # The server tells the thought from the answer itself.
+                self._opened, self._think = False, ThinkSplitter()
+                _opens_think.discard(self._server)
+            self.progress += 1
             deltas.append(ReasoningDelta(_text(reasoning)))
+            name = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
+            self._echo["reasoning_in"] = name
         for part in content if isinstance(content, list) else ({"text": content},):
+            self.progress += bool(part.get("thinking") or part.get("text"))
             if part.get("thinking"):
                 deltas.append(ReasoningDelta(_text(part["thinking"])))
             elif part.get("text"):
                 deltas += self._think.feed(_text(part["text"]))
-        for block in delta.get("thinking_blocks") or ():
-            self._blocks.append({name: _text(block.get(name) or "") for name in _BLOCK_FIELDS})
-        if own := delta.get("provider_specific_fields"):
-            self._signed += map(_text, own.get("thought_signatures") or ())
+        for detail in delta.get("reasoning_details") or ():
+            self._detail(freeze(detail, depth=8))
+        if extra := delta.get("extra_content"):
+            self._echo["extra_content"] = freeze(extra, depth=8)
+        self._citations += read_citations(delta.get("annotations"))
         if refusal := delta.get("refusal"):
+            self.progress += 1
             self._refusal.append(_text(refusal))
         for position, fragment in enumerate(delta.get("tool_calls") or ()):
             self._fragment(fragment, position if whole else fragment.get("index"))
         return deltas
 
+    def _detail(self, detail: Any) -> None:
+        """Take an entry of `reasoning_details`. One that holds text comes in fragments."""
+        self.progress += any(_text(detail.get(name) or "") for name in ("text", "summary", "data"))
+        last = self._details[-1][-1] if self._details else {}
+        same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+        if last and same and "data" not in detail and not last.get("signature"):
+            self._details[-1].append(detail)
+        else:
+            self._details.append([detail])
+
     def _fragment(self, fragment: Any, index: object) -> None:
         function = fragment.get("function") or {}
         call_id, name = str(fragment.get("id") or ""), _text(function.get("name") or "")
-        own = fragment.get("provider_specific_fields") or {}
-        signature = _text(own.get("thought_signature") or "") or None
-        if signature:  # litellm also appends it to the id.
-            call_id = call_id.partition("__thought__")[0]
         piece = function.get("arguments")
         if not isinstance(piece, str):
             piece = "" if piece is None else json.dumps(piece, ensure_ascii=False)
@@ -194,7 +253,9 @@ class Assembler:
                 return
             call = self._begin(call.id, call.name)
         call.named_again = bool(name) and not piece
-        call.id, call.signature = call.id or call_id, call.signature or signature
+        call.id = call.id or call_id
+        call.extra = call.extra or freeze(fragment.get("extra_content"), depth=8)
+        self.progress += bool(piece or (name and name != call.name))
         if name != call.name and len(call.name) < _MAX_NAME:
             call.name += name
         if piece:
@@ -206,6 +267,13 @@ class Assembler:
     def _begin(self, call_id: str, name: str) -> _Call:
         self._calls.append(call := _Call(call_id, name))
         return call
+
+
+def _whole_detail(fragments: list[Any]) -> dict[str, Any]:
+    whole = fragments[0] | {key: v for piece in fragments for key, v in piece.items() if v}
+    for name in whole.keys() & {"text", "summary"}:
+        whole[name] = "".join(_text(piece.get(name) or "") for piece in fragments)
+    return dict(whole)
 
 
 def _text(value: Any) -> str:

@@ -4,8 +4,10 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from rath.errors import ConfigError
-from rath.llm.client import Item, Plan, resending
+from rath.errors import ConfigError, ProviderError
+from rath.llm import hosted
+from rath.llm.client import CHAT_ONLY, Item, Plan, resending
+from rath.llm.history import result_parts
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, ToolSpec
 from rath.llm.openai import wire
 from rath.llm.openai.body import read_body
@@ -14,11 +16,11 @@ from rath.llm.openai.dialects import wire_id
 from rath.llm.openai.responses.continuation import Continuation, receipt_of
 from rath.llm.openai.responses.reply import ResponseAssembler, text_of
 from rath.llm.openai.sdk import endpoint_of, post
-from rath.llm.parts import File, Image, Text, ToolCall
+from rath.llm.parts import File, Image, Text, ToolCall, name_of
 
 _ID_LENGTH = 64
 _OURS = {"input", "instructions", "tools", "stream", "previous_response_id", "conversation"}
-_CHAT_ONLY = ("stop", "seed", "frequency_penalty", "presence_penalty")
+_MIN_OUTPUT_TOKENS = 16
 _PATH = "/responses"
 
 
@@ -29,7 +31,9 @@ def stream(request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
     continuation = Continuation(request, failures.where)
 
     async def send(request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
-        body = request_body(request, endpoint.model, continuation)
+        continuation.follow(request.messages)
+        summary = not plan.knows("no summary")
+        body = request_body(request, endpoint.model, continuation, summary)
         assembler = ResponseAssembler(failures, continuation, endpoint.model)
         async with (
             post(endpoint, _PATH, body, failures) as pieces,
@@ -38,15 +42,26 @@ def stream(request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
             async for item in items:
                 yield item
 
-    plan = Plan(request, [continuation.recover])
+    def drop_summary(error: ProviderError) -> bool:
+        # OpenAI shows summaries only to organizations that it has verified.
+        refused = error.status in (400, 403) and "summar" in str(error)
+        return refused and bool(request.provider.reasoning_effort) and plan.tries("no summary")
+
+    # The key is part of it, because what a server refuses can depend on the organization.
+    model = (failures.where, endpoint.model, hash(endpoint.key))
+    plan = Plan(request, model, [continuation.recover, drop_summary])
+    if endpoint.official:
+        wire.obey_cache_setting(plan)
     if request.choices:
         constrain(plan, "responses")
     return resending(plan, send)
 
 
-def request_body(request: RathLLMChatRequest, model: str, continuation: Continuation) -> bytes:
+def request_body(
+    request: RathLLMChatRequest, model: str, continuation: Continuation, summary: bool
+) -> bytes:
     """The body of a streaming request, with the turns that the server does not hold."""
-    fields = _settings(request, continuation.encrypted)
+    fields = _settings(request, continuation.encrypted, summary)
     fields |= {"model": model, "stream": True, "instructions": continuation.instructions}
     fields["previous_response_id"] = continuation.previous_id
     turns = continuation.turns[continuation.start :]
@@ -65,29 +80,33 @@ def request_body(request: RathLLMChatRequest, model: str, continuation: Continua
     return wire.spliced(fields, b"input", items, tools)
 
 
-def _settings(request: RathLLMChatRequest, encrypted: bool) -> dict[str, Any]:
+def _settings(request: RathLLMChatRequest, encrypted: bool, summary: bool) -> dict[str, Any]:
     provider, schema = request.provider, request.output_schema
     wire.check_extra(provider, _OURS)
-    for name in _CHAT_ONLY:
+    for name in CHAT_ONLY:
         if getattr(provider, name) is not None:
             raise ConfigError(f"The Responses API has no {name!r}. Remove it, or use api='chat'.")
     fields = {name: getattr(provider, name) for name in ("temperature", "top_p", "store")}
-    fields["max_output_tokens"] = provider.max_tokens
+    fields["max_output_tokens"] = provider.max_tokens and max(
+        provider.max_tokens, _MIN_OUTPUT_TOKENS
+    )
     if provider.reasoning_effort:
-        fields["reasoning"] = {"effort": provider.reasoning_effort, "summary": "auto"}
+        fields["reasoning"] = {"effort": provider.reasoning_effort}
+        fields["reasoning"] |= {"summary": "auto"} if summary else {}
     if schema and schema.get("type") == "object":
-        form = {"type": "json_schema", "name": "answer", "schema": schema, "strict": False}
+        form = {
+            "type": "json_schema",
+            "name": "answer",
+            "schema": wire.complete(schema),
+            "strict": False,
+        }
         fields["text"] = {"format": form}
     include = ["reasoning.encrypted_content"] if encrypted else []
     if request.tools:
-        searches = [tool for tool in request.tools if tool.hosted]
-        if len(searches) > 1:
-            raise ConfigError(
-                f"{searches[0].name!r} and {searches[1].name!r} are both hosted, and the model "
-                "cannot tell them apart. Give all the vector_store_ids to one FileSearch."
-            )
-        include += ["file_search_call.results"] if searches else []
-        fields["tool_choice"] = _choice(request, searches)
+        served = [tool for tool in request.tools if tool.hosted]
+        if any(hosted.kind_of(tool) == "file_search" for tool in served):
+            include.append("file_search_call.results")
+        fields["tool_choice"] = _choice(request, served)
         fields["parallel_tool_calls"] = provider.parallel_tool_calls
     for name, value in provider.extra.items():  # Such as text.verbosity, beside our text.format.
         both = isinstance(value, dict) and isinstance(fields.get(name), dict)
@@ -96,17 +115,17 @@ def _settings(request: RathLLMChatRequest, encrypted: bool) -> dict[str, Any]:
     return fields
 
 
-def _choice(request: RathLLMChatRequest, hosted: Sequence[ToolSpec]) -> object:
+def _choice(request: RathLLMChatRequest, served: Sequence[ToolSpec]) -> object:
     choice = wire.tool_choice(request)
     if not isinstance(choice, dict) or not isinstance(choice.get("function"), dict):
         return choice
     name = choice["function"].get("name")
-    kinds = [{"type": tool.hosted["type"]} for tool in hosted if tool.hosted and tool.name == name]
+    kinds = [{"type": hosted.kind_of(tool)} for tool in served if tool.name == name]
     return kinds[0] if kinds else {"type": "function", "name": name}
 
 
 def _tool(tool: ToolSpec) -> bytes:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    function = wire.declaration(tool)
     # With `strict` left out, the server makes every optional argument required.
     fields = tool.hosted or {"type": "function", **function, "strict": False}
     encoded = tool._encoded["responses"] = wire.encode(fields)
@@ -148,7 +167,8 @@ def _call(call: ToolCall) -> dict[str, Any]:
 
 
 def _result(message: RathLLMMessage, call_id: str) -> dict[str, Any]:
-    return {"type": "function_call_output", "call_id": call_id, "output": message.content}
+    parts = [_input(part) for part in result_parts(message, files_by_url=True)]
+    return {"type": "function_call_output", "call_id": call_id, "output": parts or message.content}
 
 
 def _input(part: Text | Image | File) -> dict[str, Any]:
@@ -158,4 +178,4 @@ def _input(part: Text | Image | File) -> dict[str, Any]:
         return {"type": "input_image", "image_url": part.as_url(), "detail": "auto"}
     if part.url:
         return {"type": "input_file", "file_url": part.url}
-    return {"type": "input_file", "filename": wire.name_of(part), "file_data": part.as_url()}
+    return {"type": "input_file", "filename": name_of(part), "file_data": part.as_url()}

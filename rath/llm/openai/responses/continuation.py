@@ -15,6 +15,7 @@ from rath._base.jsonvalue import digest, freeze
 from rath.errors import ConfigError, ProviderError
 from rath.llm.history import strict_turns
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage
+from rath.llm.openai.wire import legal_name
 from rath.llm.parts import Text
 
 _PREVIOUS = re.compile("previous.response", re.I)
@@ -40,12 +41,21 @@ class Continuation:
         self._stored = request.provider.extra.get("store", request.provider.store) is not False
         self.encrypted = not self._stored
         self._held = self._held_id(request)
+        self._view = "history" if request.tools else "plain history"  # A router's always differs.
+        self._messages: tuple[RathLLMMessage, ...] | None = None
+
+    def follow(self, messages: tuple[RathLLMMessage, ...]) -> None:
+        """Work out what to send of these messages, unless that is known already."""
+        if messages is self._messages:
+            return
+        self._messages, view = messages, self._view
         # Unlike some chat servers, this API takes earlier calls in a request that has no tools.
-        self.turns = strict_turns([m for m in request.messages if not m.held_by_server], True)
+        self.turns = strict_turns(
+            [m for m in messages if not m.held_by_server], True, rich_results=True
+        )
         self.instructions = self.turns.pop(0).content if self.turns[0].role == "system" else None
         self._from_the_top()
         self._history, self._refuses = self._held or "", False
-        view = "history" if request.tools else "plain history"  # A router's differs at each turn.
         for at, message in enumerate(self.turns):
             if message.receipt and (receipt := receipt_of(message, self.server)):
                 self._refuses = bool(receipt.get("refuses"))
@@ -114,6 +124,8 @@ class Continuation:
         """The reply with its receipt. `stored` is false if the server says that it kept nothing."""
         receipt: dict[str, Any] = {"server": self.server, "reply": _identity(reply)}
         calls = [call.id for call in reply.tool_calls]
+        # A server checks the history that it holds too, and would refuse a name that is not legal.
+        stored = stored and all(call.name == legal_name(call.name) for call in reply.tool_calls)
         if self._refuses:  # So that later turns do not ask in vain.
             receipt["refuses"] = True
         elif self._stored and stored and all(calls) and len(set(calls)) == len(calls):

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from rath.errors import IncompleteError, ProviderError
+from rath.errors import ConfigError, IncompleteError, ProviderError
 from rath.events import (
     Event,
     FileSearchDone,
@@ -20,12 +20,22 @@ from rath.llm.messages import (
     RathLLMMessage,
 )
 from rath.llm.openai.responses.continuation import Continuation
-from rath.llm.openai.wire import read_arguments, read_logprobs, read_usage, well_formed
+from rath.llm.openai.wire import (
+    read_arguments,
+    read_citations,
+    read_logprobs,
+    read_usage,
+    well_formed,
+)
 from rath.llm.parts import ToolCall
-from rath.llm.think import ThinkSplitter
+from rath.llm.think import ThinkSplitter, split_unopened
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _THOUGHTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+_IDLE = (None, "keepalive", "ping", "response.in_progress", "response.queued")
+# Items with which a hosted tool asks the client to act.
+_REQUESTS = {"computer_call", "local_shell_call", "apply_patch_call", "custom_tool_call"}
+_REQUESTS |= {"mcp_approval_request"}
 
 
 class ResponseAssembler:
@@ -33,12 +43,17 @@ class ResponseAssembler:
 
     Attributes:
         finish_reason: `None` while the reply is not whole.
+        ended: Whether the server has said that nothing follows.
+        progress: It grows with each event that has content.
     """
 
     def __init__(self, failures: Failures, continuation: Continuation, model: str) -> None:
         self.finish_reason: str | None = None
         self._failures, self._continuation, self._model = failures, continuation, model
+        self.ended, self.progress = False, 0
         self._think = ThinkSplitter()
+        self._commenting = False  # Whether the message that is streaming is commentary.
+        self._comments: list[str] = []  # They are held until it is known if an answer follows.
         self._shown: list[str] = []
         self._thought = False
         self._gap = ""  # Goes in front of the next text, between two messages.
@@ -54,6 +69,8 @@ class ResponseAssembler:
         """
         try:
             return self._event(event)
+        except ConfigError:
+            raise
         except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
             pass
         raise self._failures.unreadable(str(event))
@@ -70,7 +87,11 @@ class ResponseAssembler:
 
     def _event(self, event: Any) -> list[Any]:
         kind = event.get("type")
+        self.progress += kind not in _IDLE and event.get("delta") != ""
         if kind == "response.output_text.delta":
+            if self._commenting:
+                self._comments[-1] += event["delta"]
+                return []
             self._shown.append(text := self._gap + event["delta"])
             self._gap = ""
             return self._think.feed(text)
@@ -80,8 +101,8 @@ class ResponseAssembler:
         if kind == "response.reasoning_summary_part.added":
             return [ReasoningDelta("\n\n")] if self._thought else []
         if kind == "response.output_item.added":
-            if event["item"]["type"] == "message" and self._shown:
-                self._gap = "\n\n"
+            if event["item"]["type"] == "message":
+                return self._begin_message(event["item"].get("phase") == "commentary")
             return self._search(event["item"], ended=False)
         if kind == "response.output_item.done":
             self._items.append(event["item"])
@@ -98,6 +119,14 @@ class ResponseAssembler:
         elif kind is None and event.get("choices"):
             raise TypeError
         return []
+
+    def _begin_message(self, commentary: bool) -> list[Event]:
+        self._commenting, self._gap = commentary, "\n\n" if self._shown else ""
+        if commentary:
+            self._comments.append("")
+            return []
+        comments, self._comments = "\n\n".join(self._comments), []
+        return [ReasoningDelta("\n\n" * self._thought + comments)] if comments else []
 
     def _check_chained(self, response: Any) -> None:
         if (
@@ -131,6 +160,13 @@ class ResponseAssembler:
         events = [event for item in output for event in self._search(item, ended=True)]
         if set(self._searches.values()) == {"failed"}:  # The answer would rest on nothing.
             raise self._failures.reported("Its file search failed. Check the vector store.")
+        if asked := _REQUESTS.intersection(item["type"] for item in output):
+            raise ConfigError(
+                f"The model sent a {min(asked)}, which the client would have to act on. rath takes "
+                "only hosted tools that the provider runs by itself, without approval."
+            )
+        if comments := "\n\n".join(filter(None, self._comments)):
+            events.append((ReasoningDelta if self._shown else TextDelta)(comments))
         message = self._message(output, response.get("id"))
         reason = "tool_calls" if message.tool_calls else "stop"
         if status == "incomplete" or any(
@@ -149,14 +185,21 @@ class ResponseAssembler:
         usage = read_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
         model = str(response["model"]) if response.get("model") else None
         self._response = RathLLMChatResponse(choice, usage, id=message.response_id, model=model)
-        self.finish_reason = reason
+        self.finish_reason, self.ended = reason, True
         return events
 
     def _message(self, output: list[Any], response_id: object) -> RathLLMMessage:
-        texts, thoughts, refusals, calls = [], [], [], []
+        texts: list[str] = []
+        thoughts: list[str] = []
+        refusals, calls, citations = [], [], []
+        said = [item for item in output if item["type"] == "message"]
+        answered = any(item.get("phase") != "commentary" for item in said)
         for item in output:
             if item["type"] == "message":
-                texts.append(text_of(item))
+                aside = answered and item.get("phase") == "commentary"
+                (thoughts if aside else texts).append(text_of(item))
+                for part in item.get("content") or ():
+                    citations += read_citations(part.get("annotations"))
                 refusals.append(text_of(item, "refusal"))
             elif item["type"] == "reasoning":
                 thoughts += [p["text"] for p in item.get("summary") or item.get("content") or ()]
@@ -168,12 +211,16 @@ class ResponseAssembler:
         pieces = splitter.feed("\n\n".join(filter(None, texts)) or "".join(self._shown))
         pieces = [*pieces, *splitter.finish()]
         thoughts.append("".join([p.text for p in pieces if isinstance(p, ReasoningDelta)]))
+        text = "".join([p.text for p in pieces if isinstance(p, TextDelta)])
+        if not any(thoughts) and (split := split_unopened(text)):
+            thoughts, text = [split[0]], split[1]
         return RathLLMMessage(
             "assistant",
-            well_formed("".join([p.text for p in pieces if isinstance(p, TextDelta)])) or None,
+            well_formed(text) or None,
             tuple(calls),
             reasoning=well_formed("\n\n".join(filter(str.strip, thoughts))) or None,
             refusal="".join(refusals) or None,
+            citations=tuple(dict.fromkeys(citations)),
             response_id=str(response_id) if response_id else None,
         )
 

@@ -1,0 +1,80 @@
+"""Tools that the provider runs, within its reply."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from rath._base.jsonvalue import freeze
+from rath.errors import ConfigError, DataError
+from rath.tools.tool import Tool
+
+
+class HostedTool:
+    """A tool that the provider runs itself, in that provider's own words. Pass it in `tools=`.
+
+    OpenAI and Azure (on the Responses API), Anthropic and Gemini have such tools. With a provider
+    that lacks this one, a run raises `ConfigError` before any request.
+
+    Args:
+        definition: The entry for the request's `tools`, such as `{"type": "code_interpreter",
+            "container": {"type": "auto"}}`.
+        name: What `tool_choice` and errors call it. By default it follows from the definition.
+
+    Raises:
+        ConfigError: The definition is not a JSON object, or describes a function.
+    """
+
+    def __init__(self, definition: Mapping[str, Any], *, name: str | None = None) -> None:
+        if not isinstance(definition, Mapping) or not definition:
+            raise ConfigError("HostedTool takes a dict, such as {'type': 'code_interpreter'}.")
+        try:
+            self.definition: Mapping[str, Any] = freeze(definition)
+        except DataError as error:
+            raise ConfigError(f"HostedTool's definition is not JSON. {error}") from None
+        if definition.get("type") in ("function", "custom") or "input_schema" in definition:
+            raise ConfigError("A provider does not run functions. Use @rath.tool or rath.Tool.")
+        labels = (definition.get(key) for key in ("name", "server_label", "type"))
+        label = next(filter(None, labels), next(iter(definition)))
+        self.name = name or re.sub(r"[^A-Za-z0-9_-]", "_", str(label))[:64]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"  # The definition may hold a token.
+
+    def as_tool(self) -> Tool:
+        """The tool that an agent offers."""
+
+        async def not_a_function(**arguments: object) -> str:
+            raise DataError(
+                f"{self.name} is run by the server, and cannot be called as a function."
+            )
+
+        made = Tool(self.name, "", {"type": "object"}, not_a_function)
+        made._spec = attrs.evolve(made._spec, hosted=self.definition)
+        return made
+
+
+class WebSearch(HostedTool):
+    """The provider's own web search, on OpenAI, Azure, Anthropic and Gemini. Pass it in `tools=`.
+
+    The pages that an answer rests on are in `session.citations`.
+
+    Args:
+        allowed_domains: Search only these, such as `["python.org"]`. Gemini has no such filter.
+
+    Raises:
+        ConfigError: `allowed_domains` is not a list of domains.
+    """
+
+    def __init__(self, *, allowed_domains: Iterable[str] | None = None) -> None:
+        definition: dict[str, Any] = {"type": "web_search"}
+        if allowed_domains is not None:
+            many = isinstance(allowed_domains, Iterable) and not isinstance(allowed_domains, str)
+            domains = list(allowed_domains) if many else []
+            if not domains or not all(isinstance(d, str) and d and "://" not in d for d in domains):
+                raise ConfigError(
+                    "allowed_domains is a list such as ['python.org'], with no scheme."
+                )
+            definition["filters"] = {"allowed_domains": domains}
+        super().__init__(definition)
