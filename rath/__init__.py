@@ -33,7 +33,7 @@ if TYPE_CHECKING:
         ToolRequest,
         Workflow,
     )
-    from rath.llm import Artifact, ChatClient, File, Image, Price, Provider, Usage
+    from rath.llm import Artifact, ChatClient, Citation, File, Image, Price, Provider, Usage
     from rath.runs import RateLimit, Run, Runner, Store, open_store
     from rath.session import (
         Approval,
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
         select_session,
         step,
     )
-    from rath.tools import MCP, Context, FileSearch, Tool, ToolResult, tool
+    from rath.tools import MCP, Context, FileSearch, HostedTool, Tool, ToolResult, WebSearch, tool
 
     __version__: str
 else:
@@ -94,6 +94,7 @@ __all__ = [
     "ChatClient",
     "Chunk",
     "ChunkTable",
+    "Citation",
     "Compact",
     "ConfigError",
     "ConflictError",
@@ -104,6 +105,7 @@ __all__ = [
     "DivergedError",
     "File",
     "FileSearch",
+    "HostedTool",
     "Image",
     "IncompleteError",
     "LimitError",
@@ -130,6 +132,7 @@ __all__ = [
     "ToolResult",
     "Trace",
     "Usage",
+    "WebSearch",
     "Workflow",
     "arun_session_loop",
     "aselect_session",

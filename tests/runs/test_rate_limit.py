@@ -134,3 +134,14 @@ def test_a_provider_checks_its_limit_and_can_be_pickled_with_it():
         rath.Provider("m", rate_limit=500)
     provider = rath.Provider("m", rate_limit=rath.RateLimit(requests=5))
     assert pickle.loads(pickle.dumps(provider)).rate_limit.requests == 5
+
+
+def test_a_request_that_is_repaired_and_sent_again_counts_twice(monkeypatch):
+    monkeypatch.setattr(rate_limit, "MINUTE", 600)
+    refusal = error(400, "Unsupported parameter: max_tokens")
+    with ChatServer(refusal, "Hello.", "Late.") as server:
+        limit = rath.RateLimit(requests=2)
+        model = rath.Provider("openai/m", base_url=server.url, max_tokens=9, rate_limit=limit)
+        assert at_once(model, "a") == ["Hello."]
+        must_wait(model)
+    assert len(server.requests) == 2
