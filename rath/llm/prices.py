@@ -14,7 +14,7 @@ def cost_of(
     if usage.input_tokens is None or usage.output_tokens is None:
         return 0.0 if price == FREE else None
     cached = min(usage.cached_tokens or 0, usage.input_tokens)
-    written = min(usage.cache_write_tokens, usage.input_tokens - cached)
+    written = min(usage.cache_write_tokens or 0, usage.input_tokens - cached)
     if price is not None:
         cost = (usage.input_tokens - cached - written) * price.input
         cost += cached * (price.input if price.cached is None else price.cached)

@@ -53,7 +53,7 @@ class Usage(_Deferred):
         reasoning_tokens: The part of `output_tokens` that went on reasoning.
         cost: In US dollars, at the prices of the request's time.
         cache_write_tokens: The part of `input_tokens` that the server wrote to its cache. It is 0
-            if the server reports none.
+            if the server reports its input and no writes.
     """
 
     input_tokens: int | None = 0
@@ -61,7 +61,11 @@ class Usage(_Deferred):
     cached_tokens: int | None = 0
     reasoning_tokens: int | None = 0
     cost: float | None = None
-    cache_write_tokens: int = 0
+    cache_write_tokens: int | None = 0
+
+    def __attrs_post_init__(self) -> None:
+        if self.input_tokens is None:
+            object.__setattr__(self, "cache_write_tokens", None)
 
     @property
     def total_tokens(self) -> int | None:
@@ -79,7 +83,7 @@ class Usage(_Deferred):
             if name == "_owed":
                 return None
             if name == "cache_write_tokens":  # A pickle of release 0.1.0 does not set it.
-                return 0
+                return None if self.input_tokens is None else 0
             if name == "cost":
                 _settle(self)
             return object.__getattribute__(self, name)

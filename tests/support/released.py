@@ -35,7 +35,12 @@ def every_part():
         Chunk("assistant", said, "clerk", "m", "tool_calls", usage, "resp_1", receipt={"n": 1}),
         Chunk("tool", [*found, Artifact("raw", b"\xff")], "clerk"),
     ]
-    return Session([*chunks, Chunk("note", [Summary("So far.", 6, Session(chunks).id)])])
+    chunks.append(Chunk("note", [Summary("So far.", 6, Session(chunks).id)]))
+    # Release 0.1.0 ends here.
+    source = rath.Citation(url="https://example.com", filename="a.md", title="A")
+    return Session(
+        [*chunks, Chunk("assistant", [source], usage=rath.Usage(9, cache_write_tokens=5))]
+    )
 
 
 def desk(ran):
