@@ -3,7 +3,7 @@
     python benchmarks/conversations.py [dev | test | --fit]
 
 The router's own decisions go into the history, so that a mistake can cost later turns too.
-`--fit` prints the weights for rath/routing/followup.py, from the dev conversations.
+`--fit` prints the weights for rath/routing/classifier/cues.py, from the dev conversations.
 """
 
 import argparse
@@ -19,7 +19,8 @@ import numpy as np
 import rath
 from rath.examples.hr_desk.routes import EXAMPLES
 from rath.routing import Classifier
-from rath.routing.classifier.followup import Exchange, FollowUps
+from rath.routing.classifier.embedding import vectors_of
+from rath.routing.conversation import Exchange
 from rath.testing import scripted
 
 Line = tuple[str | None, list[str]]
@@ -90,14 +91,19 @@ def report(part: str) -> None:
             print(f"  missed ({s.kind}, {s.confidence:.2f}): {s.text}")
 
 
+def signs_of(classifier: Classifier, text: str, last: Exchange) -> np.ndarray:
+    now, before = (vectors_of(classifier.encoder, [each]) for each in (text, last.text))
+    alone = classifier._saved.model.ridge.read(now)
+    return classifier._cues.signs([(text, last)], now, before, alone, len(classifier.labels))[0]
+
+
 def fit() -> None:
     """Ridge-penalised logistic regression, on the turns whose guess is not the last route."""
     rows, stays = [], []
-    follow_ups = functools.cache(lambda routes: FollowUps(classifier_of(routes)))
     for routes, lines in blocks("dev"):
         for (before, said), (label, (text, _)) in itertools.pairwise(lines):
-            if (guess := classifier_of(routes).predict(text)).label != before:
-                rows.append(follow_ups(routes).signs(text, Exchange(before, *said), guess))
+            if classifier_of(routes).predict(text).label != before:
+                rows.append(signs_of(classifier_of(routes), text, Exchange(before, *said)))
                 stays.append(label == before)
     signs, weights = np.array(rows), np.zeros(len(rows[0]))
     for _ in range(25):

@@ -4,18 +4,21 @@ import math
 import os
 import re
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from rath.cli.exits import Debug, exit_on_error
+from rath.cli.outputs import check_outputs, watching_reads
 from rath.cli.target import is_target, load_target
 from rath.errors import ConfigError, DataError, RunError
 
 if TYPE_CHECKING:
-    from rath.routing import Example, Report
+    from rath.routing import Conversation, Example, Report
 
 _BELOW_MINIMUM = 3  # 1 is an error, and 2 is a wrong command line.
 
@@ -26,7 +29,7 @@ _Column = Annotated[
 _Same = Annotated[str | None, typer.Option(metavar="VALUE", help="The same, for --examples.")]
 
 
-class _File(NamedTuple):
+class ExampleFile(NamedTuple):
     """An example file, and what its flags say of how to read it."""
 
     path: Path
@@ -35,6 +38,14 @@ class _File(NamedTuple):
     label_column: str | None
     sheet: str | None
     separator: str | None
+
+    def read_cases(self, labels: list[str]) -> "list[Example] | list[Conversation]":
+        from rath.routing.evaluation.cases import holds_conversations, read_conversations
+
+        options = self.text_column, self.label_column, self.sheet, self.separator
+        if not any(options) and holds_conversations(self.path):
+            return read_conversations(self.path)
+        return self.read(labels)
 
     def read(self, labels: list[str] | None = None) -> "list[Example]":
         from rath.routing import read_examples
@@ -71,7 +82,8 @@ def evaluate_command(
     test_file: Annotated[
         str,
         typer.Argument(
-            metavar="FILE", help="Requests with their routes: CSV, JSON, xlsx, Rasa or Dialogflow."
+            metavar="FILE",
+            help="Requests with their routes (CSV, JSON, xlsx, Rasa, Dialogflow) or conversations.",
         ),
     ],
     router: Annotated[
@@ -106,6 +118,13 @@ def evaluate_command(
     ] = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a page with plots here.")
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="An earlier --json report, or another target. Shows what was fixed and broken.",
+        ),
     ] = None,
     min_accuracy: Annotated[
         float | None,
@@ -148,30 +167,61 @@ def evaluate_command(
         )
     if targets and encoder:
         raise typer.BadParameter("--encoder is for a classifier that learns from --examples alone.")
-    tests = _File(Path(files[0]), "--", text_column, label_column, sheet, separator)
+    tests = ExampleFile(Path(files[0]), "--", text_column, label_column, sheet, separator)
     flags = examples_text_column, examples_label_column, examples_sheet, examples_separator
     if any(flags) and not examples:
         raise typer.BadParameter("the --examples-... options need --examples FILE.")
-    training = _File(examples, "--examples-", *flags) if examples else None
+    training = ExampleFile(examples, "--examples-", *flags) if examples else None
     with exit_on_error(debug):
-        _check_outputs([path for path in (json, html) if path], [tests.path, examples])
-        with redirect_stdout(sys.stderr):  # What the user's code prints is no part of the report.
-            report = _run(tests, next(iter(targets), None), training, encoder, model, concurrency)
+        outputs = [path for path in (json, html) if path]
+        check_outputs(outputs, [tests.path, examples, baseline])
+        # What the user's code prints is no part of the report.
+        with redirect_stdout(sys.stderr), watching_reads() as inputs:
+            run = _prepare(tests, next(iter(targets), None), training, encoder, model, concurrency)
+            run_baseline = baseline and _baseline(baseline, tests, model, concurrency)
+            check_outputs(outputs, [*inputs])  # Before a long and paid run.
+            report = run()
+            earlier = run_baseline() if run_baseline else None
+        unrelated = None
+        try:
+            report = report.compared_with(earlier) if earlier else report
+        except DataError as error:  # The run was paid for, so its report is still written.
+            unrelated = error
         print(report, file=sys.stderr if Path("-") in (json, html) else sys.stdout)
+        check_outputs(outputs, inputs)  # The target may have read more while it ran.
         for path, render in ((json, report.to_json), (html, report.to_html)):
             if path:
                 _write(path, render())
+        if unrelated:
+            raise unrelated
         _conclude(report, min_accuracy)
 
 
-def _run(
-    test_file: _File,
+def _baseline(
+    baseline: str, test_file: ExampleFile, model: str | None, concurrency: int | None
+) -> "Callable[[], Report]":
+    from rath.routing import Report
+
+    if is_target(baseline) and not os.path.exists(baseline):
+        return _prepare(test_file, baseline, None, None, model, concurrency)
+    try:
+        report = Report.from_json(Path(baseline).read_bytes())
+    except OSError as error:
+        raise DataError(f"Cannot read the baseline {baseline}: {error.strerror}.") from error
+    except DataError as error:
+        raise DataError(f"Cannot use {baseline} as the baseline. {error}") from error
+    return lambda: report
+
+
+def _prepare(
+    test_file: ExampleFile,
     target: str | None,
-    examples: _File | None,
+    examples: ExampleFile | None,
     encoder: str | None,
     model: str | None,
     concurrency: int | None,
-) -> "Report":
+) -> "Callable[[], Report]":
+    """Load and check all that an evaluation needs, and give the function that runs it."""
     from rath.flow import Router, Workflow
     from rath.llm import Provider
     from rath.llm.provider import can_answer
@@ -184,7 +234,7 @@ def _run(
     if target:
         chooser = load_target(target, Router, Classifier)
     else:
-        chooser = Classifier.fit(training, encoder=encoder or ROUTING_ENCODER)
+        chooser = Classifier.fit(training, encoder=encoder or ROUTING_ENCODER, progress=True)
         if provider:
             routes = [Workflow(name=label) for label in chooser.labels]
             chooser = Router(routes, classifier=chooser)
@@ -195,11 +245,16 @@ def _run(
         and can_answer(chooser.provider)
     ):
         chooser.provider = None  # Its own would outrank the one that was asked for.
-    tests = test_file.read(route_names(chooser))
+    tests = test_file.read_cases(route_names(chooser))
+    run = partial(
+        evaluate, chooser, tests, concurrency=concurrency, provider=provider, training=training
+    )
+    return partial(_with_advice, run, target)
+
+
+def _with_advice(run: "Callable[[], Report]", target: str | None) -> "Report":
     try:
-        return evaluate(
-            chooser, tests, concurrency=concurrency, provider=provider, training=training
-        )
+        return run()
     except ConfigError as error:
         if not str(error).startswith("No provider"):  # Whose advice is for Python.
             raise
@@ -207,17 +262,6 @@ def _run(
             f"{target} needs a model for a request, and has none. Pass --model or set RATH_MODEL. "
             "If it has a classifier, name that as the target to score it alone."
         ) from error
-
-
-def _check_outputs(outputs: list[Path], inputs: list[Path | None]) -> None:
-    """Refuse now what would fail, or do harm, after a long and paid run."""
-    taken = {path.resolve() for path in inputs if path}
-    for path in outputs:
-        if path.resolve() in taken:
-            raise ConfigError(f"{path} is named twice. Give each report a file of its own.")
-        if os.path.isdir(path) or not os.path.isdir(path.parent):
-            raise ConfigError(f"Cannot write {path}. Name a file in a folder that exists.")
-        taken.add(path.resolve())
 
 
 def _write(path: Path, text: str) -> None:

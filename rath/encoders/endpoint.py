@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from rath._base.threads import block
-from rath.encoders.onnx import clipped
+from rath.encoders.onnx import clipped, is_clipped
 from rath.errors import ConfigError, ProviderError
 from rath.llm.client import import_slow, on_openai_sdk, retried
 from rath.llm.provider import Provider
@@ -32,6 +32,10 @@ class EndpointEncoder:
             raise ConfigError(
                 "An encoder's Provider cannot have a fallback: two models' vectors do not compare."
             )
+
+    def cuts(self, text: str) -> bool:
+        """Whether the text is too long to be sent whole."""
+        return is_clipped(text)
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """A vector for each text, or a `ProviderError`."""

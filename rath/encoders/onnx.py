@@ -28,11 +28,17 @@ _BATCH = 32
 _MIDDLE_WEIGHT = 0.8
 _MAX_TOKENS = 256
 _MAX_CHARS = 16 * _MAX_TOKENS
+_Done = Callable[[int], object]
 
 
 def clipped(text: str) -> str:
     """A text as an encoder can take it. A tokenizer reads a whole text before it cuts it."""
     return text[:_MAX_CHARS].encode(errors="replace").decode()
+
+
+def is_clipped(text: str) -> bool:
+    """Whether `clipped` leaves any of the text out."""
+    return len(text.rstrip()) > _MAX_CHARS
 
 
 def unit_vectors(
@@ -97,19 +103,27 @@ class OnnxEncoder:
         """A unit vector for each text, from its first 256 tokens."""
         return self._layers(texts)[:, 0]
 
-    def features(self, texts: Sequence[str]) -> NDArray[np.float32]:
+    def features(self, texts: Sequence[str], done: _Done | None = None) -> NDArray[np.float32]:
         """Longer vectors, for a classifier to learn from.
 
         The last layer keeps a text's topic. The middle one, where the model gives it, also keeps
         the wording, which tells "book a table" from "cancel my table".
+
+        `done` is called with the size of each batch as it is finished.
         """
         # E5 was trained with this prefix.
         prefix = "query: " if re.search(r"\be5-", Path(self.name).name) else ""
-        layers = self._layers([prefix + text for text in texts])
+        layers = self._layers([prefix + text for text in texts], done)
         layers[:, 1:] *= _MIDDLE_WEIGHT
         return layers.reshape(len(texts), layers.shape[1] * layers.shape[2])
 
-    def _layers(self, texts: Sequence[str]) -> NDArray[np.float32]:
+    def cuts(self, text: str) -> bool:
+        """Whether the text is too long to be read to its end."""
+        if len(text) < _MAX_TOKENS // 4:  # No character makes more than four tokens.
+            return False
+        return is_clipped(text) or bool(self._tokenizer.encode(clipped(text)).overflowing)
+
+    def _layers(self, texts: Sequence[str], done: _Done | None = None) -> NDArray[np.float32]:
         import numpy as np
 
         if not texts:
@@ -121,7 +135,12 @@ class OnnxEncoder:
         order = sorted(range(len(cut)), key=lambda index: len(self._tokenizer.encode(cut[index])))
         batches = [[cut[i] for i in order[at : at + _BATCH]] for at in range(0, len(cut), _BATCH)]
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4) if self._built else 1) as pool:
-            return np.concatenate(list(pool.map(self._batch, batches)))[np.argsort(order)]
+            rows = []
+            for batch in pool.map(self._batch, batches):
+                rows.append(batch)
+                if done:
+                    done(len(batch))
+        return np.concatenate(rows)[np.argsort(order)]
 
     @native_call()
     def _batch(self, texts: list[str]) -> NDArray[np.float32]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Unpack
 
@@ -17,7 +16,6 @@ from rath.engine.step import ActiveStep, Saved, Work, step
 from rath.errors import ConfigError, RoutingError
 from rath.events import RouteChosen
 from rath.flow.agent import Instructions, agent_session, checked_instructions
-from rath.flow.turns import Turn, exchange_of, turns_of
 from rath.flow.workflow import (
     RunOptions,
     Workflow,
@@ -31,15 +29,14 @@ from rath.journal.trace import steps_of
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import NO_USAGE, Usage
 from rath.middleware.spans import route_span
-from rath.routing.classifier import Classifier, Guess, with_names
-from rath.routing.classifier.followup import Exchange, FollowUps
+from rath.routing.classifier import Classifier, guess_after, recent_turns, with_names
+from rath.routing.conversation import Exchange, exchange_of
 from rath.session.chunk import Chunk
 from rath.session.notes import Decider, Outcome, Route
 from rath.session.session import Session, as_session, continued
 
 _REMINDER = " Your last reply could not be read. Write exactly one of those numbers."
 _TALKING = " The last answer came from {}. Keep that only if the user is following up on it."
-_REPLAYED = 4  # How many imported turns are classified to learn who was talking.
 
 
 @attrs.frozen
@@ -126,7 +123,6 @@ class Router(Workflow):
         self.instructions = checked_instructions(instructions)
         self.default, self.max_hops = default, max_hops
         self.classifier, self.min_confidence = classifier, min_confidence
-        self._follow_ups = FollowUps(classifier) if classifier else None
 
     def select(self, input: Session | str, **options: Unpack[RunOptions]) -> Decision:
         """Choose a workflow, and do not run it."""
@@ -181,32 +177,18 @@ class Router(Workflow):
 
     async def _guess(self, session: Session) -> Decision:
         """Take the classifier's guess if it is sure, or else ask the model."""
-        turns = turns_of(session, self.name, self._named)
-        text = next((turn.request for turn in turns), "")
-        # A turn that nobody took up, such as the first of two messages in a row, changes nothing.
-        taken = (t for t in turns if t.answer or any(route.workflow for route in t.routes))
-        earlier = list(itertools.islice(taken, _REPLAYED))
+        now, *earlier = recent_turns(session, self.name, self._named)
         last = exchange_of(earlier[0], self._named) if earlier else None
-        follow_ups = self._follow_ups
-        if follow_ups is None or (not text.strip() and self.min_confidence > 0):
+        classifier, text = self.classifier, now.request
+        if classifier is None or (not text.strip() and self.min_confidence > 0):
             return await self._ask(session, self.workflows, last)
-        guess = await in_thread(lambda: self._predict(follow_ups, text, earlier))
+        guess, _ = await in_thread(lambda: guess_after(classifier, text, earlier, self._named))
         if guess.confidence < self.min_confidence:
             names = dict.fromkeys([*guess.shortlist, *(w.name for w in self._unlearned)])
             return await self._ask(session, [self._named[name] for name in names], last)
         if guess.label is None:
             return Decision("none", None, guess.confidence, "classifier")
         return Decision("selected", self._named[guess.label], guess.confidence, "classifier")
-
-    def _predict(self, follow_ups: FollowUps, text: str, earlier: Sequence[Turn]) -> Guess:
-        """The guess at `text`. Who answered an imported turn is not known, and is guessed too."""
-        if not earlier or earlier[0].routes or earlier[0].author is not None:
-            last = exchange_of(earlier[0], self._named) if earlier else None
-            return follow_ups.predict(text, last)
-        turn = earlier[0]
-        before = self._predict(follow_ups, turn.request, earlier[1:])
-        last = Exchange(before.label, turn.request, turn.answer)
-        return follow_ups.predict(text, last, certainty=before.confidence)
 
     async def _ask(
         self, session: Session, menu: Sequence[Workflow], last: Exchange | None = None

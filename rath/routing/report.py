@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import groupby
 
@@ -15,7 +16,8 @@ from rath.llm.usage import Usage, total_usage
 
 _Z = 1.959964  # For a 95% interval.
 _SAMPLES = 3
-_FORMAT, _VERSION = "rath.report", 1
+_TARGETS = (0.8, 0.9, 0.95, 0.97, 0.99)
+FORMAT, VERSION = "rath.report", 1
 
 
 @attrs.frozen
@@ -26,6 +28,9 @@ class Result:
         asked_model: A model was called, with or without success.
         error: Why there is no choice. `chosen` is then `None`, and the result is not correct.
         in_training: The same text is among the training examples.
+        unsure: The router would have run its `unsure` workflow, so the result is not correct.
+        opening: For a later turn, the first request of its conversation.
+        turn: Its place in the conversation, from 1.
     """
 
     text: str
@@ -37,11 +42,19 @@ class Result:
     usage: Usage
     error: str | None = attrs.field(default=None, kw_only=True)
     in_training: bool = attrs.field(default=False, kw_only=True)
+    unsure: bool = attrs.field(default=False, kw_only=True)
+    opening: str | None = attrs.field(default=None, kw_only=True)
+    turn: int = attrs.field(default=1, kw_only=True)
+
+    @property
+    def decided(self) -> bool:
+        """Whether there is a choice, which may be "none"."""
+        return self.error is None and not self.unsure
 
     @property
     def correct(self) -> bool:
         """Whether the choice is the expected one."""
-        return self.error is None and self.chosen == self.expected
+        return self.decided and self.chosen == self.expected
 
 
 @attrs.frozen
@@ -82,6 +95,33 @@ class CoveragePoint:
     accuracy: float
 
 
+@attrs.frozen
+class Change:
+    """One request's result in the baseline, and now."""
+
+    before: Result
+    after: Result
+
+
+@attrs.frozen
+class Comparison:
+    """How a report differs from a baseline, on the requests that both have.
+
+    Attributes:
+        requests: How many both have.
+        fixed: Those that were wrong and are now right.
+        broken: Those that were right and are now wrong.
+    """
+
+    requests: int
+    accuracy_before: float
+    accuracy_after: float
+    model_share_before: float
+    model_share_after: float
+    fixed: tuple[Change, ...]
+    broken: tuple[Change, ...]
+
+
 @attrs.frozen(repr=False)
 class Report(Viewable):
     """The result of `evaluate`. `str(report)` is a table for a terminal. Shares are from 0 to 1.
@@ -91,12 +131,31 @@ class Report(Viewable):
         labels: The routes that could be chosen.
         results: One for each request, in the order given.
         concurrency: How many requests ran at once. The latency includes their contention.
+        baseline: What changed since an earlier report, if it came from `compared_with`.
     """
 
     name: str
     labels: tuple[str, ...]
     results: tuple[Result, ...]
     concurrency: int
+    baseline: Comparison | None = None
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Report:
+        """The report that `to_json` wrote, without its `baseline`. Raises `DataError`."""
+        from rath.routing.evaluation.baseline import read_report
+
+        return read_report(text)
+
+    def compared_with(self, baseline: Report) -> Report:
+        """This report, with what was fixed and broken since an earlier one.
+
+        Raises:
+            DataError: The two have no request in common.
+        """
+        from rath.routing.evaluation.baseline import compare
+
+        return attrs.evolve(self, baseline=compare(self, baseline))
 
     @property
     def total(self) -> int:
@@ -159,7 +218,7 @@ class Report(Viewable):
     def routes(self) -> tuple[RouteScore, ...]:
         """Each route's figures, and last those of "none" if it was expected or chosen."""
         expected = Counter(result.expected for result in self.results)
-        chosen = Counter(result.chosen for result in self.results if result.error is None)
+        chosen = Counter(result.chosen for result in self.results if result.decided)
         hits = Counter(result.chosen for result in self.results if result.correct)
         return tuple(
             RouteScore(
@@ -177,7 +236,7 @@ class Report(Viewable):
         """Every confused pair, the most frequent first."""
         texts = defaultdict(list)
         for result in self.results:
-            if result.error is None and not result.correct:
+            if result.decided and not result.correct:
                 texts[result.expected, result.chosen].append(result.text)
         pairs = sorted(texts.items(), key=lambda item: -len(item[1]))
         return tuple(Confusion(*pair, len(some), tuple(some[:_SAMPLES])) for pair, some in pairs)
@@ -185,9 +244,25 @@ class Report(Viewable):
     @cached_property
     def curve(self) -> tuple[CoveragePoint, ...]:
         """Accuracy against coverage, with a point for each confidence from the highest down."""
-        ranked = sorted(
-            self.results, key=lambda r: math.inf if r.confidence is None else -r.confidence
+        return self._curve(self.results)
+
+    @cached_property
+    def settled(self) -> tuple[CoveragePoint, ...]:
+        """Like `curve`, for the requests that were decided with no model call.
+
+        A point's coverage is the share that its confidence, as `min_confidence`, would settle.
+        """
+        return self._curve(
+            r for r in self.results if r.decided and not r.asked_model and r.confidence is not None
         )
+
+    @property
+    def thresholds(self) -> dict[float, CoveragePoint]:
+        """For 80, 90, 95, 97 and 99% accuracy, the last point of `settled` to reach it, if any."""
+        return {a: point for a in _TARGETS for point in self.settled if point.accuracy >= a}
+
+    def _curve(self, results: Iterable[Result]) -> tuple[CoveragePoint, ...]:
+        ranked = sorted(results, key=lambda r: math.inf if r.confidence is None else -r.confidence)
         points, taken, right = [], 0, 0
         for confidence, tied in groupby(ranked, key=lambda result: result.confidence):
             for result in tied:
@@ -203,9 +278,9 @@ class Report(Viewable):
         names = (
             *("name", "labels", "total", "correct", "failed", "overlap", "accuracy", "interval"),
             *("none_recall", "model_share", "latency", "concurrency", "usage"),
-            *("routes", "confusions", "curve", "results"),
+            *("routes", "confusions", "curve", "settled", "thresholds", "baseline", "results"),
         )
-        figures = {"format": _FORMAT, "version": _VERSION} | {n: getattr(self, n) for n in names}
+        figures = {"format": FORMAT, "version": VERSION} | {n: getattr(self, n) for n in names}
         return json.dumps(figures, indent=1, default=_json_object)
 
     def to_html(self) -> str:
@@ -228,7 +303,7 @@ class Report(Viewable):
         return f"<Report {self.name!r}: {self.correct} of {self.total} right, {self.failed} failed>"
 
 
-def _json_object(row: Result | RouteScore | Confusion | CoveragePoint | Usage) -> dict[str, object]:
+def _json_object(row: attrs.AttrsInstance) -> dict[str, object]:
     fields = attrs.asdict(row, recurse=False)
     if isinstance(row, Result):
         fields["correct"] = row.correct

@@ -144,6 +144,72 @@ def test_examples_alone_fit_a_classifier_that_asks_a_model_only_if_given(
     assert len(server.requests) == data["model_share"] * 4
 
 
+@pytest.mark.parametrize("name", ["main.py", "app.py", "link.py", "routes.txt", "old.json"])
+def test_no_input_is_overwritten(server, project, name):
+    server.replies += RIGHT
+    run("test.csv app:desk --json old.json")
+    (project / "routes.txt").write_text("billing")
+    (project / "main.py").write_text("from app import desk\nopen('routes.txt').close()")
+    (project / "link.py").hardlink_to(project / "main.py")
+    before = (project / name).read_bytes()
+    result = run(f"test.csv main:desk --baseline old.json --html {name}")
+    assert (result.exit_code, "a file of its own" in result.stderr) == (1, True), result.output
+    assert ((project / name).read_bytes(), len(server.requests)) == (before, 4)
+
+
+def test_baseline_is_a_report_or_a_target(server, project):
+    server.replies += [*HALF, *RIGHT, *HALF, *RIGHT]
+    run("test.csv app:desk --json old.json")
+    assert "2 fixed, 0 broken" in run("test.csv app:desk --baseline old.json").stdout
+    output = run("test.csv app:desk --baseline app:desk --json old.json").stdout
+    assert 'billing -> tech  "refund now"' in output and "0 fixed, 2 broken" in output
+    assert "as the baseline" in run("test.csv app:desk --baseline test.csv").stderr
+
+
+TALK = [
+    {"request": "my bill", "route": "Billing", "answer": "Which one?"},
+    {"request": "March", "route": "billing", "answer": "Sent."},
+]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(TALK),
+        json.dumps([TALK], indent=2),
+        "\ufeff\r\n" + json.dumps({"id": 1, "Turns": TALK}) + "\r\n\r\n",
+        json.dumps(TALK).replace("request", "Text").replace("route", "label"),
+    ],
+)
+def test_conversations_are_played_with_the_routers_own_choices(server, project, content):
+    server.replies += ["1", "0"]
+    (project / "talk.jsonl").write_text(content, encoding="utf-8")
+    rows = json.loads(run("talk.jsonl app:desk --json -").stdout)["results"]
+    assert [(r["turn"], r["opening"], r["correct"]) for r in rows] == [
+        (1, None, False),
+        (2, "my bill", True),
+    ]
+    messages = [message["content"] for message in server.requests[1]["messages"]]
+    assert messages[1:3] == ["my bill", "Which one?"]
+    assert "The last answer came from 1." in messages[-1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("[{", "line 2"),
+        ("7", "line 2 is not a conversation"),
+        ('[{"request": "a", "rout": "tech"}]', "line 2, turn 1 needs one"),
+        ('[{"request": "a", "route": "teck"}]', "line 2, turn 1: the label 'teck'"),
+        ('[{"request": 1, "route": "tech"}]', "line 2: A conversation's turn"),
+    ],
+)
+def test_a_bad_conversation_is_named_by_its_line(server, project, line, message):
+    (project / "talk.jsonl").write_text(f"{json.dumps(TALK)}\n{line}")
+    result = run("talk.jsonl app:desk")
+    assert (result.exit_code, message in result.stderr) == (1, True), result.output
+
+
 def test_ctrl_c_stops_the_run(server):
     server.replies += [stall()]
     main = "from rath.cli import main; main()"

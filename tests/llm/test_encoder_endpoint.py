@@ -89,7 +89,7 @@ def test_saved_file_holds_no_key_or_url_and_loads_only_with_a_provider(tmp_path,
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         with pytest.raises(ConfigError, match=r"'openai/m'. Pass it again"):
             Classifier.load(path)
-        assert len(server.requests) == 1
+        assert len(server.requests) == 2  # The examples, and the sentences in other languages.
         assert Classifier.load(path, encoder=provider).predict("crash").label == "tech"
 
 

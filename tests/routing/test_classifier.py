@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from rath.errors import ConfigError, DataError
+from rath.examples.hr_routes import EXAMPLES as HR
 from rath.routing import Classifier
 from tests.support.hashing_encoder import HashingEncoder
 
@@ -35,7 +36,7 @@ def test_torn_and_blank_requests_get_little_confidence():
     assert (guess.label, guess.confidence) == (None, 0)
 
 
-def test_confidence_is_the_share_of_right_guesses():
+def test_with_traffic_the_confidence_is_the_share_of_right_guesses():
     rng = random.Random(0)
 
     def draw():
@@ -43,10 +44,17 @@ def test_confidence_is_the_share_of_right_guesses():
         text = " ".join([*rng.sample(TOPICS[topic], 3), f"n{rng.random()}"])
         return text, topic if rng.random() < 0.5 else rng.choice(["billing", "tech"])
 
-    classifier = fit([draw() for _ in range(400)])
+    traffic = [draw() for _ in range(400)]
+    classifier = Classifier.fit([], traffic=traffic, encoder=HashingEncoder())
     guesses = [(classifier.predict(text), label) for text, label in (draw() for _ in range(400))]
     right = sum(guess.label == label for guess, label in guesses) / 400
     assert sum(guess.confidence for guess, _ in guesses) / 400 == pytest.approx(right, abs=0.06)
+
+
+@pytest.mark.parametrize("nones", [True, False])
+@pytest.mark.parametrize("text", ["zebra quartz violin", "refund zebra quartz violin oboe moss"])
+def test_request_unlike_any_example_gets_little_confidence(nones, text):
+    assert fit([e for e in EXAMPLES if nones or e[1]]).predict(text).confidence < 0.3
 
 
 def test_repeats_and_blank_labels_change_nothing():
@@ -119,7 +127,7 @@ def test_threshold_gives_the_accuracy_on_new_requests():
     kept = [guess.label == label for guess, label in guesses if guess.confidence >= least]
     assert len(kept) > 240
     assert sum(kept) / len(kept) >= 0.95
-    assert classifier.threshold(0.6) < classifier.threshold(0.9) < least
+    assert 0.6 <= classifier.threshold(0.6) < classifier.threshold(0.9) < least
 
 
 def test_threshold_that_too_few_examples_cannot_show_lets_nothing_through():
@@ -142,8 +150,8 @@ def test_route_name_counts_as_an_example():
 def test_sampled_fit_agrees_with_the_exact_one_and_keeps_a_rare_route(monkeypatch):
     examples = [*noisy(random.Random(0), 600), *((f"joke poem {n}", "fun") for n in range(4))]
     exact = fit(examples)
-    monkeypatch.setattr("rath.routing.classifier.ridge._MAX_CENTRES", 150)
-    monkeypatch.setattr("rath.routing.classifier.ridge._CHUNK", 250)
+    monkeypatch.setattr("rath.routing.classifier.kernel._MAX_CENTRES", 150)
+    monkeypatch.setattr("rath.routing.classifier.kernel._CHUNK", 250)
     sampled = fit(examples)
     assert sampled.predict("joke poem").label == "fun"
     for text in ("refund invoice card charge", "crash bug login error"):
@@ -167,3 +175,30 @@ def test_default_encoder_routes_by_meaning_and_is_found_again(tmp_path):
     assert Classifier.load(tmp_path / "c").predict("hello") == classifier.predict("hello")
     with pytest.raises(ConfigError, match="other vectors"):
         Classifier.load(tmp_path / "c", encoder="Xenova/all-MiniLM-L6-v2")
+
+
+FOREIGN = ["请取消我的订单", "Отмените мой заказ", "Wann habt ihr geöffnet?", "Hol van a csomagom?"]
+
+
+@pytest.mark.real
+def test_a_language_that_the_encoder_cannot_read_is_not_dropped_as_none():
+    noise = [(text, None) for text in ("asdf", "qwrt zz", "kya hai", "hmm", "xx yy", "jaldi karo")]
+    for classifier in (Classifier.fit(HR), Classifier.fit(HR, traffic=noise)):
+        assert max(classifier.predict(text).confidence for text in FOREIGN) < 0.05
+        assert classifier.predict("How many vacation days do I have left?").confidence > 0.8
+
+
+@pytest.mark.real
+def test_examples_in_another_language_keep_their_confidence():
+    forms = ("Ich möchte {}", "Wie kann ich {}?", "Bitte {}", "Kann ich heute {}?", "Jetzt {}")
+    topics = {"meine Bestellung stornieren": "cancel", "mein Passwort ändern": "password"}
+    classifier = Classifier.fit([(f.format(t), k) for t, k in topics.items() for f in forms])
+    guess = classifier.predict("Ich will mein Passwort ändern")
+    assert (guess.label, guess.confidence > 0.8) == ("password", True)
+
+
+@pytest.mark.real
+def test_text_that_the_encoder_cut_gets_little_confidence():
+    classifier, text = Classifier.fit(HR), "How many vacation days do I have left? "
+    assert classifier.predict(text * 2).confidence > 0.5
+    assert classifier.predict(text * 40 + "Never mind, what is the dress code?").confidence <= 0.05

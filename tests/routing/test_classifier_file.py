@@ -41,7 +41,7 @@ def test_loaded_classifier_is_the_same(path):
 
 def test_file_names_its_encoder_and_version_and_holds_no_text(path):
     header = json.loads(path.read_bytes().partition(b"\n")[0])
-    assert (header["encoder"], header["version"]) == ("HashingEncoder", 1)
+    assert (header["encoder"], header["version"]) == ("HashingEncoder", 2)
     assert b"refund" not in path.read_bytes()
 
 
@@ -100,8 +100,8 @@ def test_encoder_that_tells_nothing_apart_still_gives_a_file_that_loads(path):
 
 
 def test_newer_oversized_foreign_and_missing_files_say_so(path):
-    rewrite(path, version=2)
-    with pytest.raises(DataError, match=r"version 2.*newer rath"):
+    rewrite(path, version=3)
+    with pytest.raises(DataError, match=r"version 3.*newer rath"):
         Classifier.load(path)
     with path.open("wb") as file:
         file.truncate(257 << 20)

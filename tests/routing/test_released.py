@@ -64,10 +64,17 @@ def test_saved_classifier_opens_and_guesses_as_it_did(name, tolerance):
         assert_holds(json.loads(now), json.loads(path.with_suffix(".json").read_text()), tolerance)
 
 
+def test_saved_classifier_is_the_same_when_it_is_saved_again(tmp_path):
+    old = Classifier.load(RELEASES[0] / "own.rath", encoder=HashingEncoder())
+    old.save(tmp_path / "new")
+    assert behaviour(Classifier.load(tmp_path / "new", encoder=HashingEncoder())) == behaviour(old)
+
+
 def test_report_keeps_every_key_of_its_json():
     assert RELEASES
     for path in (release / "report.json" for release in RELEASES):
         assert_holds(json.loads(REPORT.to_json()), json.loads(path.read_text()), 1e-9)
+        assert Report.from_json(path.read_bytes()) == REPORT
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import attrs
 import pytest
 
-from rath import Usage
+from rath import DataError, Usage
 from rath.routing import Report, Result
 
 NASTY = '</title></svg><script>alert(1)</script>"><img src=x> $name \x1b[2J\x9b\u202e\ud800\nEND'
@@ -96,6 +96,7 @@ def test_outside_text_stays_text(routes):
     labels = [NASTY, *map(str, range(routes))]
     wrong, failed = result(NASTY, "0", 0.7, text=NASTY), result("0", None, error=NASTY)
     scored = report(wrong, failed, labels=labels, name=NASTY)
+    scored = scored.compared_with(report(attrs.evolve(wrong, chosen=NASTY)))
     assert str(scored).replace("\n", "").isprintable()
     page = Page(scored.to_html())
     assert not {"script", "img", "link", "a"} & {tag for tag, _ in page.tags}
@@ -125,3 +126,56 @@ def test_table_lines_up_wide_characters():
         "请假          1     100.0%  100.0%",
         "abcd          0          -       -",
     ]
+
+
+def settled(right, confidence):
+    return result("a", "a" if right else "b", confidence, asked_model=False)
+
+
+def test_thresholds_are_marked_up_to_99_percent_and_leave_out_the_models_choices():
+    rows = [*[settled(True, 0.9996)] * 100, settled(False, 0.9), *[settled(False, 0.6)] * 9]
+    scored = report(*rows, *[result("a", "b", 1.0)] * 90)
+    assert {a: (p.confidence, p.coverage) for a, p in scored.thresholds.items()} == {
+        **dict.fromkeys((0.8, 0.9), (0.6, 0.55)),
+        **dict.fromkeys((0.95, 0.97, 0.99), (0.9, 0.505)),
+    }
+    assert re.search(r"99% +0\.9 +50\.5% +99\.0%", str(scored))
+    page = Page(report(*rows[:100], *rows[-9:]).to_html())
+    assert "share settled" in page.text
+    assert page.text.count("0.9996") == 1 + 3  # Its mark, and its rows for 95, 97 and 99%.
+
+
+@pytest.mark.parametrize("form", ["{long}_{n}", "{n}_{long}", "{long}_{n}_{long}"])
+def test_long_names_stay_distinct(form):
+    labels = [form.format(long="customer_support" * 5, n=n) for n in ("refund", "return")]
+    scored = report(result(*labels), labels=labels)
+    assert len({line.split()[0] for line in str(scored).splitlines()[1:3]}) == 2
+    assert len(set(re.findall(r'text-anchor="end">([^<]+)<', scored.to_html()))) == 2
+
+
+def test_baseline_shows_what_was_fixed_and_broken_by_todays_labels():
+    def rows(choices, expected):
+        return [result(e, c, text=t) for t, c, e in zip("wxyzq", choices, expected, strict=False)]
+
+    earlier = Report.from_json(report(*reversed(rows("abab", "aaaa"))).to_json())
+    scored = report(*rows("baaba", "aaaba")).compared_with(earlier)
+    change = scored.baseline
+    assert [[c.after.text for c in some] for some in (change.fixed, change.broken)] == [
+        ["x"],
+        ["w"],
+    ]
+    assert (change.requests, change.accuracy_before, change.accuracy_after) == (4, 0.75, 0.75)
+    for text in (str(scored), Page(scored.to_html()).text):
+        assert "1 fixed, 1 broken" in text
+        assert "1 of 5 requests are not in the baseline" in text
+    assert json.loads(scored.to_json())["baseline"]["broken"][0]["before"]["chosen"] == "a"
+    with pytest.raises(DataError, match="none of these requests"):
+        report(result("a", "a")).compared_with(earlier)
+
+
+@pytest.mark.parametrize(
+    "change", [{"format": "x"}, {"version": 2}, {"results": []}, {"results": [{"text": 1}]}]
+)
+def test_what_is_no_report_is_a_data_error(change):
+    with pytest.raises(DataError, match="report"):
+        Report.from_json(json.dumps(json.loads(report(result("a", "a")).to_json()) | change))

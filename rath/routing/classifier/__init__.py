@@ -1,11 +1,12 @@
-"""A route for a request, learnt from labelled examples."""
+"""A route for a request, learnt from labelled examples and traffic."""
 
 from __future__ import annotations
 
+import functools
 import os
-import re
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,21 +14,38 @@ from typing import TYPE_CHECKING
 import attrs
 
 from rath._base.extras import needs_extra
-from rath.encoders.endpoint import EndpointEncoder
-from rath.encoders.onnx import OnnxEncoder, load_encoder, unit_vectors
 from rath.errors import ConfigError, DataError
 from rath.llm.encoder import Encoder
 from rath.llm.provider import Provider
-from rath.routing.examples import Example, Names, as_examples
+from rath.routing.classifier.embedding import (
+    Embeddings,
+    is_cut,
+    is_local,
+    name_of,
+    resolved,
+    vectors_of,
+)
+from rath.routing.classifier.lessons import Lessons, fingerprint, gather
+from rath.routing.conversation import (
+    REPLAYED,
+    Exchange,
+    Turn,
+    checked_request,
+    exchange_of,
+    turns_of,
+)
+from rath.routing.examples import Example, Names
+from rath.session.session import Session
 
 if TYPE_CHECKING:
-    from rath.routing.classifier.ridge import Floats
+    from rath.routing.classifier.cues import Cues
     from rath.routing.classifier.saved import Saved
 
 ROUTING_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 
 SHORTLIST = 5
-_MAX_EXAMPLES, _MAX_ROUTES = 100_000, 1000
+_CUT = 0.01  # What is left of the confidence if the encoder read only the start of the text.
+_CORRECTED = 1 - 1e-6  # As sure as a guess can be. Only a threshold of 1 holds it back.
 _PROBE = "Where is the parcel that I ordered last week?"  # Saved files hold its vector.
 
 
@@ -53,6 +71,7 @@ class Classifier:
     _encoder: Encoder = attrs.field(alias="_encoder")
     _saved: Saved = attrs.field(alias="_saved")
     _places: Mapping[str | None, str] = attrs.field(alias="_places")  # Each label's first example.
+    _examples: Sequence[Example] | None = attrs.field(alias="_examples")  # A file has none.
 
     def __repr__(self) -> str:
         return f"<Classifier of {reprlib.repr(self.labels)}>"
@@ -65,14 +84,16 @@ class Classifier:
     @property
     def labels(self) -> tuple[str, ...]:
         """The routes, in the order that the examples first name them."""
-        return self._saved.labels
+        return self._saved.model.labels
 
     @classmethod
     def fit(
         cls,
         examples: Iterable[tuple[str, str | None]],
         *,
+        traffic: Iterable[tuple[str | Session, str | None]] = (),
         encoder: str | os.PathLike[str] | Provider | Encoder = ROUTING_ENCODER,
+        progress: bool = False,
     ) -> Classifier:
         """Learn from examples: 5 to 20 for each route is a good start.
 
@@ -80,45 +101,62 @@ class Classifier:
             examples: Pairs of a request and its route. `None` or `""` marks a request that fits
                 no route; without any of those, every guess names a route. A route's name counts
                 as one more example of it.
+            traffic: Labelled requests from real use, oldest first, such as `store.traffic` gives.
+                They teach the routes, the confidence and the threshold. A request is a string, or
+                a `Session` that ends with the user's turn and whose answers have the routes' names
+                as authors. Plain pairs count as a random sample.
             encoder: A Hugging Face id, a folder, a `Provider` of embeddings, or an `Encoder`.
+            progress: Whether to show a bar if stderr is a terminal.
 
         Raises:
             DataError: An example is malformed, there are too many, or nothing to tell apart.
             ConfigError: The `routing` extra is missing, or the encoder cannot be had.
             ProviderError: The embeddings endpoint failed.
         """
-        pairs = _checked(examples)
+        lessons = gather(examples, traffic)
         with needs_extra("routing", "Classifier"):
-            from rath.routing.classifier.ridge import Ridge
-            from rath.routing.classifier.saved import Saved
-        encoder = _resolved(encoder)
-        places = {example.label: example.where for example in reversed(pairs)}
-        labels = tuple(dict.fromkeys(label for _, label in pairs if label is not None))
-        columns = {label: column for column, label in enumerate((*labels, None))}
-        rows = [*pairs, *_names(labels, pairs)]
-        vectors = vectors_of(encoder, [*(text for text, _ in rows), _PROBE])
-        classes = [columns[label] for _, label in rows]
-        model = Ridge.fit(vectors[:-1], classes, routes=len(labels), examples=len(pairs))
-        local = isinstance(encoder, OnnxEncoder)
-        saved = Saved(labels, _name(encoder), local, vectors[-1].copy(), model)
-        return cls(encoder, saved, places)
+            import numpy  # noqa: F401  Before an encoder is downloaded in vain.
+        return fitted(lessons, Embeddings(resolved(encoder), progress=progress))
 
-    def predict(self, text: str) -> Guess:
-        """The likeliest route for a request. A blank one gets no route and no confidence."""
-        if not isinstance(text, str):
-            raise DataError(f"predict takes one request as a string, not {type(text).__name__}.")
-        if not text.strip():
-            return Guess(None, 0.0, self.labels[:SHORTLIST])
-        chosen, chances = self._saved.model.guess(vectors_of(self._encoder, [text]))
-        ranked = sorted(range(len(self.labels)), key=lambda n: (n != chosen, -chances[n]))
-        shortlist = tuple(self.labels[n] for n in ranked[:SHORTLIST])
-        return Guess((*self.labels, None)[chosen], chances[chosen], shortlist)
+    def predict(self, text: str | Session) -> Guess:
+        """The likeliest route for a request. A blank one gets no route and no confidence.
+
+        For a `Session`, it is the route of the user's turn with which the session ends.
+        """
+        request = checked_request(text, "predict")
+        if isinstance(request, str):
+            return self._guess(request, None)
+        now, *earlier = recent_turns(request, None, self.labels)
+        return guess_after(self, now.request, earlier, self.labels)[0]
+
+    def _guess(self, text: str, last: Exchange | None, certainty: float = 1.0) -> Guess:
+        model, embed = self._saved.model, functools.partial(vectors_of, self._encoder)
+        talking = last.route if last else None
+        if not text.strip():  # An attachment alone gives nothing to judge by.
+            label, confidence, ranked = talking, certainty / 2 if last else 0.0, [*self.labels]
+        elif last is None:
+            label, confidence, ranked = model.first_turn(text, embed)
+        else:
+            label, confidence, ranked = model.later_turn(text, last, certainty, embed, self._cues)
+        if is_cut(self._encoder, text):
+            confidence *= _CUT
+        if model.corrections and (key := fingerprint(text, last)) in model.corrections:
+            label, confidence = (*self.labels, None)[model.corrections[key]], _CORRECTED
+        routes = dict.fromkeys((label, talking, *ranked[:SHORTLIST]))
+        return Guess(label, confidence, tuple(r for r in routes if r is not None)[:SHORTLIST])
+
+    @functools.cached_property
+    def _cues(self) -> Cues:
+        from rath.routing.classifier.cues import Cues
+
+        return Cues(functools.partial(vectors_of, self._encoder))
 
     def threshold(self, accuracy: float = 0.97) -> float:
         """The `min_confidence` at which this share of the guesses that reach it are right.
 
-        It is estimated from the examples, each left out in turn, so it holds for requests like
-        them. It is 1, which no guess reaches, if they are too few or too mixed to show as much.
+        It is estimated from the traffic, each request left out in turn, with a margin for its
+        size. With no traffic it is estimated from the examples, and is at least `accuracy`. It is
+        1, which no guess reaches, if they are too few or too mixed to show as much.
 
         Raises:
             ConfigError: `accuracy` is not above 0 and at most 1.
@@ -159,61 +197,63 @@ class Classifier:
         with needs_extra("routing", "Classifier"):
             from rath.routing.classifier.saved import read
         saved = read(_path(path))
-        fitted = f"{path} was fitted with the encoder {saved.encoder!r:.200}"
+        origin = f"{path} was fitted with the encoder {saved.encoder!r:.200}"
         if encoder is None and not saved.local:
-            raise ConfigError(f"{fitted}. Pass it again: Classifier.load(path, encoder=...).")
-        encoder = _resolved(saved.encoder if encoder is None else encoder)
+            raise ConfigError(f"{origin}. Pass it again: Classifier.load(path, encoder=...).")
+        encoder = resolved(saved.encoder if encoder is None else encoder)
         if not saved.matches(vectors_of(encoder, [_PROBE])[0]):
             raise ConfigError(
-                f"{fitted}, and {_name(encoder)!r} now gives other vectors. "
+                f"{origin}, and {name_of(encoder)!r} now gives other vectors. "
                 "Pass the same encoder, or fit again."
             )
-        local = isinstance(encoder, OnnxEncoder)
-        return cls(encoder, attrs.evolve(saved, encoder=_name(encoder), local=local), {})
+        saved = attrs.evolve(saved, encoder=name_of(encoder), local=is_local(encoder))
+        return cls(encoder, saved, {}, None)
 
 
-def vectors_of(encoder: Encoder, texts: Sequence[str]) -> Floats:
-    """The unit vectors that a classifier learns from and judges."""
-    embed = encoder.features if isinstance(encoder, OnnxEncoder) else encoder.embed
-    return unit_vectors(embed, texts)
+def fitted(lessons: Lessons, embeddings: Embeddings) -> Classifier:
+    """The classifier for these lessons. Fits that share their `embeddings` embed each text once."""
+    from rath.routing.classifier.cues import Cues
+    from rath.routing.classifier.model import Model
+    from rath.routing.classifier.saved import Saved
+
+    encoder = embeddings.encoder
+    embeddings.add([*(n.text for n in lessons.requests), *(t for t, _ in lessons.hints), _PROBE])
+    model = Model.fit(lessons, embeddings.get, lambda: Cues(embeddings.get))
+    saved = Saved(name_of(encoder), is_local(encoder), embeddings.get([_PROBE])[0], model)
+    return Classifier(encoder, saved, lessons.places, lessons.examples)
+
+
+def examples_of(classifier: Classifier) -> Sequence[Example] | None:
+    """The examples that it was fitted with, or `None` if it was loaded from a file."""
+    return classifier._examples
+
+
+def recent_turns(session: Session, router: str | None, names: Collection[str]) -> list[Turn]:
+    """The user's latest turn, and then the last few that were taken up."""
+    turns = turns_of(session, router, names)
+    now = next(turns, Turn("", "", None, ()))
+    return [now, *islice((turn for turn in turns if turn.taken_up), REPLAYED)]
+
+
+def guess_after(
+    classifier: Classifier, text: str, earlier: Sequence[Turn], names: Collection[str]
+) -> tuple[Guess, Exchange | None]:
+    """The guess at a turn that follows `earlier`, and the exchange that it was weighed against.
+
+    Who answered an imported turn is not known, and is guessed too.
+    """
+    if earlier and earlier[0].imported:
+        before, _ = guess_after(classifier, earlier[0].request, earlier[1:], names)
+        guessed = Exchange(before.label, earlier[0].request, earlier[0].answer)
+        return classifier._guess(text, guessed, before.confidence), guessed
+    last = exchange_of(earlier[0], names) if earlier else None
+    return classifier._guess(text, last) if last else classifier.predict(text), last
 
 
 def _path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise DataError(f"A classifier's file needs a path, not {reprlib.repr(path)}.")
     return Path(path)
-
-
-def _resolved(encoder: object) -> Encoder:
-    if isinstance(encoder, Provider):
-        return EndpointEncoder(encoder)
-    if isinstance(encoder, str | os.PathLike) and (name := os.fspath(encoder)):
-        if re.match("(openai|azure)/", name) and not Path(name).is_dir():
-            raise ConfigError(f"For an embeddings endpoint, pass encoder=rath.Provider({name!r}).")
-        return load_encoder(name)
-    if isinstance(encoder, Encoder) and not isinstance(encoder, type):
-        return encoder
-    raise ConfigError(
-        "encoder must be a Hugging Face id, a folder, a Provider, or an object with "
-        f"embed(texts), not {'an empty name' if encoder == '' else type(encoder).__name__}."
-    )
-
-
-def _name(encoder: Encoder) -> str:
-    if isinstance(encoder, EndpointEncoder):
-        return str(encoder.provider.model)
-    return encoder.name if isinstance(encoder, OnnxEncoder) else type(encoder).__name__
-
-
-def _names(labels: Iterable[str], pairs: list[Example]) -> list[tuple[str, str]]:
-    """Each route's name in words, such as "card arrival", unless an example says just that."""
-    texts = {_plain(text) for text, _ in pairs}
-    names = [(_plain(re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", label)), label) for label in labels]
-    return [(words, label) for words, label in names if words and words not in texts]
-
-
-def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
 
 
 def with_names(classifier: Classifier, names: Collection[str]) -> Classifier:
@@ -234,25 +274,5 @@ def with_names(classifier: Classifier, names: Collection[str]) -> Classifier:
             f"{complaint}{others} The router has {list(names)!r:.300}. Add the missing workflows, "
             "or correct the examples (with None if no route fits) and fit again."
         )
-    return attrs.evolve(classifier, _saved=attrs.evolve(classifier._saved, labels=labels))
-
-
-def _checked(examples: object) -> list[Example]:
-    # A repeat would vouch for its twin when that is left out, and so inflate the confidence.
-    pairs: dict[tuple[str, str | None], Example] = {}
-    for example in as_examples(examples):
-        text, label = example.text, example.label
-        pairs.setdefault((_plain(text), label), example)
-        if len(pairs) > _MAX_EXAMPLES:
-            raise DataError(f"There are over {_MAX_EXAMPLES:,} examples. Fit a sample of them.")
-    labels = {label for _, label in pairs}
-    if len(labels - {None}) > _MAX_ROUTES:
-        raise DataError(
-            f"The examples name over {_MAX_ROUTES:,} routes. Check that each pair is (text, label)."
-        )
-    if len(labels) < 2:
-        raise DataError(
-            "There is nothing to tell apart. Give examples of two routes or more, "
-            "or of one route and of requests that fit none (label None)."
-        )
-    return list(pairs.values())
+    model = attrs.evolve(classifier._saved.model, labels=labels)
+    return attrs.evolve(classifier, _saved=attrs.evolve(classifier._saved, model=model))

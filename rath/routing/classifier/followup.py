@@ -1,119 +1,188 @@
-"""Whether a turn carries on with the route that was talking, judged with no language model."""
+"""The route of a later turn: whether it stays with the route that was talking, or leaves it.
+
+The classes here are the routes, then "none", then one for a workflow that has no examples. The
+last can only be stayed with.
+"""
 
 from __future__ import annotations
 
-import functools
-import math
-import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import attrs
+import numpy as np
 
-from rath.routing.classifier import SHORTLIST, Classifier, Guess, vectors_of
+from rath.routing.classifier import confidence, kernel
+from rath.routing.classifier.kernel import MAX_SHARPNESS, Floats, Ints
+from rath.routing.classifier.lessons import Lesson
+from rath.routing.classifier.ridge import Readings, trust_in, widened
+from rath.routing.conversation import CONTEXT
 
-# Both lists are model-written. They teach the form of a turn, and so belong to no set of routes.
-_LEANING = (
-    "yes|no|ok|sure thing|no thanks|go ahead|yes please|nope|sounds good|that's right|cancel that"
-    "|do it again|the first one|the other one|all of them|neither|I don't know|maybe later"
-    "|and last month?|what about the others?|how about Tuesday?|and for children?|in London?"
-    "|why?|how so?|how much is that?|when exactly?|where is it?|which one?|how long will it take?"
-    "|is that all?|what does that mean?|can you change it?|does it cost extra?|what if I don't?"
-    "|give me an example|say that again|more details please|shorter|something else|one more"
-    "|that's wrong|it still fails|I already tried that|I meant the old one|make it four instead"
-    "|April 9th|on Monday|at 4:30|two weeks|last night|25|about 100 dollars|number 55102|AB-1234"
-    "|me@example.net|Chicago|5 High Street|my mother|just me|the large|green|because it's urgent"
-)
-_STANDING = (
-    "What is the population of Brazil?|Tell me a story|How do I install a printer driver?"
-    "|Who wrote Hamlet?|Write a letter to my landlord|I want to cancel my subscription"
-    "|Show my latest invoice|My internet connection is down|Book a table for dinner"
-    "|What are your opening hours?|Turn off the kitchen lights|I need to see a doctor"
-    "|Where is the nearest pharmacy?|Can you recommend a podcast?|Explain how vaccines work"
-    "|Do you offer student discounts?|How many users does my plan allow?|Is the museum open today?"
-    "|Now I have a question about my insurance|Also, my laptop won't start|Order a taxi"
-    "|Another thing: how do I renew my passport?|Thanks. Can I upgrade my phone contract?"
-    "|What's the latest news?|Help me learn Spanish|Why is the sky blue?|When is the election?"
-    "|Does the hotel have parking?|Send a message to the team|I'd like to make a complaint"
-    "|password reset|billing question|store locations|Create a sales report|Set an alarm"
-    "|Can I get a copy of my contract?|Convert miles to kilometres|What's the best way to sleep?"
-)
-_REFERS = re.compile(
-    r"^\W*(and|but|or|so|even|only|(what|how) about)\b"
-    r"|\b(it|that|those|them|they|he|she|ones?|too|instead|same|then)\b",
-    re.IGNORECASE,
-)
-_ASKS = re.compile(r"[?\uff1f\u061f]")
-_INVITES = re.compile(r"(anything|something) else|(can|may) I (help|do|assist)", re.IGNORECASE)
-_CONTEXT = 300  # Characters from the end of the last answer, where its question is.
-# Logistic regression on the dev conversations: `python benchmarks/conversations.py --fit`.
-_WEIGHTS = (0.33, 0.66, 0.28, 1.71, -0.74, 0.47, -0.79, 0.35, -0.32)
+MAX_TURNS = 2500  # A fit inverts a matrix of this size, and a prediction reads every row.
+_TURN_SHARE = 0.7  # Of a joint vector's squared length. The exchange before has the rest.
+_PRIOR = 0.3  # Holds a fit on few conversations near what the cues alone would say.
+_MISROUTED = 0.03  # The share of turns whose history is assumed to name the wrong route.
+_FEATURES = 6
 
 
-@attrs.frozen
-class Exchange:
-    """The turn before. `route` is `None` if the default answered it."""
+@attrs.frozen(eq=False)
+class LaterTurns:
+    """What is known of some later turns, with a row for each.
 
-    route: str | None
-    request: str
-    answer: str
+    Attributes:
+        now: The vector of its text.
+        before: The vector of the exchange before it.
+        alone: What the classifier makes of its text alone.
+        last: The class that was talking.
+        stays: The probability that it is a follow-up, by its form.
+        classes: The number of classes.
+    """
 
+    now: Floats
+    before: Floats
+    alone: Readings
+    last: Ints
+    stays: Floats
+    classes: int
 
-class FollowUps:
-    """Weighs a classifier's guess at a turn against the route that was talking."""
+    @property
+    def joint(self) -> Floats:
+        """One unit vector for the text and the exchange before it."""
+        parts = self.now * _TURN_SHARE**0.5, self.before * (1 - _TURN_SHARE) ** 0.5
+        return np.concatenate(parts, axis=1)
 
-    def __init__(self, classifier: Classifier) -> None:
-        self._classifier = classifier
+    @property
+    def talking(self) -> Floats:
+        """For each class, 1 if it was talking and else 0."""
+        return np.asarray(np.arange(self.classes) == self.last[:, None], float)
 
-    def predict(self, text: str, last: Exchange | None, certainty: float = 1.0) -> Guess:
-        """The route for `text`. If a route was talking, the shortlist holds it.
+    @property
+    def chances(self) -> Floats:
+        """The probability of each class, by the cues and the text alone."""
+        stays = self.stays[:, None]
+        return stays * self.talking + (1 - stays) * widened(self.alone.chances, self.classes)
 
-        `certainty` is the probability that `last` names the route that really was.
+    def only(self, row: int) -> LaterTurns:
+        """One of the turns."""
+        alone = Readings(*(part[[row]] for part in attrs.astuple(self.alone, recurse=False)))
+        now, before, stays = (part[[row]] for part in (self.now, self.before, self.stays))
+        return LaterTurns(now, before, alone, self.last[[row]], stays, self.classes)
+
+    def by_cues(self, certainty: float) -> tuple[Ints, Floats]:
+        """The chosen class and the confidence, when no conversations were learnt from.
+
+        `certainty` is the probability that `last` is the class that really was talking.
         """
-        guess = self._classifier.predict(text)
-        if last is None:
-            return guess
-        stays = 0.5  # An attachment alone gives nothing to judge by.
-        if text.strip():
-            signs = zip(_WEIGHTS, self.signs(text, last, guess), strict=True)
-            stays = 1 / (1 + math.exp(-sum(weight * sign for weight, sign in signs)))
-        label, confidence = guess.label, (1 - stays) * guess.confidence
-        if label == last.route:
-            confidence += stays * certainty
-        elif stays > confidence:
-            label, confidence = last.route, stays * certainty
-        routes = dict.fromkeys((label, last.route, *guess.shortlist))
-        return Guess(label, confidence, tuple(r for r in routes if r is not None)[:SHORTLIST])
+        alone, agrees = self.alone, self.alone.chosen == self.last
+        stay = agrees | (self.stays > (1 - self.stays) * alone.chance)
+        by_text = (1 - self.stays) * alone.chance * alone.familiar
+        sure = np.where(stay, self.stays * certainty + agrees * by_text, by_text)
+        return np.where(stay, self.last, alone.chosen), sure * alone.legible
 
-    def signs(self, text: str, last: Exchange, guess: Guess) -> Sequence[float]:
-        """The evidence that `text` is a follow-up, each in units that no encoder changes."""
-        form, unrelated = self._references
-        shape, ending = form.predict(text), last.answer[-_CONTEXT:]
-        earlier = f"{last.request[:_CONTEXT]} {ending}".strip() or text
-        now, before = vectors_of(form.encoder, [text, earlier])
-        by_chance = unrelated @ before
-        likeness = (now @ before - by_chance.mean()) / (by_chance.std() + 1e-6)
-        asked = last.route is not None and _ASKS.search(ending) and not _INVITES.search(ending)
-        return (
-            1.0,
-            _logit(shape.confidence) * (1 if shape.label == "leans" else -1),
-            float(bool(_REFERS.search(text[:_CONTEXT]))),
-            float(bool(asked and not _ASKS.search(text))),
-            math.log(min(len(text), 100) / 25),
-            max(-2.0, min(float(likeness), 4.0)),
-            _logit(guess.confidence) if guess.label is not None else 0.0,
-            float(guess.label is None),
-            float(last.route is None),
+    def by_chances(self, chances: Floats, certainty: float) -> tuple[Ints, Floats]:
+        """Like `by_cues`, from the probabilities that `Habits` gave."""
+        chosen = chances.argmax(axis=1)
+        # A follow-up need not resemble any example, but a change of subject must.
+        doubt = np.where(chosen == self.last, certainty, self.alone.familiar)
+        return chosen, chances.max(axis=1) * doubt * self.alone.legible
+
+
+@attrs.frozen(eq=False)
+class Habits:
+    """What real conversations taught about staying and switching.
+
+    Attributes:
+        centres: The joint vector of each turn.
+        weights: A row for each centre. A column for each class, and a last one for "it switched".
+        switches: How often a conversation went from each class to each other one.
+        scales: The kernel's sharpness, and a scale for each feature.
+    """
+
+    centres: Floats
+    weights: Floats
+    switches: Floats
+    scales: Floats
+
+    @classmethod
+    def fit(
+        cls, lessons: Sequence[Lesson], turns: LaterTurns, truth: Ints
+    ) -> tuple[Habits, Ints, Floats]:
+        """The model, and each turn's guess and confidence when its conversation is left out."""
+        numbers: dict[str, int] = {}
+        groups = np.array([numbers.setdefault(n.conversation, len(numbers)) for n in lessons])
+        joint, right = turns.joint, np.eye(turns.classes)[truth]
+        sharpness, switched = kernel.sharpness_for(joint), truth != turns.last
+        targets = np.c_[right, switched]
+        weights, left_out = kernel.fit_groups(joint, targets, trust_in(lessons), groups, sharpness)
+        moves = right * switched[:, None]
+        switches = turns.talking.T @ moves
+        base, features = _evidence(turns, left_out, switches[turns.last] - moves)
+
+        # Labelled histories are right, but a router's own are not always. Copies of the turns with
+        # another route talking teach it to recover from a mistake, and not to repeat it.
+        astray = attrs.evolve(turns, last=np.random.default_rng(0).permutation(turns.last))
+        other_base, other_features = _evidence(astray, left_out, switches[astray.last])
+        scales = confidence.calibrate(
+            np.concatenate([features, other_features]),
+            np.tile(truth, 2),
+            np.repeat([1, _MISROUTED], len(truth)),
+            _PRIOR,
+            np.concatenate([base, other_base]),
+        )
+        parts = (joint, weights, switches, [sharpness, *scales])
+        model = cls(*(np.ascontiguousarray(part, np.float32) for part in parts))
+        chances = confidence.softmax(base + features @ scales)
+
+        # A mistake also costs the turns after it, and a threshold must allow for that.
+        believed = turns.last.copy()
+        for row, earlier in _predecessors(lessons):
+            if (last := chances[earlier].argmax()) != turns.last[row]:
+                turn = attrs.evolve(turns.only(row), last=np.array([last]))
+                base, features = _evidence(turn, left_out[[row]], switches[turn.last])
+                chances[row] = confidence.softmax(base + features @ scales)[0]
+                believed[row] = last
+        return model, *attrs.evolve(turns, last=believed).by_chances(chances, 1.0)
+
+    def is_sound(self, routes: int, width: int) -> bool:
+        """Whether `fit` could have made it, so that no guess can overflow or be NaN."""
+        parts = attrs.astuple(self, recurse=False)
+        rows, classes = len(self.centres), routes + 2
+        shapes = ((rows, 2 * width), (rows, classes + 1), (classes, classes), (_FEATURES + 1,))
+        return bool(
+            tuple(part.shape for part in parts) == shapes
+            and all(part.size and np.abs(part).max() < 1e12 for part in parts)
+            and np.square(self.centres).sum(axis=1).max() < 1.01
+            and self.switches.min() >= 0
+            and 0 < self.scales[0] <= MAX_SHARPNESS
         )
 
-    @functools.cached_property
-    def _references(self) -> tuple[Classifier, Any]:
-        leaning, standing = _LEANING.split("|"), _STANDING.split("|")
-        pairs = [(text, "leans") for text in leaning] + [(text, "stands") for text in standing]
-        encoder = self._classifier.encoder
-        return Classifier.fit(pairs, encoder=encoder), vectors_of(encoder, standing)
+    def chances(self, turns: LaterTurns) -> Floats:
+        """The probability of each class."""
+        scores = kernel.scores_of(turns.joint, self.centres, self.weights, float(self.scales[0]))
+        base, features = _evidence(turns, scores, self.switches[turns.last])
+        return confidence.softmax(base + features @ self.scales[1:])
 
 
-def _logit(chance: float) -> float:
-    chance = max(0.01, min(chance, 0.99))
-    return math.log(chance / (1 - chance))
+def _predecessors(lessons: Sequence[Lesson]) -> Iterator[tuple[int, int]]:
+    """The row of each turn, with that of the turn before it if that is a lesson too."""
+    rows: dict[tuple[str, str], int] = {}
+    for row, lesson in enumerate(lessons):
+        before = lesson.conversation, lesson.last.request if lesson.last else ""
+        if before in rows:
+            yield row, rows[before]
+        rows[lesson.conversation, lesson.text[:CONTEXT]] = row
+
+
+def _evidence(turns: LaterTurns, scores: Floats, switches: Floats) -> tuple[Floats, Floats]:
+    """For each class: its log probability by the cues, and the features that adjust that."""
+    talking, by_cues = turns.talking, np.log(turns.chances.clip(1e-4))
+    possible = np.maximum(talking, widened(np.ones_like(turns.alone.scores), turns.classes))
+    usual = (switches + 0.5) / (switches + 0.5).mean(axis=1, keepdims=True)
+    features = (
+        by_cues,
+        widened(turns.alone.scores, turns.classes),
+        scores[:, :-1],
+        talking,
+        talking * scores[:, -1:],
+        (1 - talking) * np.log(usual),
+    )
+    return np.where(possible, by_cues, -1e4), np.stack(features, axis=-1, dtype=float)

@@ -1,4 +1,4 @@
-"""The classifier's arithmetic, kept apart so that `import rath.routing` needs no numpy."""
+"""The model that gives a text's route, and says how far that can be trusted."""
 
 from __future__ import annotations
 
@@ -10,36 +10,60 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rath.errors import ConfigError
+from rath.routing.classifier import confidence, kernel
+from rath.routing.classifier.kernel import MAX_SHARPNESS, SHARPNESS, Floats, Ints, unit
+from rath.routing.classifier.lessons import Lesson
 
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.intp]
-
-_SHARPNESS = 2.0  # `guess` uses it too, so saved classifiers depend on it.
-_LEAST_SPREAD = 0.01
-_RIDGE = 0.1
 _NONE_SHARE = 0.2  # Of real requests. Its share of the examples says only what was easy to write.
 _PRIOR = 0.02  # Keeps the confidence short of certain when no left-out example was missed.
-_MAX_CENTRES = 3500  # The fit inverts a matrix with a row and a column for each.
-_MAX_TRIALS = 5000  # More left-out examples than this tell nothing new.
-_CHUNK = 2000
-_SUREST = 1 - 1e-6  # So that a threshold of 1 lets no guess through.
+_MAX_TRIALS = 5000  # More left-out requests than this tell nothing new.
+_EXAMPLES_WORTH = 30  # In calibration, all examples together count as this much traffic.
+_CORRECTION_TRUST, _EXAMPLE_TRUST = 20.0, 0.3  # Other traffic has a trust of 1.
+# A score for "unreadable" lowers the confidence from the first of these, and to 0 at the second.
+_FOREIGN = (0.04, 0.15)
+_PLAIN_SCORE = 0.8
+_MAX_LEGIBLE = 1000  # So many centres are enough to show what is not foreign.
 
 
-def _unit(vectors: Floats) -> Floats:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
+@attrs.frozen(eq=False)
+class Readings:
+    """What the model makes of some texts, with a row for each.
+
+    Attributes:
+        scores: The regression's score for each class.
+        chances: The probability of each class, if the text is like the known ones.
+        chosen: The class that it picks.
+        familiar: How like the known texts it is, from 0 to 1.
+        legible: 1, or less if it seems to be in a language that the encoder cannot read.
+    """
+
+    scores: Floats
+    chances: Floats
+    chosen: Ints
+    familiar: Floats
+    legible: Floats
+
+    @property
+    def chance(self) -> Floats:
+        """The probability of the chosen class, if the text is like the known ones."""
+        return self.chances[np.arange(len(self.chosen)), self.chosen]
+
+    @property
+    def confidence(self) -> Floats:
+        """The probability that the chosen class is right."""
+        return self.chance * self.familiar * self.legible
 
 
 @attrs.frozen(eq=False)
 class Ridge:
-    """Kernel ridge regression, calibrated on the score that each example gets when left out.
+    """Kernel ridge regression, calibrated on the score that each request gets when left out.
 
     Attributes:
-        centres: The examples' vectors, or a sample of them.
-        weights: A row for each centre, and a column for each class.
+        centres: The requests' vectors, or a sample of them.
+        weights: A row for each centre. A column for each class, and a last one for "unreadable".
         means: The direction of each class's mean vector.
         none: For each class, 1 if it is "none" and else 0.
-        scales: The kernel's sharpness, then the scale of each of `_features`.
-        trials: For each left-out example, the confidence, 1 if it was right, and its weight.
+        scales: The kernel's sharpness, the bar for familiarity, and a scale for each feature.
     """
 
     centres: Floats
@@ -47,171 +71,144 @@ class Ridge:
     means: Floats
     none: Floats
     scales: Floats
-    trials: Floats
 
     @classmethod
-    def fit(cls, vectors: Floats, labels: Sequence[int], *, routes: int, examples: int) -> Ridge:
-        """Classes below `routes` are routes, and the class `routes`, if it occurs, is "none".
+    def fit(
+        cls,
+        lessons: Sequence[Lesson],
+        vectors: Floats,
+        labels: Sequence[int],
+        foreign: Floats,
+        routes: int,
+    ) -> tuple[Ridge, Ints, Readings]:
+        """The model, the lessons that it tried, and what it makes of each when that is left out.
 
-        Rows after the first `examples` are hints: they teach, but are not like real requests.
+        Args:
+            lessons: The first rows. The other rows are hints, which are not like real requests.
+            vectors: A vector for each row.
+            labels: Each row's class. The class `routes`, if it occurs, is "none".
+            foreign: The vectors of texts that the encoder cannot read.
+            routes: The number of routes.
         """
-        classes, rng = np.array(labels), np.random.default_rng(0)
-        # Encoders differ in how far apart they put unrelated texts.
-        spread = 1 - float(np.square(vectors.mean(axis=0)).sum())
-        sharpness = _SHARPNESS / max(spread, _LEAST_SPREAD)
-        tried = rng.permutation(examples)[:_MAX_TRIALS]
-        solve = _exact if len(vectors) <= _MAX_CENTRES else _sampled
-        centres, weights, left_out = solve(vectors, classes, tried, sharpness)
+        classes, sharpness = np.array(labels), kernel.sharpness_for(vectors)
+        none = np.arange(classes.max() + 1) == routes
+        real = np.array([lesson.source is not None for lesson in lessons])
+        order = np.random.default_rng(0).permutation(len(lessons))
+        tried = np.r_[order[real[order]][:_MAX_TRIALS], order[~real[order]][:_MAX_TRIALS]]
+        trust = np.r_[trust_in(lessons), np.ones(len(vectors) - len(lessons))]
+        centres, weights, left_out = kernel.fit_classes(vectors, classes, trust, tried, sharpness)
+        centres, weights = _with_foreign(centres, weights, foreign, sharpness)
+        left_out = widened(left_out, len(none) + 1)
 
-        none = np.arange(weights.shape[1]) == routes
-        truth = classes[tried]
-        importance = np.ones(len(tried))
-        if 0 < (share := (truth == routes).mean()) < 1:
-            importance = np.where(none[truth], _NONE_SHARE / share, (1 - _NONE_SHARE) / (1 - share))
+        truth, rows, real = classes[tried], vectors[tried], real[tried]
         sums = np.zeros((len(none), vectors.shape[1]), np.float32)
         np.add.at(sums, classes, vectors)
-        means, rows = _unit(sums), vectors[tried]
+        means = unit(sums)
         nearness = rows @ means.T
-        nearness[np.arange(len(tried)), truth] = (rows * _unit(sums[truth] - rows)).sum(axis=1)
-        features = _features(left_out, nearness, none, sharpness)
-        scales = _calibrate(features, np.eye(len(none))[truth], importance)
-        chances = _softmax(features @ scales)
-        chosen = _choose(left_out, chances, none)
-        trials = np.stack([chances[np.arange(len(tried)), chosen], chosen == truth, importance], 1)
-        parts = (centres, weights, means, none, [sharpness, *scales], trials)
-        return cls(*(np.ascontiguousarray(part, np.float32) for part in parts))
+        nearness[np.arange(len(tried)), truth] = (rows * unit(sums[truth] - rows)).sum(axis=1)
+        scales = _scales(_features(left_out[:, :-1], nearness, none, sharpness), truth, none, real)
+        best = left_out[:, :-1].max(axis=1)
+        bar = confidence.bar_from_examples(best)
+        parts = (centres, weights, means, none, [sharpness, bar, *scales])
+        model = cls(*(np.ascontiguousarray(part, np.float32) for part in parts))
+        if real.any():
+            first = model._readings(left_out[real], nearness[real])
+            right = first.chosen == truth[real]
+            model.scales[1] = confidence.bar_from_traffic(best[real], first.chance, right, bar)
+        return model, tried, model._readings(left_out, nearness)
 
     def is_sound(self, routes: int, width: int) -> bool:
         """Whether `fit` could have made it, so that no guess can overflow or be NaN."""
         parts = attrs.astuple(self, recurse=False)
-        centres, classes, trials = len(self.centres), len(self.none), len(self.trials)
-        shapes = (
-            (centres, width),
-            (centres, classes),
-            (classes, width),
-            (classes,),
-            (4,),
-            (trials, 3),
-        )
+        centres, classes = len(self.centres), len(self.none)
+        shapes = ((centres, width), (centres, classes + 1), (classes, width), (classes,), (6,))
         return bool(
             tuple(part.shape for part in parts) == shapes
             and all(part.size and np.abs(part).max() < 1e12 for part in parts)
             and routes > 0
             and self.none.tolist() in ([0] * routes, [0] * routes + [1])
             and np.square(self.centres).sum(axis=1).max() < 1.01
-            and 0 < self.scales[0] <= _SHARPNESS / _LEAST_SPREAD
-            and self.trials.min() >= 0
-            and self.trials[:, 2].min() > 0
+            and 0 < self.scales[0] <= MAX_SHARPNESS
         )
 
-    def guess(self, vector: Floats) -> tuple[int, list[float]]:
-        """The chosen class and the probability of each, for a matrix of one row."""
-        if vector.shape[1] != self.centres.shape[1]:
+    def read(self, vectors: Floats) -> Readings:
+        """What it makes of the texts with these vectors."""
+        if vectors.shape[1] != self.centres.shape[1]:
             raise ConfigError("The encoder's vectors have changed their length since the fit.")
-        # `einsum` stays on this thread. Waking the threads of BLAS can take longer than the sum.
-        cosines = np.einsum("cd,d->c", self.centres, vector[0])
-        scores = np.einsum("c,ck->k", np.exp(self.scales[0] * (cosines - 1)), self.weights)
-        nearness = np.einsum("kd,d->k", self.means, vector[0])
-        features = _features(scores[None], nearness[None], self.none, float(self.scales[0]))
-        chances = _softmax(features @ self.scales[1:])
-        chosen = int(_choose(scores[None], chances, self.none)[0])
-        return chosen, [min(float(chance), _SUREST) for chance in chances[0]]
+        scores = kernel.scores_of(vectors, self.centres, self.weights, float(self.scales[0]))
+        return self._readings(scores, np.einsum("kd,nd->nk", self.means, vectors))
 
-    def threshold(self, accuracy: float) -> float:
-        """The lowest confidence from which on the left-out examples reach this accuracy."""
-        confidence, right, weight = self.trials[np.argsort(-self.trials[:, 0])].astype(float).T
-        total = weight.cumsum()
-        share, count = (right * weight).cumsum() / total, total**2 / (weight**2).cumsum()
-        # As if one more had been wrong, because the best-looking cut is partly luck.
-        enough = share - 1 / count >= accuracy
-        enough[:-1] &= confidence[:-1] > confidence[1:]  # No cut can part equal confidences.
-        return min(float(confidence[enough][-1]), _SUREST) if enough.any() else 1.0
+    def _readings(self, columns: Floats, nearness: Floats) -> Readings:
+        scores, foreign = columns[:, :-1].astype(float), columns[:, -1]
+        features = _features(scores, nearness, self.none, float(self.scales[0]))
+        chances = confidence.softmax(features @ self.scales[2:])
+        # Between two close routes, the score alone is right more often than its blend with the
+        # means. So the probabilities only decide between "none" and the route with the best score.
+        likeliest = chances.argmax(axis=1)
+        route = np.where(self.none, -np.inf, scores).argmax(axis=1)
+        chosen = np.where(self.none[likeliest], likeliest, route)
+        # One example of "none" cannot be calibrated, but a text just like it still belongs there.
+        chosen = np.where(scores.max(axis=1) > _PLAIN_SCORE, scores.argmax(axis=1), chosen)
+        familiar = confidence.familiarity(scores.max(axis=1), float(self.scales[1]))
+        return Readings(scores, chances, chosen, familiar, np.interp(foreign, _FOREIGN, (1, 0)))
 
 
-def _kernel(rows: Floats, columns: Floats, sharpness: float) -> Floats:
-    return np.asarray(np.exp(sharpness * ((rows @ columns.T).astype(float) - 1)))
+def trust_in(lessons: Sequence[Lesson]) -> Floats:
+    """How much each lesson counts in a regression. A correction outweighs its near neighbours."""
+    example = _EXAMPLE_TRUST if any(lesson.source for lesson in lessons) else 1.0
+    trust = {None: example, "correction": _CORRECTION_TRUST}
+    return np.array([trust.get(lesson.source, 1.0) for lesson in lessons])
 
 
-def _exact(vectors: Floats, classes: Ints, tried: Ints, sharpness: float) -> tuple[Floats, ...]:
-    """The centres, their weights, and the scores of each `tried` row when it is left out."""
-    targets = np.eye(classes.max() + 1)[classes]
-    gram = _kernel(vectors, vectors, sharpness)
-    gram[np.diag_indices_from(gram)] += _RIDGE
-    inverse = np.linalg.inv(gram)
-    weights = inverse @ targets
-    return vectors, weights, (targets - weights / inverse.diagonal()[:, None])[tried]
+def widened(matrix: Floats, columns: int) -> Floats:
+    """The matrix with columns of zeros added, up to this many."""
+    return np.asarray(np.pad(matrix, ((0, 0), (0, columns - matrix.shape[1]))))
 
 
-def _sampled(vectors: Floats, classes: Ints, tried: Ints, sharpness: float) -> tuple[Floats, ...]:
-    """Like `_exact`, in linear time: all rows teach, but only some are centres (Nystrom)."""
-    rng, turn = np.random.default_rng(0), np.empty(len(classes))
-    for each in np.unique(classes):  # The classes take turns, so that a rare one is not missed.
-        turn[classes == each] = rng.permutation(int((classes == each).sum()))
-    centres = vectors[np.argsort(turn, kind="stable")[:_MAX_CENTRES]]
-    one_hot = np.eye(classes.max() + 1)
-    gram = _RIDGE * _kernel(centres, centres, sharpness)
-    gram[np.diag_indices_from(gram)] += 1e-4  # Two centres may be the same.
-    sums = np.zeros((len(centres), len(one_hot)))
-    for at in range(0, len(vectors), _CHUNK):
-        rows = _kernel(vectors[at : at + _CHUNK], centres, sharpness)
-        gram += rows.T @ rows
-        sums += rows.T @ one_hot[classes[at : at + _CHUNK]]
-    inverse = np.linalg.inv(gram)
-    weights, left_out = inverse @ sums, []
-    for at in range(0, len(tried), _CHUNK):
-        some = tried[at : at + _CHUNK]
-        rows = _kernel(vectors[some], centres, sharpness)
-        leverage = np.einsum("nc,nc->n", rows @ inverse, rows)[:, None]
-        left_out.append((rows @ weights - leverage * one_hot[classes[some]]) / (1 - leverage))
-    return centres, weights, np.concatenate(left_out)
+def example_importance(is_none: NDArray[np.bool_]) -> Floats:
+    """Weights for examples, under which "none" has its assumed share of real requests."""
+    if not 0 < (share := is_none.sum() / max(len(is_none), 1)) < 1:
+        return np.ones(len(is_none))
+    return np.where(is_none, _NONE_SHARE / share, (1 - _NONE_SHARE) / (1 - share))
+
+
+def _with_foreign(
+    centres: Floats, weights: Floats, foreign: Floats, sharpness: float
+) -> tuple[Floats, Floats]:
+    """The centres and weights with a column for "unreadable", which changes no other score.
+
+    The known requests count as readable, so a desk whose examples are German keeps its confidence.
+    """
+    weights = np.pad(weights, ((0, len(foreign)), (0, 1)))
+    if len(foreign):
+        own = np.random.default_rng(0).permutation(len(centres))[:_MAX_LEGIBLE]
+        rows = np.r_[own, len(centres) + np.arange(len(foreign))]
+        is_foreign, centres = (rows >= len(centres)).astype(float), np.r_[centres, foreign]
+        weights[rows, -1] = kernel.fit_contrast(centres[rows], is_foreign, sharpness)
+    return centres, weights
 
 
 def _features(scores: Floats, nearness: Floats, none: NDArray[Any], sharpness: float) -> Floats:
-    """For each class: its score, an offset if it is "none", and else how near its mean is.
+    """For each class: its score, how near its mean is, and for "none" an offset and a slope.
 
     The scores of all but the best few classes are noise around 0. The means rank those.
     """
-    near = np.where(none, 0, (nearness - 1) * sharpness / _SHARPNESS)
-    return np.stack([scores, np.broadcast_to(none, scores.shape), near], axis=-1, dtype=float)
+    near = np.where(none, 0, (nearness - 1) * sharpness / SHARPNESS)
+    offset = np.broadcast_to(none, scores.shape)
+    return np.stack([scores, offset, near, scores * none], axis=-1, dtype=float)
 
 
-def _choose(scores: Floats, chances: Floats, none: NDArray[Any]) -> Ints:
-    """The class "none" if it is the likeliest, or else the route with the best score.
-
-    Between two close routes, the score alone is right more often than its blend with the means.
-    """
-    likeliest = chances.argmax(axis=1)
-    route = np.where(none, -np.inf, scores).argmax(axis=1)
-    return np.asarray(np.where(none[likeliest], likeliest, route), np.intp)
-
-
-def _softmax(logits: Floats) -> Floats:
-    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
-
-
-def _calibrate(features: Floats, targets: Floats, importance: Floats) -> Floats:
-    """The scales under which `softmax(features @ scales)` best predicts the targets (Newton)."""
-
-    def loss(scales: Floats) -> float:
-        right = (_softmax(features @ scales) * targets).sum(axis=1).clip(1e-300)
-        return float(_PRIOR * scales @ scales / 2 - importance @ np.log(right))
-
-    scales: Floats = np.zeros(features.shape[2])
-    for _ in range(50):
-        chances = _softmax(features @ scales)
-        centred = features - np.einsum("nc,ncf->nf", chances, features)[:, None]
-        slope = _PRIOR * scales - np.einsum("n,nc,ncf->f", importance, targets, centred)
-        flat = centred.reshape(-1, len(scales))
-        curve = flat.T @ (flat * (importance[:, None] * chances).reshape(-1, 1))
-        step = np.linalg.solve(curve + _PRIOR * np.eye(len(scales)), slope)
-        before = loss(scales)
-        while loss(scales - step) > before:
-            step /= 2
-        scales = scales - step
-        if np.abs(step).max() < 1e-3:
-            break
+def _scales(features: Floats, truth: Ints, none: NDArray[Any], real: NDArray[np.bool_]) -> Floats:
+    """The scale of each feature. `real` marks the rows that are traffic."""
+    importance = np.ones(len(truth))
+    importance[~real] = example_importance(none[truth[~real]])
+    if real.any():
+        importance[~real] *= min(1, _EXAMPLES_WORTH / max((~real).sum(), 1))
+    else:  # Written examples of "none" are too unlike real ones to give it a slope of its own.
+        features[..., 3] = 0
+    scales = confidence.calibrate(features, truth, importance, _PRIOR)
     # With one example a route, left-out scores point the wrong way. Keep the order, and be unsure.
     if scales[0] + scales[2] < 1:
         scales[0], scales[2] = 1, 0
+    scales[3] = max(scales[3], -scales[0])  # The same holds for one example of "none".
     return scales

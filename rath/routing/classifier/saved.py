@@ -1,6 +1,7 @@
 """A classifier's file: a line of JSON, then 32-bit floats, then the SHA-256 of both.
 
-The floats are the probe, then the fields of `Ridge` in order. Every later release must read them.
+The floats are the probe, the fields of `Ridge` in order, the trials, and then the fields of
+`Habits` if there are any. Every later release must read them.
 """
 
 import hashlib
@@ -15,9 +16,12 @@ import numpy as np
 from rath._base.files import replace_file
 from rath._base.jsonvalue import dumps, loads
 from rath.errors import DataError
-from rath.routing.classifier.ridge import Floats, Ridge
+from rath.routing.classifier.followup import Habits
+from rath.routing.classifier.kernel import Floats
+from rath.routing.classifier.model import Model
+from rath.routing.classifier.ridge import Ridge, widened
 
-_FORMAT, _VERSION = "rath.classifier", 1
+_FORMAT, _VERSION = "rath.classifier", 2
 _MAX_BYTES, _MAX_HEADER = 256 << 20, 4 << 20
 _DIGEST = 32
 
@@ -32,11 +36,10 @@ class Saved:
         probe: The vector of one fixed sentence, by which the encoder is known again.
     """
 
-    labels: tuple[str, ...]
     encoder: str
     local: bool
     probe: Floats
-    model: Ridge
+    model: Model
 
     def matches(self, probe: Floats) -> bool:
         """Whether it is the same encoder's probe, but for the noise of 8-bit arithmetic."""
@@ -45,9 +48,12 @@ class Saved:
 
 def write(path: Path, saved: Saved) -> None:
     """Replace the file in one step, or raise `DataError`."""
-    arrays = (saved.probe, *attrs.astuple(saved.model, recurse=False))
+    model = saved.model
+    arrays = [saved.probe, *attrs.astuple(model.ridge, recurse=False), model.trials]
+    arrays += attrs.astuple(model.habits, recurse=False) if model.habits else ()
     header = {"format": _FORMAT, "version": _VERSION, "encoder": saved.encoder}
-    header |= {"local": saved.local, "labels": saved.labels, "shapes": [a.shape for a in arrays]}
+    header |= {"local": saved.local, "labels": model.labels, "untested": model.untested}
+    header |= {"corrections": model.corrections, "shapes": [array.shape for array in arrays]}
     line = dumps(header).encode() + b"\n"
     data = b"".join([line, *(array.astype("<f4").tobytes() for array in arrays)])
     if len(line) > _MAX_HEADER or len(data) + _DIGEST > _MAX_BYTES:
@@ -83,9 +89,9 @@ def _header(path: Path, line: bytes) -> dict[str, Any]:
         header = loads(line.decode(errors="replace"))
     if not isinstance(header, dict) or header.get("format") != _FORMAT:
         raise DataError(f"{path} is damaged, or is not a file that Classifier.save wrote.")
-    if (version := header.get("version")) != _VERSION:
+    if (version := header.get("version")) not in (1, _VERSION):
         raise DataError(
-            f"{path} has format version {version!r:.20}, and this rath reads {_VERSION}. "
+            f"{path} has format version {version!r:.20}, and this rath reads up to {_VERSION}. "
             "Use a newer rath, or fit and save it again."
         )
     return header
@@ -95,13 +101,27 @@ def _contents(header: dict[str, Any], body: bytes) -> Saved | None:
     numbers, shapes = np.frombuffer(body, "<f4"), header["shapes"]
     ends = np.cumsum([math.prod(map(int, shape)) for shape in shapes])[:-1]
     probe, *parts = (a.reshape(s) for a, s in zip(np.split(numbers, ends), shapes, strict=True))
-    model, labels = Ridge(*parts), header["labels"]
+    ridge, trials, labels = Ridge(*parts[:5]), parts[5], header["labels"]
+    if header["version"] == 1:
+        ridge = _from_version_1(ridge)
+    habits = Habits(*parts[6:]) if parts[6:] else None
+    untested, corrections = header.get("untested") is True, dict(header.get("corrections", {}))
+    model = Model(tuple(labels), ridge, habits, trials, untested, corrections)
     sound = (
         isinstance(labels, list)
         and all(isinstance(text, str) and text for text in (*labels, header["encoder"]))
         and len(set(labels)) == len(labels)
-        and model.is_sound(len(labels), probe.size)
+        and model.is_sound(probe.size)
         and np.abs(probe).max() < 1.01
     )
-    local = header["local"] is True
-    return Saved(tuple(labels), header["encoder"], local, probe, model) if sound else None
+    return Saved(header["encoder"], header["local"] is True, probe, model) if sound else None
+
+
+def _from_version_1(ridge: Ridge) -> Ridge:
+    """It guesses as it did: every text is readable, and every score is above the bar."""
+    sharpness, *scales = ridge.scales
+    return attrs.evolve(
+        ridge,
+        weights=widened(ridge.weights, ridge.weights.shape[1] + 1),
+        scales=np.array([sharpness, -10, *scales, 0], np.float32),
+    )

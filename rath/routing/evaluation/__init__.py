@@ -14,9 +14,12 @@ from rath._base.threads import block, in_thread, together
 from rath.errors import ConfigError, DataError
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import NO_USAGE, total_usage
-from rath.routing.classifier import Guess
-from rath.routing.examples import as_examples, check_labels
+from rath.routing.classifier import Classifier, Guess
+from rath.routing.conversation import answered
+from rath.routing.evaluation.cases import Case, Conversation, as_cases
+from rath.routing.examples import as_examples
 from rath.routing.report import Report, Result
+from rath.session.session import Session, as_session
 
 _MAX_CONCURRENCY = 1000
 
@@ -49,13 +52,13 @@ class Selector(Protocol):
     def default(self) -> Any:
         """The workflow for requests that fit none, or `None`."""
 
-    async def aselect(self, input: str, *, provider: Provider | None, deps: Any) -> Any:
+    async def aselect(self, input: Session | str, *, provider: Provider | None, deps: Any) -> Any:
         """The `Decision` for a request."""
 
 
 def evaluate(
     chooser: Selector | Predictor,
-    examples: Iterable[tuple[str, str | None]],
+    examples: Iterable[tuple[str | Session, str | None] | Conversation],
     *,
     concurrency: int | None = None,
     provider: Provider | str | None = None,
@@ -79,7 +82,7 @@ def evaluate(
 
 async def aevaluate(
     chooser: Selector | Predictor,
-    examples: Iterable[tuple[str, str | None]],
+    examples: Iterable[tuple[str | Session, str | None] | Conversation],
     *,
     concurrency: int | None = None,
     provider: Provider | str | None = None,
@@ -93,7 +96,9 @@ async def aevaluate(
 
     Args:
         chooser: A `Router`, a `Classifier`, or another `Predictor`.
-        examples: Pairs of a request and its route, or `None` if no route fits.
+        examples: Pairs of a request and its route, or `None` if no route fits. A request may be
+            a `Session` that ends with the user's turn. Each turn of a `Conversation` is scored,
+            with the chooser's own earlier choices in the history.
         concurrency: How many requests run at once. By default 8 for a router, 1 for a classifier.
         provider: For a router that has none of its own.
         deps: For a router's instructions.
@@ -120,26 +125,37 @@ async def aevaluate(
         raise ConfigError(
             f"concurrency must be from 1 to {_MAX_CONCURRENCY:,}, not {concurrency!r}."
         )
-    cases = check_labels(examples, route_names(chooser))
+    cases = as_cases(examples, route_names(chooser))
     if not cases:
         raise DataError("There are no examples to evaluate.")
     learnt = {_key(text) for text, _ in as_examples(training)}
-    waiting = enumerate(cases)
-    results: dict[int, Result] = {}
+    waiting, total, done = enumerate(cases), sum(len(case.turns) for case in cases), 0
+    results: list[list[Result]] = [[] for _ in cases]
+
+    async def play(case: Case, scored: list[Result], advance: Callable[[int], None]) -> None:
+        nonlocal done
+        request = case.start
+        for (text, label), answer in zip(case.turns, case.answers, strict=True):
+            if scored:
+                request = as_session(request).user(text)
+            result = await score(request, text, label)
+            scored.append(_placed(result, request, in_training=_key(text) in learnt))
+            if len(scored) < len(case.turns):
+                request = answered(as_session(request), name, result.chosen, answer)
+            advance(1)
+            done += 1
+            if callable(progress):
+                progress(done, total)
 
     async def work(advance: Callable[[int], None]) -> None:
-        for index, (text, label) in waiting:
-            result = await score(text, label)
-            results[index] = attrs.evolve(result, in_training=_key(text) in learnt)
-            advance(1)
-            if callable(progress):
-                progress(len(results), len(cases))
+        for index, case in waiting:
+            await play(case, results[index], advance)
 
     concurrency = min(concurrency, len(cases))
     wanted = not callable(progress) and progress
-    with progress_bar("Routing", len(cases), wanted=wanted, transient=True) as advance:
+    with progress_bar("Routing", total, wanted=wanted, transient=True) as advance:
         await together(work(advance) for _ in range(concurrency))
-    ordered = tuple(results[index] for index in range(len(cases)))
+    ordered = tuple(result for scored in results for result in scored)
     return Report(name, labels, ordered, concurrency)
 
 
@@ -154,12 +170,27 @@ def _key(text: str) -> str:
     return " ".join(text.casefold().split()).strip(".?! ")
 
 
+def _placed(result: Result, request: str | Session, *, in_training: bool) -> Result:
+    """The result with its place in the conversation."""
+    said = [] if isinstance(request, str) else [c for c in request.chunk_table if c.kind == "user"]
+    if len(said) < 2:
+        return attrs.evolve(result, in_training=in_training)
+    return attrs.evolve(result, in_training=in_training, opening=said[0].text, turn=len(said))
+
+
 async def _ask_classifier(
-    classifier: Predictor, labels: Sequence[str], text: str, expected: str | None
+    classifier: Predictor,
+    labels: Sequence[str],
+    request: str | Session,
+    text: str,
+    expected: str | None,
 ) -> Result:
     started = time.perf_counter()
     try:
-        guess = await in_thread(lambda: classifier.predict(text))
+        if isinstance(classifier, Classifier):
+            guess = await in_thread(lambda: classifier.predict(request))
+        else:  # A predictor of the user's own reads text alone.
+            guess = await in_thread(lambda: classifier.predict(text))
     except Exception as error:
         return _failed(text, expected, started, error)
     seconds = time.perf_counter() - started
@@ -182,6 +213,7 @@ async def _ask_router(
     labels: Sequence[str],
     provider: Provider | None,
     deps: Any,
+    request: str | Session,
     text: str,
     expected: str | None,
 ) -> Result:
@@ -193,13 +225,16 @@ async def _ask_router(
 
     started, expected = time.perf_counter(), route(expected)
     try:
-        decision = await router.aselect(text, provider=provider, deps=deps)
+        decision = await router.aselect(request, provider=provider, deps=deps)
     except Exception as error:
         return _failed(text, expected, started, error)
     seconds, asked = time.perf_counter() - started, decision.decided_by == "model"
     if decision.outcome == "unreadable":
         fault = f"The model named no single workflow. It replied {decision.reply!r:.200}."
         return Result(text, expected, None, None, asked, seconds, decision.usage, error=fault)
+    if decision.outcome == "unsure":
+        sure = decision.confidence
+        return Result(text, expected, None, sure, asked, seconds, decision.usage, unsure=True)
     chosen = route(decision.workflow.name if decision.workflow else None)
     if {expected, chosen} == {None, default}:  # Either way, the same workflow runs.
         chosen = expected

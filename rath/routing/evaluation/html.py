@@ -7,22 +7,29 @@ from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from string import Template
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 
 from rath._base.terminal import one_line
 from rath.routing.evaluation.text import (
     ROUTE_HEADINGS,
+    THRESHOLD_HEADINGS,
+    as_setting,
+    choice_of,
+    comparison_summary,
     errors,
     figures,
     percent,
     route_name,
+    short_names,
+    threshold_rows,
     warnings,
     worst_first,
 )
-from rath.routing.report import Report
+from rath.routing.report import Change, Report
 
 _PAIRS = 10
 _ERRORS = 10
+_CHANGES = 50
 _NAMED_ROUTES = 20  # A plot of more has no room for their names.
 _NAME_CELLS = 26
 _LETTER = 7.3  # The width of a letter in the plots' monospaced font.
@@ -41,17 +48,18 @@ def as_html(report: Report) -> str:
         curve=_curve(report),
         confusion=_confusion(report),
         pairs=_pairs(report),
+        baseline=_baseline(report),
         failures=_failures(report),
         routes=_routes(report),
     )
 
 
-def _text(text: str, width: int = 500) -> str:
+def _text(text: str, width: int | None = 500) -> str:
     return html.escape(one_line(text, width))
 
 
 def _name(label: str | None) -> str:
-    return f"<bdi>{_text(route_name(label)).replace('_', '_<wbr>')}</bdi>"
+    return f"<bdi>{_text(route_name(label), None).replace('_', '_<wbr>')}</bdi>"
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -89,12 +97,34 @@ def _failures(report: Report) -> str:
     return items and f'<section><h2>Failures</h2><ol class="counts">{items}</ol></section>'
 
 
+def _baseline(report: Report) -> str:
+    def listed(title: str, changes: Sequence[Change]) -> str:
+        items = "".join(
+            f"<li><div>{_name(choice_of(c.before))} <i>is now</i> {_name(choice_of(c.after))}"
+            f'<q dir="auto">{_text(c.after.text, 240)}</q></div></li>'
+            for c in changes[:_CHANGES]
+        )
+        more = f"<p>The JSON report lists all {len(changes):,}.</p>" if changes[_CHANGES:] else ""
+        return f'<div><h3>{title}: {len(changes):,}</h3><ol class="counts">{items}</ol>{more}</div>'
+
+    if (baseline := report.baseline) is None:
+        return ""
+    return (
+        f"<section><h2>What changed</h2><p>{_text(comparison_summary(baseline))}</p>"
+        f'<div class="two">{listed("Broken", baseline.broken)}{listed("Fixed", baseline.fixed)}'
+        "</div></section>"
+    )
+
+
 def _curve(report: Report) -> str:
-    curve = report.curve
+    # With no classifier, nothing is settled, but the model's own confidence still draws a curve.
+    curve, axis = (
+        (report.settled, "share settled") if report.settled else (report.curve, "coverage")
+    )
     if curve[0].confidence is None:
         return "<p>No decision came with a confidence, so there is no curve.</p>"
     # The first few requests swing the accuracy widely, and would flatten the rest.
-    points = [point for point in curve if point.coverage >= 0.02]
+    points = [point for point in curve if point.coverage >= min(0.02, curve[-1].coverage)]
     points = [*points[: -1 : len(points) // 400 + 1], points[-1]]
     floor = min(math.floor(min(point.accuracy for point in points) * 5) / 5, 0.8)
     left, top, width, height = 58, 12, 340, 220
@@ -114,23 +144,30 @@ def _curve(report: Report) -> str:
         )
     line = " ".join("{},{}".format(*at(point.coverage, point.accuracy)) for point in points)
     marks.append(f'<polyline class="line" points="{line}"/>')
-    rows = {}
-    for bar in (0.99, 0.95, 0.9, 0.8, 0.7, 0.5, None):
-        kept = [p for p in curve if bar is None or (p.confidence or 0) >= bar]
-        if kept:
-            rows[f"{bar or 'any'}"] = point = kept[-1]
-            x, y = at(point.coverage, max(point.accuracy, floor))
-            marks.append(f'<circle class="right" cx="{x}" cy="{y}" r="3.5"/>')
+    marked = list(dict.fromkeys(report.thresholds.values()))
+    for number, point in enumerate(reversed(marked)):
+        x, y = at(point.coverage, max(point.accuracy, floor))
+        # The points for high accuracies lie close together, so each label has a line of its own.
+        below = top + height - 8 - 14 * number
+        side, shift = ("end", -4) if point.coverage > 0.8 else ("start", 4)
+        marks.append(
+            f'<path class="mark" d="M{x} {y}V{below}"/>'
+            f'<circle class="right" cx="{x}" cy="{y}" r="3.5"/>'
+            f'<text x="{x + shift}" y="{below}" text-anchor="{side}">'
+            f"{as_setting(point.confidence)}</text>"
+        )
+    if marked:
+        table = _table(THRESHOLD_HEADINGS, threshold_rows(report))
+    elif report.settled:
+        table = "<p>No confidence gives an accuracy of 80%.</p>"
+    else:
+        table = "<p>The model decided every request, so this is its own confidence.</p>"
     return (
         '<div class="beside"><svg class="curve" viewBox="0 0 416 276" role="img" '
-        f'aria-label="Accuracy against coverage">{"".join(marks)}'
-        '<text x="228" y="270" text-anchor="middle">coverage</text>'
+        f'aria-label="Accuracy against the {axis}">{"".join(marks)}'
+        f'<text x="228" y="270" text-anchor="middle">{axis}</text>'
         '<text transform="translate(12 122) rotate(-90)" text-anchor="middle">accuracy</text></svg>'
-        + _table(
-            ("Confidence from", "Coverage", "Accuracy"),
-            ((bar, percent(p.coverage), percent(p.accuracy)) for bar, p in rows.items()),
-        )
-        + "</div>"
+        f"{table}</div>"
     )
 
 
@@ -154,7 +191,7 @@ def _matrix(report: Report, names: list[str | None]) -> str:
     """A row for each expected route and a column for each chosen one. Only full cells are drawn."""
     named = len(names) <= _NAMED_ROUTES
     cell = min(56, max(22, 380 // len(names))) if named else 380 / len(names)
-    shown = [_short(route_name(name)) for name in names] if named else []
+    shown = [*short_names(names, _NAME_CELLS).values()] if named else []
     margin = round(_LETTER * max(map(cell_len, shown), default=0))
     left, top, side = margin + 28, round(margin * 0.87) + 32, round(cell * len(names))
     marks = [f'<rect class="ground" width="{side}" height="{side}"/>']
@@ -167,7 +204,7 @@ def _matrix(report: Report, names: list[str | None]) -> str:
         )
     place = {name: index * cell for index, name in enumerate(names)}
     requests = {route.name: route.requests for route in report.routes}
-    counts = Counter((r.expected, r.chosen) for r in report.results if r.error is None)
+    counts = Counter((r.expected, r.chosen) for r in report.results if r.decided)
     for (expected, chosen), count in counts.items():
         if expected not in place or chosen not in place:
             continue
@@ -194,8 +231,3 @@ def _matrix(report: Report, names: list[str | None]) -> str:
         f'<text transform="translate({12 - left} {side / 2}) rotate(-90)" class="axis">expected'
         "</text></svg></div>"
     )
-
-
-def _short(name: str) -> str:
-    name = one_line(name)
-    return name if cell_len(name) <= _NAME_CELLS else set_cell_size(name, _NAME_CELLS - 1) + "…"

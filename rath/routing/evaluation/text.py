@@ -1,15 +1,20 @@
 """A report in words, and as tables for a terminal."""
 
+import math
 from collections import Counter
+from collections.abc import Iterable
 
 from rich.cells import cell_len
 
 from rath._base.terminal import one_line
 from rath._base.view import Row, View
-from rath.routing.report import Report, RouteScore
+from rath.routing.report import Change, Comparison, Report, Result, RouteScore
 
 ROUTE_HEADINGS = ("Route", "Requests", "Precision", "Recall")
+THRESHOLD_HEADINGS = ("For accuracy", "min_confidence", "Settled", "Right")
 
+_CHANGES = 10
+_NAME_WIDTH = 60
 _PAIRS = 5
 _ERRORS = 3
 _WORST_ROUTES = 10
@@ -21,6 +26,59 @@ def percent(share: float | None) -> str:
 
 def route_name(label: str | None) -> str:
     return "(none)" if label is None else label
+
+
+def short_names(labels: Iterable[str | None], width: int) -> dict[str | None, str]:
+    """Each label in `width` cells, without its middle if need be, or longer to stay distinct."""
+    whole = {label: one_line(route_name(label)) for label in labels}
+    short = {label: _without_middle(name, width) for label, name in whole.items()}
+    while True:
+        counts = Counter(short.values())
+        alike = [
+            label for label, name in short.items() if counts[name] > 1 and name != whole[label]
+        ]
+        if not alike:
+            return short
+        width += max(4, width // 4)
+        short |= {label: _without_middle(whole[label], width) for label in alike}
+
+
+def _without_middle(name: str, width: int) -> str:
+    if cell_len(name) <= width:
+        return name
+    keep = max(1, (width - 1) * len(name) // cell_len(name) // 2)
+    return f"{name[:keep]}…{name[-keep:]}"
+
+
+def as_setting(confidence: float | None) -> str:
+    """A confidence as a `min_confidence` that it still reaches, with digits enough near 1."""
+    confidence = confidence or 0.0
+    digits = 3 if confidence < 0.99 else 6
+    return f"{math.floor(round(confidence * 10**digits, 6)) / 10**digits:g}"
+
+
+def threshold_rows(report: Report) -> list[tuple[str, ...]]:
+    """The rows under `THRESHOLD_HEADINGS`."""
+    return [
+        (f"{target:.0%}", as_setting(p.confidence), percent(p.coverage), percent(p.accuracy))
+        for target, p in report.thresholds.items()
+    ]
+
+
+def choice_of(result: Result) -> str:
+    """What became of a request, as a name."""
+    return (
+        route_name(result.chosen) if result.decided else "(failed)" if result.error else "(unsure)"
+    )
+
+
+def comparison_summary(baseline: Comparison) -> str:
+    return (
+        f"Against the baseline, on {baseline.requests:,} requests: {len(baseline.fixed):,} fixed, "
+        f"{len(baseline.broken):,} broken. Accuracy {baseline.accuracy_before:.1%} -> "
+        f"{baseline.accuracy_after:.1%}, needed the model {baseline.model_share_before:.1%} -> "
+        f"{baseline.model_share_after:.1%}."
+    )
 
 
 def figures(report: Report) -> list[tuple[str, str, str]]:
@@ -60,6 +118,10 @@ def warnings(report: Report) -> list[str]:
     found = []
     if report.failed:
         found.append(f"{report.failed:,} of {report.total:,} requests failed, and count as wrong.")
+    if unsure := sum(result.unsure for result in report.results):
+        found.append(f"The router was unsure of {unsure:,} requests, which count as wrong.")
+    if report.baseline and (new := report.total - report.baseline.requests):
+        found.append(f"{new:,} of {report.total:,} requests are not in the baseline.")
     if report.overlap:
         found.append(
             f"{report.overlap:,} of {report.total:,} test requests are also training examples, "
@@ -80,21 +142,32 @@ def worst_first(report: Report) -> list[RouteScore]:
 
 def as_text(report: Report) -> str:
     """The summary comes last, where a long list of routes does not scroll it away."""
+    short = short_names((*report.labels, None), _NAME_WIDTH)
     rows = [
-        (route_name(r.name), f"{r.requests:,}", percent(r.precision), percent(r.recall))
+        (short[r.name], f"{r.requests:,}", percent(r.precision), percent(r.recall))
         for r in report.routes
     ]
     parts = [_table([ROUTE_HEADINGS, *rows], "<>>>")]
     if report.confusions:
         parts.append(["Most confused (expected -> chosen)"])
         for pair in report.confusions[:_PAIRS]:
-            names = (one_line(route_name(label), 45) for label in (pair.expected, pair.chosen))
+            names = (short[label] for label in (pair.expected, pair.chosen))
             parts[-1].append(f"{pair.count:5,}  {' -> '.join(names)}")
             parts[-1] += [f'         "{one_line(text, 68)}"' for text in pair.samples]
     if report.failed:
         commonest = errors(report)[:_ERRORS]
         parts.append(["Failures", *(f"{n:5,}  {one_line(text, 300)}" for text, n in commonest)])
-    parts += [_table([*figures(report)], "<><"), [f"Warning: {w}" for w in warnings(report)]]
+    if report.baseline:
+        parts += [
+            _changes("Fixed", report.baseline.fixed),
+            _changes("Broken", report.baseline.broken),
+        ]
+    if thresholds := threshold_rows(report):
+        parts.append(_table([THRESHOLD_HEADINGS, *thresholds], ">>>>"))
+    parts.append(_table([*figures(report)], "<><"))
+    if report.baseline:
+        parts.append([comparison_summary(report.baseline)])
+    parts.append([f"Warning: {warning}" for warning in warnings(report)])
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
@@ -103,6 +176,8 @@ def as_view(report: Report) -> View:
     rows = [Row("Warning", warning, "red") for warning in warnings(report)]
     for title, value, remark in figures(report):
         rows.append(Row(title, f"{value} ({remark})" if remark else value, "blue"))
+    if report.baseline:
+        rows.append(Row("Baseline", comparison_summary(report.baseline), "blue"))
     ranked = worst_first(report)
     for route in ranked[:_WORST_ROUTES]:
         recall = f"recall {percent(route.recall)} of {route.requests:,}"
@@ -117,10 +192,21 @@ def as_view(report: Report) -> View:
     return f"Routing report: {report.name}", rows
 
 
+def _changes(title: str, changes: tuple[Change, ...]) -> list[str]:
+    lines = [
+        f"  {one_line(choice_of(c.before))} -> {one_line(choice_of(c.after))}  "
+        f'"{one_line(c.after.text, 68)}"'
+        for c in changes[:_CHANGES]
+    ]
+    if len(changes) > _CHANGES:
+        lines.append(f"  and {len(changes) - _CHANGES:,} more, which the JSON report lists")
+    return [f"{title} (before -> now)", *lines] if lines else []
+
+
 def _table(rows: list[tuple[str, ...]], sides: str) -> list[str]:
     columns = []
     for side, column in zip(sides, zip(*rows, strict=True), strict=True):
-        cells = [one_line(cell, 60) for cell in column]
+        cells = [one_line(cell) for cell in column]
         width = max(map(cell_len, cells))  # Chinese, for one, takes two columns a character.
         columns.append([f"{c:{side}{width - cell_len(c) + len(c)}}" for c in cells])
     return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
