@@ -112,7 +112,8 @@ def judged(classifier: Classifier, requests, accuracy: float) -> list[tuple[bool
 
 def show_bots(title: str, accuracy: float, rows: dict[str, list]) -> None:
     show(title, ("right", "at 0.8", "right", f"for {accuracy:.0%}", "right"))
-    for bot, some in {**rows, "together": [row for some in rows.values() for row in some]}.items():
+    together = [row for some in rows.values() for row in some]
+    for bot, some in {**rows, "together": together}.items():
         right, by_default, by_threshold = np.array(some).T
         show(
             bot, [100 * right.mean(), *settling(right, by_default), *settling(right, by_threshold)]

@@ -92,12 +92,24 @@ def threshold(trials: Floats, accuracy: float, streak: int) -> float:
     `streak` is the number of trials that one mistake tends to spoil.
     """
     confidence, right, weight = trials[np.argsort(-trials[:, 0])].astype(float).T
-    total = weight.cumsum()
-    share = (right * weight).cumsum() / total
+    # One audited mistake that stood for 20 would swing the threshold widely. So a trial's outcome
+    # counts for the square root of its weight, and a smooth curve speaks for the rest.
+    weight /= weight.min()
+    own = np.sqrt(weight)
+    expected = _smoothed(confidence, right, own)
+    share = (own * right + (weight - own) * expected).cumsum() / weight.cumsum()
     # The size of an unweighted sample of independent requests that says as much.
-    count = total**2 / (weight**2).cumsum() / streak
+    count = own.cumsum() ** 2 / weight.cumsum() / streak
     # The best-looking cut is partly luck. The margin is one more error, or half a standard error.
     margin = np.maximum(1 / count, np.sqrt(accuracy * (1 - accuracy) / count) / 2)
     enough = share - margin >= accuracy
     enough[:-1] &= confidence[:-1] > confidence[1:]  # No cut can part equal confidences.
     return min(float(confidence[enough][-1]), SUREST) if enough.any() else 1.0
+
+
+def _smoothed(confidence: Floats, right: Floats, importance: Floats) -> Floats:
+    """How often guesses of each confidence are right, by logistic regression."""
+    said = confidence.clip(1e-3, 1 - 1e-3)
+    signs = np.stack([np.ones_like(said), np.log(said / (1 - said))], axis=1)
+    features = np.stack([np.zeros_like(signs), signs], axis=1)
+    return sigmoid(signs @ calibrate(features, right.astype(np.intp), importance, 1.0))

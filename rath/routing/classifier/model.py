@@ -89,6 +89,7 @@ class Model:
             and all(type(n) is int and 0 <= n <= routes for n in self.corrections.values())
             and trials.shape[1:] == (3,)
             and 0 <= trials.min() <= trials.max() < 1e12
+            and trials[:, :2].max() <= 1
             and trials[:, 2].min() > 0
         )
 
