@@ -49,7 +49,7 @@ if TYPE_CHECKING:
         select_session,
         step,
     )
-    from rath.tools import MCP, Context, FileSearch, Tool, ToolResult, tool
+    from rath.tools import MCP, Context, FileSearch, Handoff, Tool, ToolResult, tool
 
     __version__: str
 else:
@@ -102,6 +102,7 @@ __all__ = [
     "DivergedError",
     "File",
     "FileSearch",
+    "Handoff",
     "Image",
     "IncompleteError",
     "LimitError",

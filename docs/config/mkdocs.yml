@@ -67,7 +67,9 @@ nav:
       - build-advisor.md
   - Routing:
       - routing.md
+      - handoffs.md
       - classifier.md
+      - traffic.md
       - example-files.md
       - evaluation.md
   - Models:

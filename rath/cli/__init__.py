@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import rath
-from rath.cli import runs
+from rath.cli import routes, runs
 from rath.cli.chat import chat
 from rath.cli.demo import demo
 from rath.cli.eval import evaluate_command
@@ -31,6 +31,7 @@ app.command()(serve)
 app.command()(worker)
 app.command()(ui)
 app.add_typer(runs.app, name="runs")
+app.add_typer(routes.app, name="routes")
 
 
 def _show_version(asked: bool) -> None:

@@ -68,7 +68,7 @@ def _column(choice: str | None) -> str | int | None:
     return int(choice) if choice and choice.isdecimal() else choice
 
 
-def _share(text: str) -> float:
+def parse_share(text: str) -> float:
     try:
         share = float(f"{text[:-1]}e-2" if text.endswith("%") else text)
     except ValueError:
@@ -129,7 +129,7 @@ def evaluate_command(
     min_accuracy: Annotated[
         float | None,
         typer.Option(
-            metavar="SHARE", parser=_share, help="Exit with status 3 below this: 0.9 or 90%."
+            metavar="SHARE", parser=parse_share, help="Exit with status 3 below this: 0.9 or 90%."
         ),
     ] = None,
     concurrency: Annotated[

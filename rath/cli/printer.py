@@ -134,6 +134,8 @@ class EventPrinter:
 def _route(decision: Decision) -> str:
     if decision.outcome == "unreadable":
         return f"unreadable (the model replied {one_line(decision.reply or '', _WIDTH)!r})"
+    if decision.outcome == "unsure":
+        return f"unsure between {one_line(', '.join(decision.candidates), _WIDTH)}"
     name = "default" if decision.workflow is None else decision.workflow.name
     sure = "" if decision.confidence is None else f", confidence {decision.confidence:.2f}"
     return f"{name} (chosen by the {decision.decided_by}{sure})"

@@ -47,7 +47,7 @@ ApprovalIds = Annotated[
 
 
 @contextmanager
-def _opened(where: str | None, debug: bool) -> Iterator["Store"]:
+def opened_store(where: str | None, debug: bool) -> Iterator["Store"]:
     from rath.runs.store import Store
 
     if where is None:
@@ -74,7 +74,7 @@ def list_runs(
     """List runs, newest first."""
     from rath.runs.store import rows_of
 
-    with _opened(store, debug) as opened:
+    with opened_store(store, debug) as opened:
         page = opened.list_runs(limit=limit, after=after, status=status, owner=owner)  # type: ignore[arg-type]
         due = {run.id for run in rows_of(opened).unfinished()}
     rows = [("RUN", "STATUS", "WORKFLOW", "CREATED", "TOOK")] + [
@@ -95,7 +95,7 @@ def show(run_id: RunId, store: Where = None, debug: Debug = False) -> None:
     """Draw a run as a tree with times and usage, and show what it waits for."""
     from rath.session.trace_tree import figures, tree
 
-    with _opened(store, debug) as opened:
+    with opened_store(store, debug) as opened:
         run = opened.get_run(run_id)
     print(f"{exact(run.id)}: {run.status}  ({one_line(run.workflow)}, {_when(run.created)})")
     print(f"Total: {figures(run.seconds, run.trace.usage)}")
@@ -135,7 +135,7 @@ def check(
     from rath.runs import Runner
 
     checked, refused, others = 0, 0, Counter[str]()
-    with _opened(store, debug) as opened:
+    with opened_store(store, debug) as opened:
         workflows = distinct_workflows("rath runs check", map(load_workflow, targets))
         hook = shared_hook(targets, "make_deps", make_deps)
         runners = {w.name: Runner(w, store=opened, make_deps=hook) for w in workflows}
@@ -207,7 +207,7 @@ def _decide(
     temporal: str | None,
     debug: bool,
 ) -> None:
-    with _opened(store, debug) as opened:
+    with opened_store(store, debug) as opened:
         opened.decide(run_id, verdicts)
         print(f"{word}: {exact(', '.join(verdicts))}")  # That holds even if Temporal is down.
         run = opened.get_run(run_id)
@@ -244,7 +244,7 @@ def export(
     """Write a run's journal as one JSON file, for rath.testing.replay."""
     from rath.runs.store import rows_of
 
-    with _opened(store, debug) as opened:
+    with opened_store(store, debug) as opened:
         text = opened.export_run(run_id)
         own = os.path.realpath(rows_of(opened).database.label)
         if out is None:

@@ -29,7 +29,7 @@ from rath.llm.parts import Artifact, ToolCall, ToolOutput
 from rath.session.chunk import Chunk
 from rath.session.trace import Step
 from rath.tools.context import Context
-from rath.tools.result import ToolFailure, ToolResult, render
+from rath.tools.result import Handoff, ToolFailure, ToolResult, render
 from rath.tools.tool import Tool
 
 log = logging.getLogger("rath.tools")
@@ -39,6 +39,8 @@ _MAX_ERROR_CHARS = 4000
 _RAN = "The tool ran, but its result is not available. After that:"
 _CUT_OFF = "The call was interrupted before it finished."
 _UNKNOWN = "The call was interrupted. The tool may still be running, so its outcome is unknown."
+
+CheckHandoff = Callable[[Handoff], None]
 
 
 class Round:
@@ -51,9 +53,10 @@ class Round:
         tools: Mapping[str, Tool],
         artifacts: tuple[Artifact, ...],
         layers: Sequence[Layer],
+        check_handoff: CheckHandoff | None,
     ) -> None:
         self.scope, self.calls, self.tools, self.artifacts = scope, calls, tools, artifacts
-        self._layers = layers
+        self._layers, self._check_handoff = layers, check_handoff
         self._steps: dict[str, tuple[_Call, ActiveStep[Chunk]]] = {}
 
     def results(self) -> list[Chunk]:
@@ -69,6 +72,11 @@ class Round:
                 return work.failed(taken, taken.entry.data["step"]["error"])
         output = ToolOutput(call.id, INTERRUPTED, name=call.name, is_error=True)
         return Chunk("tool", [output], self.scope.author)
+
+    @property
+    def handoff(self) -> Handoff | None:
+        """The first hand-off among the results."""
+        return next((work.handoff for work, _ in self._steps.values() if work.handoff), None)
 
     def produced(self) -> Iterator[tuple[Scope, Artifact]]:
         """Each artifact, with the scope of the call that made it."""
@@ -100,7 +108,9 @@ class Round:
             self.artifacts += self._result(call).parts_of(Artifact)
 
     def _claim(self, call: ToolCall) -> ActiveStep[Chunk]:
-        work = _Call(call, self.tools, self.artifacts, self._layers, self.scope.in_tool)
+        work = _Call(
+            call, self.tools, self.artifacts, self._layers, self.scope.in_tool, self._check_handoff
+        )
         taken = step("tool", call.name, lambda: StepInput(digest(call.arguments)), work, self.scope)
         self._steps[call.id] = work, taken
         return taken
@@ -116,6 +126,7 @@ class _Call(Work[Chunk]):
 
     Attributes:
         chunk: Its result, also if it raised.
+        handoff: The hand-off that the tool returned.
     """
 
     def __init__(
@@ -125,11 +136,14 @@ class _Call(Work[Chunk]):
         artifacts: tuple[Artifact, ...],
         layers: Sequence[Layer],
         in_tool: bool,
+        check_handoff: CheckHandoff | None,
     ) -> None:
         self._call, self._tools, self._artifacts, self._layers = call, tools, artifacts, layers
         self._in_tool, self._tool = in_tool, tools.get(call.name)
         self.transparent = _runs_a_workflow(self._tool)
         self.chunk: Chunk | None = None
+        self.handoff: Handoff | None = None
+        self._check_handoff = check_handoff
         self._announced = self._running = False
         self._size = 0
         self._first: ToolCall | None = None
@@ -149,7 +163,17 @@ class _Call(Work[Chunk]):
         else:
             value = await self._real(step, call, step)
         result = value if isinstance(value, ToolResult) else ToolResult(value)
+        if isinstance(result.value, Handoff):
+            result = ToolResult(self._hand_off(result.value, step), result.artifacts)
         return self._finish(step, *render(result.value), result.artifacts)
+
+    def _hand_off(self, handoff: Handoff, step: ActiveStep[Chunk]) -> str:
+        """Take a hand-off, and give the result that the next model reads."""
+        if self._check_handoff is None:
+            raise ConfigError(f"{self._call.name!r} returned a Handoff, which needs an Agent.")
+        self._check_handoff(handoff)
+        self.handoff, step.detail["handoff"] = handoff, _handoff_to_json(handoff)
+        return f"{step.outer.author} has passed the request on. Whoever has it now must answer it."
 
     async def _with_middleware(self, step: ActiveStep[Chunk], layers: Sequence[Layer]) -> Any:
         await step.begin()
@@ -312,6 +336,8 @@ class _Call(Work[Chunk]):
 
     def decode(self, entry: Entry, step: ActiveStep[Chunk]) -> Chunk:
         self.chunk, self._size = entry.chunks[0], entry.data["step"]["detail"]["size_bytes"]
+        if saved := entry.data["step"]["detail"].get("handoff"):
+            self.handoff = RecordedHandoff(**saved)
         return self.chunk
 
     def by_products(self, result: Chunk, traced: Step) -> list[Step]:
@@ -345,14 +371,28 @@ class _RealToolCall(Work[Any]):
 
     def encode(self, result: Any) -> Saved:
         whole = result if isinstance(result, ToolResult) else ToolResult(result)
+        hands_off = isinstance(whole.value, Handoff)
+        value = freeze(_handoff_to_json(whole.value) if hands_off else whole.value)
         chunk = Chunk("tool", [ToolOutput(self.call.id, ""), *whole.artifacts])
-        return {"value": freeze(whole.value), "wrapped": whole is result, "in_tool": True}, chunk
+        saved = {"value": value, "wrapped": whole is result, "in_tool": True}
+        return saved | ({"handoff": True} if hands_off else {}), chunk
 
     def decode(self, entry: Entry, step: ActiveStep[Any]) -> Any:
         saved = entry.data["value"]
+        value = RecordedHandoff(**saved["value"]) if "handoff" in saved else saved["value"]
         if saved["wrapped"]:
-            return ToolResult(saved["value"], entry.chunks[0].parts_of(Artifact))
+            return ToolResult(value, entry.chunks[0].parts_of(Artifact))
+        if "handoff" in saved:
+            return value
         return restored(self.tool.fn, saved["value"]) if self.tool else saved["value"]
+
+
+class RecordedHandoff(Handoff):
+    """A hand-off from a journal, which has its workflow by name, whether or not a router has it."""
+
+
+def _handoff_to_json(handoff: Handoff) -> Mapping[str, Any]:
+    return FrozenDict(workflow=handoff.name, reason=handoff.reason)
 
 
 def arguments_of(text: str) -> Mapping[str, Any]:

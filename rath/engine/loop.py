@@ -10,7 +10,7 @@ import attrs
 
 from rath._base.jsonvalue import dumps, freeze
 from rath._base.schema import json_schema
-from rath.engine.calls import Round
+from rath.engine.calls import CheckHandoff, Round
 from rath.engine.middleware import Middleware, with_layers
 from rath.engine.request import Model, Response, ask, build_request, require_whole
 from rath.engine.scope import attach_partial_result, current_scope
@@ -24,6 +24,7 @@ from rath.session.chunk import as_message, chunk_table_to_messages, reply_chunk
 from rath.session.session import Session, continued, parse_answer
 from rath.tools.collect import Collected, expand_tools
 from rath.tools.context import Context
+from rath.tools.result import Handoff
 from rath.tools.tool import Tool
 
 OUTPUT_RETRIES = 2
@@ -51,8 +52,11 @@ async def run_loop(
     max_tool_rounds: int,
     output: Output | None = None,
     middleware: Sequence[Middleware] = (),
-) -> Session:
+    check_handoff: CheckHandoff | None = None,
+) -> tuple[Session, Handoff | None]:
     """The loop, in the current scope. Any error that ends it holds the session so far.
+
+    It also ends after a round in which a tool returned a hand-off, and gives that.
 
     Its state is `session`. The messages, the call ids and the artifacts are views of that, which
     are extended with it, since building them anew in each round would make long histories slow.
@@ -81,9 +85,11 @@ async def run_loop(
             reply = reply_chunk(ids(await _usable_reply(asking, request, output)), scope.author)
             session = continued(start, reply, after=session)
             if not (calls := reply.tool_calls):
-                return session
+                return session, None
 
-            rounds.append(Round(scope, calls, offered, artifacts, layers or scope.middleware))
+            rounds.append(
+                Round(scope, calls, offered, artifacts, layers or scope.middleware, check_handoff)
+            )
             try:
                 if len(rounds) > max_tool_rounds:
                     raise LimitError(
@@ -94,6 +100,8 @@ async def run_loop(
             finally:
                 results = rounds[-1].results()
                 session = continued(start, *results, after=session)
+            if handoff := rounds[-1].handoff:
+                return session, handoff
             messages += filter(None, map(as_message, (reply, *results)))
             used_ids |= {call.id for call in calls}
             artifacts = rounds[-1].artifacts

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from rath.engine.middleware import Layer
     from rath.engine.resume import Gate
     from rath.engine.step import ActiveStep
+    from rath.flow.handoff import Relay
     from rath.journal.journal import Journal
     from rath.session.approval import Approver
 
@@ -193,6 +194,7 @@ class Scope:
         loop: The event loop on which it was made.
         steps: Its trace so far.
         jobs: What was started in the background here. A failure or a cancel stops it.
+        relay: Follows the hand-offs of the agents that run directly inside it.
     """
 
     branch: Branch = attrs.field(factory=lambda: Branch(RunState()))
@@ -214,6 +216,7 @@ class Scope:
     loop: asyncio.AbstractEventLoop | None = attrs.field(init=False, factory=running_loop)
     steps: list[Step] = attrs.field(init=False, factory=list)
     jobs: list[Job[Any]] = attrs.field(init=False, factory=list)
+    relay: Relay | None = attrs.field(init=False, default=None)
     _outer: Scope | None = attrs.field(init=False, default=None)
     _gave_no_deps: bool = attrs.field(init=False, default=False)
 

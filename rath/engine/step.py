@@ -12,6 +12,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
+import attrs
+
 from rath._base.jsonvalue import FrozenDict
 from rath._base.threads import cancel_check, in_thread, uninterrupted
 from rath.engine.scope import Branch, Scope, attach_partial_result, current_scope, partial_session
@@ -41,9 +43,11 @@ class Work(ABC, Generic[T]):
 
     Attributes:
         transparent: It only runs rath's own steps, so a replay does it again to compare those.
+        attachment: What the store is to keep beside the entry of its result.
     """
 
     transparent = False
+    attachment: object = None
 
     @abstractmethod
     async def run(self, step: ActiveStep[T]) -> T:
@@ -335,6 +339,8 @@ class ActiveStep(Generic[T]):
         if journal := self.journal:
             value, content = self.work.encode(result)
             entry = self._entry(traced, {"value": value}, [content] if content else [])
+            if self.work.attachment is not None:
+                entry = attrs.evolve(entry, attachment=self.work.attachment)
             if rejection:
                 self._note_failure(journal, entry, rejection, forget_inside=True)
             else:  # A failure may be forgotten, and its chunks with it.

@@ -2,18 +2,22 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rath.engine.loop import Output, checked_rounds, run_loop
 from rath.engine.middleware import Middleware, checked_middleware
 from rath.engine.request import resolve_model
 from rath.engine.scope import current_scope
 from rath.errors import ConfigError
-from rath.flow.workflow import Workflow
+from rath.flow.workflow import Workflow, workflow_count
 from rath.llm.provider import Provider, as_provider
 from rath.session.session import Session
 from rath.tools.collect import collect_tools
 from rath.tools.context import Context
+from rath.tools.result import Handoff
+
+if TYPE_CHECKING:
+    from rath.flow.handoff import Relay
 
 Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
 
@@ -74,13 +78,34 @@ class Agent(Workflow):
         self.middleware = checked_middleware(middleware)
 
     async def forward(self, session: Session) -> Session:
-        """Run the tool loop."""
-        return await run_loop(
+        """Run the tool loop, and then any workflow that a tool hands off to."""
+        scope, began = current_scope(), workflow_count()
+        outer = scope.parent.relay if scope.parent else None
+        added = outer.tools if outer else ()
+
+        def check(handoff: Handoff) -> None:
+            (outer or self._relay()).check(handoff, self.tools, began)
+
+        result, handoff = await run_loop(
             session,
             instructions=await agent_session(self.instructions, session),
             model=resolve_model(self.provider, session),
-            tools=self.tools,
+            tools=collect_tools([*self.tools, *added]) if added else self.tools,
             max_tool_rounds=self.max_tool_rounds,
             output=self._output,
             middleware=self.middleware,
+            check_handoff=check,
         )
+        if handoff is None:
+            return result
+        (relay := outer or self._relay()).accept(handoff, self.tools, began)
+        if outer:  # Whoever ran this agent follows the hand-off.
+            return result
+        from rath.flow.router import follow_handoffs
+
+        return await follow_handoffs(relay, session, result)
+
+    def _relay(self) -> "Relay":
+        from rath.flow.handoff import Relay  # Most runs never need it.
+
+        return Relay(visited=[self.name])

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
 from typing import Unpack
 
 import attrs
 
-from rath._base.threads import block, in_thread
+from rath._base.threads import block
 from rath._base.view import Row, View, Viewable
-from rath.engine.request import input_of, resolve_model
+from rath.engine.request import input_of
 from rath.engine.scope import attach_partial_result, current_scope, partial_session
-from rath.engine.select import ask_for_index, confidence_in, fault_of, integers_in
 from rath.engine.step import ActiveStep, Saved, Work, step
 from rath.errors import ConfigError, RoutingError
 from rath.events import RouteChosen
-from rath.flow.agent import Instructions, agent_session, checked_instructions
+from rath.flow.agent import Instructions, checked_instructions
+from rath.flow.choosing import Choice, Chooser
+from rath.flow.handoff import Relay, find
 from rath.flow.workflow import (
     RunOptions,
     Workflow,
@@ -29,14 +31,13 @@ from rath.journal.trace import steps_of
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import NO_USAGE, Usage
 from rath.middleware.spans import route_span
-from rath.routing.classifier import Classifier, guess_after, recent_turns, with_names
-from rath.routing.conversation import Exchange, exchange_of
+from rath.routing.classifier import Classifier, with_names
+from rath.routing.conversation import talking_guest
+from rath.routing.traffic import HandedOff
 from rath.session.chunk import Chunk
 from rath.session.notes import Decider, Outcome, Route
 from rath.session.session import Session, as_session, continued
-
-_REMINDER = " Your last reply could not be read. Write exactly one of those numbers."
-_TALKING = " The last answer came from {}. Keep that only if the user is following up on it."
+from rath.tools.result import Handoff
 
 
 @attrs.frozen
@@ -44,12 +45,14 @@ class Decision(Viewable):
     """A router's choice.
 
     Attributes:
-        outcome: `"selected"`, `"none"`, or `"unreadable"` if two replies named no single index.
+        outcome: `"selected"`, `"none"`, `"unreadable"` if two replies named no single index, or
+            `"unsure"` if the router's `unsure` workflow is to run.
         workflow: The one that was selected.
         confidence: The probability that the choice is right, if it is known. From a model, it is
             the probability of the index's tokens.
-        decided_by: `"classifier"` or `"model"`.
-        reply: What the model last wrote, if it was asked.
+        decided_by: `"classifier"`, `"model"`, `"handoff"`, or `"user"` for an answer to `unsure`.
+        reply: What the model last wrote, if it was asked. For a hand-off, it is the reason.
+        candidates: The names of the classifier's likeliest workflows, the best first.
     """
 
     outcome: Outcome
@@ -58,12 +61,14 @@ class Decision(Viewable):
     decided_by: Decider
     reply: str | None = None
     usage: Usage = NO_USAGE
+    candidates: tuple[str, ...] = attrs.field(default=(), kw_only=True)
 
     def _view(self) -> View:
         facts = {
             "description": self.workflow and self.workflow.description,
             "chosen by": f"the {self.decided_by}",
             "confidence": "unknown" if self.confidence is None else f"{self.confidence:.2f}",
+            "candidates": ", ".join(self.candidates),
             "reply": self.reply,
             "tokens": self.usage.total_tokens,
         }
@@ -82,7 +87,12 @@ class Router(Workflow):
         default: Runs if no workflow applies. Without it, that raises `RoutingError`.
         max_hops: It chooses again until the answer is none, or this many workflows have run.
         classifier: Makes a turn's first choice. Its labels are the workflows' names.
-        min_confidence: Below this, the model chooses from the classifier's shortlist.
+        min_confidence: Below this, the model chooses from the classifier's shortlist, or from all
+            workflows if the confidence is very low.
+        audit: The share of confident guesses that go to the model anyway, so that the traffic
+            has labels for those too.
+        handoffs: Gives each member agent the tool `hand_off`, after which the router chooses again.
+        unsure: Runs in place of asking the model, and can read `session.decision.candidates`.
     """
 
     description = ""
@@ -99,6 +109,9 @@ class Router(Workflow):
         max_hops: int = 1,
         classifier: Classifier | None = None,
         min_confidence: float = 0.8,
+        audit: float = 0.0,
+        handoffs: bool = False,
+        unsure: Workflow | None = None,
     ) -> None:
         super().__init__(name=name, description=description)
         self.workflows = distinct_workflows("a Router", workflows)
@@ -108,8 +121,28 @@ class Router(Workflow):
         }
         if not isinstance(max_hops, int) or max_hops < 1:
             raise ConfigError(f"max_hops must be 1 or more, not {max_hops!r}.")
-        if not isinstance(min_confidence, int | float) or not 0 <= min_confidence <= 1:
-            raise ConfigError(f"min_confidence must be from 0 to 1, not {min_confidence!r}.")
+        for option, share in (("min_confidence", min_confidence), ("audit", audit)):
+            if not isinstance(share, int | float) or not 0 <= share <= 1:
+                raise ConfigError(f"{option} must be from 0 to 1, not {share!r}.")
+        if not isinstance(handoffs, bool):
+            raise ConfigError(f"handoffs is True or False, not {handoffs!r:.80}.")
+        if unsure is not None:
+            distinct_workflows("unsure=", [unsure])
+            if classifier is None:
+                raise ConfigError("unsure= runs when the classifier is unsure, so it needs one.")
+        self.provider = as_provider(provider)
+        self.instructions = checked_instructions(instructions)
+        self.default, self.max_hops = default, max_hops
+        self.classifier, self.min_confidence = classifier, min_confidence
+        self.audit, self.handoffs, self.unsure = audit, handoffs, unsure
+
+    @property
+    def classifier(self) -> Classifier | None:
+        """Makes a turn's first choice. One that is assigned serves from the next decision on."""
+        return self._classifier
+
+    @classifier.setter
+    def classifier(self, classifier: Classifier | None) -> None:
         if classifier is not None and not hasattr(classifier, "predict"):
             raise ConfigError(
                 f"classifier= takes a Classifier, not a {type(classifier).__name__}. "
@@ -117,12 +150,7 @@ class Router(Workflow):
             )
         if classifier and set(classifier.labels) - self._named.keys():
             classifier = with_names(classifier, self._named)
-        labels = set(classifier.labels) if classifier else set()
-        self._unlearned = [w for w in self.workflows if w.name not in labels]
-        self.provider = as_provider(provider)
-        self.instructions = checked_instructions(instructions)
-        self.default, self.max_hops = default, max_hops
-        self.classifier, self.min_confidence = classifier, min_confidence
+        self._classifier = classifier
 
     def select(self, input: Session | str, **options: Unpack[RunOptions]) -> Decision:
         """Choose a workflow, and do not run it."""
@@ -133,9 +161,8 @@ class Router(Workflow):
         decisions = []
 
         async def decide(session: Session) -> Session:
-            decisions.append(
-                await self._decide(_Deciding(self, session, first=True, binding=False))
-            )
+            chooser = self._chooser(session)
+            decisions.append(await _Deciding(session, chooser.named, chooser.first).as_step())
             return session
 
         await run_with_options(self.name, as_session(input), decide, checked_options(options))
@@ -146,111 +173,134 @@ class Router(Workflow):
         start = session
         try:
             for hop in range(self.max_hops):
-                deciding = _Deciding(self, session, first=hop == 0, binding=True)
-                try:
-                    decision = await self._decide(deciding)
-                finally:
-                    session = deciding.noted()
+                chooser = self._chooser(session)
+                choose = partial(chooser.ask, self.workflows) if hop else chooser.first
+                needed = hop == 0 and self.default is None
+                deciding = _Deciding(session, chooser.named, choose, binding=True, needed=needed)
+                decision, session = await deciding.noted()
+                if decision.outcome == "unsure":
+                    session = await self._unsure().arun(session)
+                elif workflow := decision.workflow or (None if hop else self.default):
+                    # Only a turn's first decision is about the user's request, and has a label.
+                    label = None if hop else HandedOff(deciding.key)
+                    session = await self._run_member(workflow, session, decision, label)
                 if decision.workflow is None:
-                    if hop == 0 and self.default is not None:
-                        session = await self.default.arun(session)
                     break
-                session = await decision.workflow.arun(session)
         except BaseException as error:
             attach_partial_result(error, session=partial_session(error) or session)
             raise
         return attrs.evolve(session, lineage=continued(start).lineage)
 
-    def _failure(self, decision: Decision) -> str:
-        if decision.outcome == "none":
-            return (
-                f"No workflow of {self.name!r} applies. Give the router a default= for such input."
-            )
-        return (
-            f"{self.name!r} asked twice for one index, and the model last replied "
-            f"{decision.reply!r:.200}. Use a stronger model, or a classifier."
-        )
+    def _unsure(self) -> Workflow:
+        if self.unsure is None:
+            gone = f"{self.name!r} was unsure, and no longer has a workflow for that"
+            current_scope().branch.stop_run(diverged(gone))
+        return self.unsure
 
-    def _decide(self, deciding: _Deciding) -> ActiveStep[Decision]:
-        path = "/".join(current_scope().path)
-        return step("route", path, lambda: input_of(deciding.session), deciding)
+    def _chooser(self, session: Session) -> Chooser:
+        named = self._named
+        # A workflow from outside that took over the last turn can keep the conversation.
+        if (name := talking_guest(session, self.name, named)) is not None:
+            tools = [tool for member in named.values() for tool in getattr(member, "tools", ())]
+            named = named | ({name: guest} if (guest := find(name, {}, tools)) else {})
+        return Chooser(self, self.classifier, session, named)
 
-    async def _guess(self, session: Session) -> Decision:
-        """Take the classifier's guess if it is sure, or else ask the model."""
-        now, *earlier = recent_turns(session, self.name, self._named)
-        last = exchange_of(earlier[0], self._named) if earlier else None
-        classifier, text = self.classifier, now.request
-        if classifier is None or (not text.strip() and self.min_confidence > 0):
-            return await self._ask(session, self.workflows, last)
-        guess, _ = await in_thread(lambda: guess_after(classifier, text, earlier, self._named))
-        if guess.confidence < self.min_confidence:
-            names = dict.fromkeys([*guess.shortlist, *(w.name for w in self._unlearned)])
-            return await self._ask(session, [self._named[name] for name in names], last)
-        if guess.label is None:
-            return Decision("none", None, guess.confidence, "classifier")
-        return Decision("selected", self._named[guess.label], guess.confidence, "classifier")
+    async def _run_member(
+        self, workflow: Workflow, session: Session, decision: Decision, label: HandedOff | None
+    ) -> Session:
+        """Run the chosen workflow, and then each one that takes over from it."""
+        relay = Relay(self._named, self.handoffs)
 
-    async def _ask(
-        self, session: Session, menu: Sequence[Workflow], last: Exchange | None = None
-    ) -> Decision:
-        rubric = await agent_session(self.instructions, session)
-        lines = [workflow.description or workflow.name for workflow in menu]
-        hint, usage = "", NO_USAGE
-        model, names = resolve_model(self.provider, session), [w.name for w in menu]
-        if last is not None:
-            hint = _TALKING.format(
-                next((i for i, w in enumerate(menu) if w.name == last.route), -1)
-            )
-        for reminder in (hint, hint + _REMINDER):
-            response = await ask_for_index(
-                session, rubric, lines, model, current_scope(), names=names, reminder=reminder
-            )
-            usage += response.usage
-            choice = response.primary_choice
-            reply = choice.message.content or ""
-            indexes = set() if fault_of(choice) else set(integers_in(reply))
-            if len(indexes) == 1 and -1 <= (index := indexes.pop()) < len(menu):
-                confidence = confidence_in(choice, index, len(menu))
-                if index == -1:
-                    return Decision("none", None, confidence, "model", reply, usage)
-                return Decision("selected", menu[index], confidence, "model", reply, usage)
-        return Decision("unreadable", None, None, "model", reply, usage)
+        async def choose_again(session: Session, reason: str) -> Choice:
+            return await self._chooser(session).without(relay.visited, decision.candidates, reason)
+
+        return await _relayed(relay, workflow, session, self.default, choose_again, label)
+
+
+async def follow_handoffs(relay: Relay, start: Session, session: Session) -> Session:
+    """Follow the pending hand-off of an agent that no router is running."""
+    result = await _relayed(relay, None, session)
+    return attrs.evolve(result, lineage=continued(start).lineage)
+
+
+async def _relayed(
+    relay: Relay,
+    workflow: Workflow | None,
+    session: Session,
+    default: Workflow | None = None,
+    choose_again: Callable[[Session, str], Awaitable[Choice]] | None = None,
+    label: HandedOff | None = None,
+) -> Session:
+    """Run `workflow`, if there is one, and then the workflow of each hand-off."""
+    scope = current_scope()
+    choose: Callable[[], Awaitable[Choice]]
+    while True:
+        if workflow is not None:
+            relay.visited.append(workflow.name)
+            scope.relay = relay
+            try:
+                session = await workflow.arun(session)
+            finally:
+                scope.relay = None
+        if (handoff := relay.take()) is None:
+            return session
+        if handoff.workflow is None and choose_again:
+            named, choose = relay.members, partial(choose_again, session, handoff.reason)
+        else:
+            named, choose = {handoff.workflow.name: handoff.workflow}, partial(_as_told, handoff)
+        fallback = default if default and default.name not in relay.visited else None
+        deciding = _Deciding(session, named, choose, binding=True, needed=not fallback, label=label)
+        decision, session = await deciding.noted()
+        workflow = decision.workflow or fallback
+
+
+async def _as_told(handoff: Handoff) -> Choice:
+    return Choice(Route("selected", handoff.name, "handoff", handoff.reason or None))
 
 
 @attrs.define
 class _Deciding(Work[Decision]):
-    """One decision, as a step.
+    """One decision of the running workflow, as a step.
 
     Attributes:
-        first: It is the turn's first, which a classifier may make.
-        binding: The router has to act on it, so one that leaves it no workflow is a failure.
+        session: What it decides on. Once it has, this ends with a note of the decision.
+        binding: It is to be acted on, so an unreadable one is a failure.
+        needed: Nothing would run if it chose none, so that is a failure too.
+        label: For a hand-off, the earlier decision that it corrects.
     """
 
-    router: Router
     session: Session
-    first: bool
-    binding: bool
-    decision: Decision | None = None
+    named: Mapping[str, Workflow]
+    choose: Callable[[], Awaitable[Choice]]
+    binding: bool = False
+    needed: bool = False
+    label: HandedOff | None = None
+    key: str = attrs.field(init=False, default="")
+    attachment: object = attrs.field(init=False, default=None)
     transparent = True
 
-    def noted(self) -> Session:
-        """The session with a note of the decision, if there is one."""
-        if (made := self.decision) is None:
-            return self.session
-        note = Chunk("note", [_route(made)], self.router.name, usage=made.usage)
-        return continued(self.session, note)
+    def as_step(self) -> ActiveStep[Decision]:
+        taken = step("route", "/".join(current_scope().path), lambda: input_of(self.session), self)
+        self.key = taken.key
+        return taken
+
+    async def noted(self) -> tuple[Decision, Session]:
+        """The decision, and the session with a note of it. An error holds that session too."""
+        try:
+            return await self.as_step(), self.session
+        except BaseException as error:
+            attach_partial_result(error, session=self.session)
+            raise
 
     async def run(self, step: ActiveStep[Decision]) -> Decision:
-        router, session, step.title = self.router, self.session, ""
-        with route_span(router.name) as span:
-            asking = (
-                router._guess(session) if self.first else router._ask(session, router.workflows)
-            )
-            decision = await asking
-            span.decided(route := _route(decision))
-        step.title, step.usage = route.workflow or "", decision.usage
-        step.detail = attrs.asdict(route)
-        return decision
+        step.title = ""
+        with route_span(step.outer.author) as span:
+            choice = await self.choose()
+            span.decided(route := choice.route)
+        step.title, step.usage = route.workflow or "", choice.usage
+        step.detail = attrs.asdict(route, recurse=False, filter=lambda _, value: value != ())
+        self.attachment = self.label or choice.turn
+        return self._decision(route, choice.usage)
 
     def encode(self, result: Decision) -> Saved:
         return None, None
@@ -258,25 +308,31 @@ class _Deciding(Work[Decision]):
     def decode(self, entry: Entry, step: ActiveStep[Decision]) -> Decision:
         """A journal has the workflow by name, so the menu may have changed since."""
         [traced] = steps_of(entry)
-        route, named = Route(**traced.detail), self.router._named
-        if route.workflow is not None and route.workflow not in named:
-            gone = f"{self.router.name!r} chose {route.workflow!r}, which it no longer has"
+        route = Route(**traced.detail)
+        if route.workflow is not None and route.workflow not in self.named:
+            gone = f"{step.outer.author!r} chose {route.workflow!r}, which it no longer has"
             step.branch.stop_run(diverged(gone))
-        workflow, usage = named.get(route.workflow or ""), traced.usage or NO_USAGE
-        return Decision(
-            route.outcome, workflow, route.confidence, route.decided_by, route.reply, usage
-        )
+        return self._decision(route, traced.usage or NO_USAGE)
+
+    def _decision(self, route: Route, usage: Usage) -> Decision:
+        workflow = self.named.get(route.workflow or "")
+        facts = route.confidence, route.decided_by, route.reply, usage
+        return Decision(route.outcome, workflow, *facts, candidates=route.candidates)
 
     def validate(self, result: Decision, step: ActiveStep[Decision]) -> None:
-        self.decision = result
-        stuck = result.outcome == "unreadable" or (self.first and self.router.default is None)
-        if self.binding and result.workflow is None and stuck:
-            raise RoutingError(self.router._failure(result))
+        router, name = step.outer.author, result.workflow.name if result.workflow else None
+        facts = result.decided_by, result.reply, result.confidence, result.candidates
+        note = Chunk("note", [Route(result.outcome, name, *facts)], router, usage=result.usage)
+        self.session = continued(self.session, note)
+        if self.binding and result.outcome == "unreadable":
+            raise RoutingError(
+                f"{router!r} asked twice for one index, and the model last replied "
+                f"{result.reply!r:.200}. Use a stronger model, or a classifier."
+            )
+        if self.needed and result.outcome == "none":
+            raise RoutingError(
+                f"No workflow of {router!r} applies. Give the router a default= for such input."
+            )
 
     def report(self, result: Decision, step: ActiveStep[Decision]) -> None:
         step.scope.emit(RouteChosen(result))
-
-
-def _route(decision: Decision) -> Route:
-    name = decision.workflow.name if decision.workflow else None
-    return Route(decision.outcome, name, decision.decided_by, decision.reply, decision.confidence)

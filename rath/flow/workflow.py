@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import re
+import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypedDict, Unpack
@@ -22,6 +24,10 @@ from rath.session.budget import Budget
 from rath.session.session import Session, as_session, pending_session
 from rath.tools.result import ToolResult
 from rath.tools.tool import Tool, tool
+
+# A journal has a hand-off's workflow by name, so a resumed run looks it up among these.
+_made: weakref.WeakValueDictionary[int, Workflow] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 
 
 class RunOptions(TypedDict, total=False):
@@ -61,6 +67,7 @@ class Workflow:
     _is_agent = False
 
     def __init__(self, *, name: str | None = None, description: str | None = None) -> None:
+        _made[workflow_count()] = self
         if name is not None:
             if not isinstance(name, str) or not name.strip():
                 raise ConfigError(f"A workflow's name must be some text, not {name!r}.")
@@ -152,6 +159,17 @@ class Workflow:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
+
+
+def workflow_count() -> int:
+    """A number above that of every workflow that has been made so far."""
+    return next(_numbers)
+
+
+def workflows_made_before(count: int | None) -> list[Workflow]:
+    """The workflows that are still in use, and that were made before this count, if it is given."""
+    found = (ref() for ref in _made.valuerefs() if count is None or ref.key < count)
+    return [workflow for workflow in found if workflow is not None]
 
 
 def run_with_options(

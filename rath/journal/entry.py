@@ -34,12 +34,13 @@ class Entry:
     `data` has the `step` for the trace, the `name` and `input` that a later attempt must match,
     and a `value` or an `error`. `prompt` and `last` are digests of chunks in this or an earlier
     entry, which show what was asked. The entry of an unfinished step has neither an outcome nor
-    chunks.
+    chunks. An `attachment` is for the store's other tables, and is not part of the journal.
     """
 
     key: str
     data: Mapping[str, Any]
     chunks: tuple[Chunk, ...] = ()
+    attachment: object = attrs.field(default=None, eq=False, repr=False)
 
     @property
     def kind(self) -> str:

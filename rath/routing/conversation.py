@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Container, Iterator
+from itertools import chain, dropwhile, pairwise, takewhile
 
 import attrs
 
@@ -13,6 +14,7 @@ from rath.session.notes import Route
 from rath.session.session import Session
 
 REPLAYED = 4  # How many imported turns are classified to learn who was talking.
+MAX_REQUEST = 10_000  # Characters of a request that a store keeps for learning.
 CONTEXT = 300  # Characters from the start of the last request, and from the end of its answer.
 
 
@@ -59,6 +61,17 @@ class Turn:
         return bool(self.answer) or any(route.workflow for route in self.routes)
 
     @property
+    def unsure(self) -> bool:
+        """Whether the router could not choose, and ran its `unsure` workflow."""
+        return bool(self.routes) and self.routes[0].outcome == "unsure"
+
+    @property
+    def declined(self) -> list[str]:
+        """The workflows that handed it off."""
+        pairs = pairwise(self.routes)
+        return [old.workflow for new, old in pairs if new.decided_by == "handoff" and old.workflow]
+
+    @property
     def imported(self) -> bool:
         """Whether nothing says who answered it."""
         return self.author is None and not self.routes
@@ -77,15 +90,34 @@ def turns_of(session: Session, router: str | None, names: Container[str]) -> Ite
             answer, author, routes = "", None, []
         elif chunk.kind == "assistant" and not answer:
             answer, author = chunk.text, chunk.author
-        elif chunk.kind == "note" and router in (None, chunk.author):
-            # A nested router may have the same name, since all have one by default.
-            routes += [r for r in chunk.parts_of(Route) if not r.workflow or r.workflow in names]
+        elif chunk.kind == "note":
+            for route in chunk.parts_of(Route):
+                # An agent deep inside one workflow may have handed off to another.
+                own = router in (None, chunk.author) or (
+                    route.decided_by == "handoff" and route.workflow
+                )
+                # A nested router may have the same name, since all have one by default.
+                if own and (not route.workflow or route.workflow in names):
+                    routes.append(route)
+
+
+def talking_guest(session: Session, router: str, names: Container[str]) -> str | None:
+    """The workflow that had the last turn, if a hand-off brought it in from outside the router."""
+    earlier = dropwhile(lambda chunk: chunk.kind != "user", reversed(session.chunk_table))
+    notes = (chunk for chunk in earlier if chunk.kind == "note" and chunk.author == router)
+    routes = (route for chunk in notes for route in chunk.parts_of(Route))
+    if (last := next(routes, None)) is None or last.workflow is None or last.workflow in names:
+        return None
+    since = takewhile(lambda route: route.workflow == last.workflow, chain([last], routes))
+    return last.workflow if any(route.decided_by == "handoff" for route in since) else None
 
 
 def exchange_of(turn: Turn, names: Container[str]) -> Exchange | None:
     """The turn as an exchange with one of `names` or the default, if it was one."""
+    if turn.unsure:
+        return None
     # A later hop's none only ends the run, so a chosen workflow counts before it.
-    route = next((route.workflow for route in turn.routes if route.workflow), None)
+    route = next((r.workflow for r in turn.routes if r.workflow or r.decided_by == "handoff"), None)
     if route is None and not turn.routes:
         if turn.author is None or turn.author not in names:
             return None

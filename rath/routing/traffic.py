@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import islice
 from typing import Any, Literal, get_args
 
+import attrs
+
 from rath.errors import DataError
-from rath.routing.conversation import checked_request
+from rath.routing.conversation import Exchange, checked_request
 from rath.session.session import Session
 
 Source = Literal["sample", "model", "audit", "handoff", "correction"]
@@ -67,15 +69,47 @@ class TrafficExample(tuple[str | Session, str | None]):
         return self.request if isinstance(self.request, str) else self.request.user_text
 
 
-def as_traffic(traffic: object, what: str = "Traffic item") -> Iterator[TrafficExample]:
-    """Check the shape of each pair. `what` is what an error calls one."""
+@attrs.frozen(kw_only=True)
+class RoutedTurn:
+    """What a store keeps of a turn's first decision, beside the decision itself.
+
+    Attributes:
+        names: The router's workflows.
+        last: The exchange before it.
+        teaches: Whether enough is known of the turn for a label to be of use.
+        opening: The conversation's first request.
+        confidence: The classifier's, or with no classifier the model's.
+        source: Who made the decision, if that makes it a label.
+    """
+
+    router: str
+    names: tuple[str, ...]
+    default: str | None
+    text: str
+    last: Exchange | None
+    teaches: bool
+    opening: str
+    confidence: float | None
+    source: Source | None
+    weight: float
+
+
+@attrs.frozen
+class HandedOff:
+    """Tells a store that a decision takes the place of the one whose step has this key."""
+
+    key: str
+
+
+def as_traffic(traffic: object) -> Iterator[TrafficExample]:
+    """Check the shape of each pair."""
     if isinstance(traffic, str | bytes | Mapping) or not isinstance(traffic, Iterable):
         raise DataError(
             f"Expected pairs of (request, label), not a {type(traffic).__name__}. "
             "Pass store.traffic(name), or for a file rath.routing.read_examples(path)."
         )
     for number, pair in enumerate(traffic, 1):
-        where = getattr(pair, "where", "") or f"{what} {number}"
+        where = getattr(pair, "where", "") or f"Traffic item {number}"
         row = isinstance(pair, Iterable) and not isinstance(pair, str | bytes | Mapping | Set)
         cells: list[Any] = list(islice(pair, 3)) if row else []
         if len(cells) != 2:

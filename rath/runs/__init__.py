@@ -1,7 +1,17 @@
 """Durable runs: the store, and the runner that writes a journal to it."""
 
-from rath.runs.records import Page, Run, RunInfo, SavedSession, Status
+from rath.runs.records import Page, RouteRecord, Run, RunInfo, SavedSession, Status
 from rath.runs.runner import Runner
 from rath.runs.store import Store, open_store
 
-__all__ = ["Page", "Run", "RunInfo", "Runner", "SavedSession", "Status", "Store", "open_store"]
+__all__ = [
+    "Page",
+    "RouteRecord",
+    "Run",
+    "RunInfo",
+    "Runner",
+    "SavedSession",
+    "Status",
+    "Store",
+    "open_store",
+]

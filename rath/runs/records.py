@@ -10,8 +10,10 @@ import attrs
 from rath._base.jsonvalue import dumps, freeze
 from rath.errors import ConfigError, StoreError
 from rath.journal.entry import Entry
+from rath.routing.traffic import Source
 from rath.session.approval import Approval, check_meaning
 from rath.session.budget import Budget
+from rath.session.notes import Decider, Outcome
 from rath.session.session import Session
 from rath.session.trace import Trace
 
@@ -73,6 +75,33 @@ class Page(Sequence[T]):
     def __getitem__(self, index: slice) -> Sequence[T]: ...
     def __getitem__(self, index: int | slice) -> T | Sequence[T]:
         return self.items[index]
+
+
+@attrs.frozen(kw_only=True)
+class RouteRecord:
+    """How a router routed one turn of a stored run. After a hand-off, it has the final route.
+
+    Attributes:
+        number: Tells it from the run's other decisions.
+        run: The run's id.
+        text: The user's turn, up to 10,000 characters.
+        confidence: The classifier's, or with no classifier the model's.
+        source: Who gave it a label, or `None` if it has none.
+        label: The right route by that source, or `None` if no route fits.
+        created: Seconds since the epoch.
+    """
+
+    number: int
+    run: str
+    router: str
+    text: str
+    outcome: Outcome
+    workflow: str | None
+    decided_by: Decider
+    confidence: float | None
+    source: Source | None
+    label: str | None
+    created: float
 
 
 @attrs.frozen(kw_only=True)

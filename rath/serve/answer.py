@@ -2,7 +2,7 @@
 
 from rath.engine.scope import current_scope
 from rath.errors import ConfigError
-from rath.events import Event, ReasoningDelta, Retrying, TextDelta, ToolCallFinished
+from rath.events import Event, ReasoningDelta, Retrying, RouteChosen, TextDelta, ToolCallFinished
 from rath.flow import Agent, Parallel, Router, Workflow
 from rath.llm.openai.wire import well_formed
 from rath.llm.parts import Reasoning
@@ -52,7 +52,7 @@ def _members(workflow: Workflow) -> list[Workflow] | None:
     """What one of rath's own workflows runs, or `None` for a user's."""
     forward = type(workflow).forward
     if isinstance(workflow, Router) and forward is Router.forward:
-        return [*workflow.workflows, *filter(None, [workflow.default])]
+        return [*workflow.workflows, *filter(None, [workflow.default, workflow.unsure])]
     if isinstance(workflow, Parallel) and forward is Parallel.forward:
         return [*workflow.workflows]
     return [] if forward is Agent.forward else None
@@ -133,9 +133,11 @@ class Answer:
 
     def hear(self, event: Event) -> None:
         """Take an event. Call it where the event is emitted, since it reads that scope."""
-        if self.withdrawn or not (event.scope_id == self._floor or self._takes_floor(event)):
+        if type(event) is RouteChosen and event.decision.decided_by == "handoff":
+            self._follow(event)
+        elif self.withdrawn or not (event.scope_id == self._floor or self._takes_floor(event)):
             return
-        if type(event) is TextDelta:
+        elif type(event) is TextDelta:
             self.text.add(event.text)
         elif type(event) is ReasoningDelta:
             self.reasoning.add(event.text)
@@ -146,6 +148,18 @@ class Answer:
             if not self._final:
                 self.text.void_reply()
             self._end_reply()
+
+    def _follow(self, event: RouteChosen) -> None:
+        """After a live agent's hand-off, the workflow that takes over is the one to hear."""
+        depth, taker = len(event.path), event.decision.workflow
+        if current_scope().in_tool or all(path[:depth] != event.path for path in self._paths):
+            return
+        self._floor = ""
+        self._end_reply()
+        if taker is not None:
+            self._paths = self._paths | {(*event.path, *path) for path in live_paths(taker)}
+            # What it says unheard would be missing before the words of any that follows it.
+            self._contested |= not _made_of(taker, (Agent, Router))
 
     def _takes_floor(self, event: Event) -> bool:
         if event.path not in self._paths or self._contested or (scope := current_scope()).in_tool:

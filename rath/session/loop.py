@@ -157,13 +157,14 @@ async def arun_session_loop(
     checked_rounds(max_tool_rounds)
 
     async def body(session: Session) -> Session:
-        return await run_loop(
+        result, _ = await run_loop(
             session,
             instructions=instructions,
             model=model_of(agent_provider, session, executor, emit_deltas=True),
             tools=collected,
             max_tool_rounds=max_tool_rounds,
         )
+        return result
 
     with workflow_span("agent", agent=True):
         return await run_scoped(

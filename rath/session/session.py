@@ -130,6 +130,12 @@ class Session(Viewable):
         routes = (route for chunk in self._since_user() for route in chunk.parts_of(Route))
         return tuple(route.workflow for route in routes if route.workflow)
 
+    @property
+    def decision(self) -> Route | None:
+        """The last routing decision since the latest user turn, with its workflow by name."""
+        routes = [route for chunk in self._since_user() for route in chunk.parts_of(Route)]
+        return routes[-1] if routes else None
+
     def _since_user(self) -> list[Chunk]:
         return list(takewhile(lambda c: c.kind != "user", reversed(self.chunk_table)))[::-1]
 

@@ -2,7 +2,7 @@
 
 from rath.tools.context import Context
 from rath.tools.mcp import MCP
-from rath.tools.result import ToolResult
+from rath.tools.result import Handoff, ToolResult
 from rath.tools.search import FileSearch
 from rath.tools.search_upload import Upload
 from rath.tools.tool import FunctionTool, Tool, ToolOptions, tool
@@ -12,6 +12,7 @@ __all__ = [
     "Context",
     "FileSearch",
     "FunctionTool",
+    "Handoff",
     "Tool",
     "ToolOptions",
     "ToolResult",

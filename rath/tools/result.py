@@ -40,6 +40,25 @@ class ToolResult:
         object.__setattr__(self, "artifacts", artifacts)
 
 
+@attrs.frozen
+class Handoff:
+    """A tool's result that ends its agent's part of the turn, and lets another workflow answer.
+
+    Attributes:
+        workflow: The one that takes over, or under a router the name of one of its workflows.
+        reason: Why. It is recorded as the decision's `reply`.
+    """
+
+    workflow: Any
+    reason: str = attrs.field(default="", validator=attrs.validators.instance_of(str))
+
+    @property
+    def name(self) -> str | None:
+        """The workflow's name, or `None` if the router is to choose."""
+        workflow = self.workflow
+        return None if workflow is None else str(getattr(workflow, "name", workflow))
+
+
 def render(value: object) -> tuple[str, int]:
     """The text for the model, cut if it is too long, and its size in UTF-8 before the cut.
 

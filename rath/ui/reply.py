@@ -72,6 +72,8 @@ def _item(item: Item) -> str:
     match item:
         case Route(outcome="unreadable"):
             return _step("Route", f"unreadable: the model replied {item.reply!r}", bad=True)
+        case Route(outcome="unsure"):
+            return _step("Route", "unsure, so the user is asked")
         case Route():
             sure = "not known" if item.confidence is None else f"{item.confidence:.2f}"
             name = item.workflow or "none applies"

@@ -76,6 +76,43 @@ def test_an_unsure_guess_asks_with_the_shortlist_and_the_routes_without_examples
     assert "\n0: tech\n1: sales\nReply" in model.client.requests[0].messages[-1].content
 
 
+def test_a_very_unsure_guess_gives_the_model_the_whole_menu():
+    model = scripted("0")
+    decision = Router([billing, tech], classifier=guessing("tech", 0.05, ("tech",))).select(
+        "hi", provider=model
+    )
+    assert (decision.workflow, decision.candidates) == (billing, ("tech",))
+    assert model.client.requests[0].menu == ("billing", "tech")
+
+
+def test_an_assigned_classifier_is_checked_and_used():
+    desk = Router([billing, tech], classifier=guessing("tech", 0.99))
+    desk.classifier = guessing("billing", 0.99)
+    with pytest.raises(rath.ConfigError, match="takes a Classifier"):
+        desk.classifier = "routes.rath"
+    assert desk.select("hi").workflow is billing
+    desk.classifier = None
+    assert desk.select("hi", provider=scripted("1")).decided_by == "model"
+
+
+def test_audits_take_their_share_of_confident_guesses_and_the_same_ones_each_time():
+    desk = Router([billing, tech], classifier=guessing("tech", 0.99), audit=0.25)
+
+    def audited():
+        choices = (desk.select(f"text {n}", provider=scripted("1")) for n in range(200))
+        return [n for n, choice in enumerate(choices) if choice.workflow is billing]
+
+    first = audited()
+    assert 35 < len(first) < 65
+    assert audited() == first
+    unread = desk.select(f"text {first[0]}", provider=scripted("?", "?"))
+    assert (unread.workflow, unread.decided_by, unread.usage.output_tokens) == (
+        tech,
+        "classifier",
+        2,
+    )
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -83,6 +120,9 @@ def test_an_unsure_guess_asks_with_the_shortlist_and_the_routes_without_examples
         ({"workflows": [tech], "default": Agent(name="tech")}, "named 'tech'"),
         ({"workflows": tech}, "a list"),
         ({"workflows": [tech], "classifier": guessing(None, 1)}, "'billing' is not the name"),
+        ({"workflows": [tech], "audit": 5}, "audit must be from 0 to 1"),
+        ({"workflows": [tech], "handoffs": [tech]}, "True or False"),
+        ({"workflows": [tech], "unsure": other}, "needs one"),
         ({"workflows": [tech], "max_hops": 0}, "max_hops"),
         ({"workflows": [tech], "min_confidence": 80}, "from 0 to 1"),
     ],

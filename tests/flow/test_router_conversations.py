@@ -108,8 +108,8 @@ def crowd(size):
 
 
 def test_150_routes_cost_no_more_tokens_than_5_and_each_index_maps_back():
-    many, text = crowd(150), "a149 b77 c3"
-    few = crowd(5).select(text, provider=scripted("0"))
+    many, text = crowd(150), "a149 b149 c149 c3"
+    few = crowd(5).select("a4 b4 c4 c3", provider=scripted("0"))
     for index in range(5):
         decision, lines = menu(many, text, str(index))
         assert f"\n{index}: {decision.workflow.description}\n" in lines
@@ -125,6 +125,35 @@ def test_an_unsure_menu_holds_the_workflow_that_was_talking_and_names_it():
     topics = [line.partition(": ")[2] for line in lines.splitlines() if ": Topic" in line]
     assert len(topics) == 5
     assert f"came from {topics.index('Topic 29')}." in lines
+
+
+class Clarify(rath.Workflow):
+    def forward(self, session):
+        names = " or ".join(sorted(session.decision.candidates))
+        return session.assistant(f"Do you mean {names}?", author=self.name)
+
+
+@pytest.mark.parametrize(
+    ("reply", "workflow", "decided_by"),
+    [
+        ("Tech, please", tech, "user"),
+        ("the first one", billing, "user"),
+        ("2", tech, "user"),
+        (FAULT, tech, "classifier"),
+        ("not billing", None, "classifier"),
+        ("billing or tech?", None, "classifier"),
+    ],
+)
+def test_an_unsure_router_asks_the_user_and_takes_the_answer(reply, workflow, decided_by):
+    router = desk(min_confidence=0.6, unsure=Clarify())
+    asked = Session.from_json(router.run("zebra").to_json())
+    assert asked.text == "Do you mean billing or tech?"
+    assert (asked.decision.outcome, asked.routes) == ("unsure", ())
+    assert sorted(asked.decision.candidates) == ["billing", "tech"]
+    assert asked.user(reply).decision is None
+    decision = router.select(asked.user(reply))
+    assert (decision.workflow, decision.decided_by) == (workflow, decided_by)
+    assert decision.outcome == ("selected" if workflow else "unsure")
 
 
 @pytest.mark.real

@@ -12,7 +12,7 @@ import attrs
 
 from rath._base.jsonvalue import digest
 from rath.errors import DataError
-from rath.routing.conversation import Exchange, exchange_of, turns_of
+from rath.routing.conversation import MAX_REQUEST, Exchange, exchange_of, turns_of
 from rath.routing.examples import Example, Names, as_examples
 from rath.routing.traffic import Source, TrafficExample, as_traffic
 
@@ -87,7 +87,7 @@ def in_words(label: str) -> str:
 
 def fingerprint(text: str, last: Exchange | None) -> str:
     """A digest of a request, but for its case, its spacing and its final punctuation."""
-    return digest([_key(text), last and [last.request, last.answer]])[:16]
+    return digest([_key(text[:MAX_REQUEST]), last and [last.request, last.answer]])[:16]
 
 
 def gather(examples: object, traffic: object) -> Lessons:

@@ -162,14 +162,14 @@ def trust_in(lessons: Sequence[Lesson]) -> Floats:
 
 def widened(matrix: Floats, columns: int) -> Floats:
     """The matrix with columns of zeros added, up to this many."""
-    return np.asarray(np.pad(matrix, ((0, 0), (0, columns - matrix.shape[1]))))
+    return np.pad(matrix, ((0, 0), (0, columns - matrix.shape[1])))
 
 
 def example_importance(is_none: NDArray[np.bool_]) -> Floats:
     """Weights for examples, under which "none" has its assumed share of real requests."""
     if not 0 < (share := is_none.sum() / max(len(is_none), 1)) < 1:
         return np.ones(len(is_none))
-    return np.where(is_none, _NONE_SHARE / share, (1 - _NONE_SHARE) / (1 - share))
+    return np.asarray(np.where(is_none, _NONE_SHARE / share, (1 - _NONE_SHARE) / (1 - share)))
 
 
 def _with_foreign(

@@ -83,6 +83,13 @@ def read(path: Path) -> Saved:
     raise DataError(f"The classifier {path} is damaged. Restore it, or fit and save it again.")
 
 
+def is_classifier(path: Path) -> bool:
+    """Whether the file begins as one that `write` wrote."""
+    with suppress(OSError, DataError), path.open("rb") as file:
+        return bool(_header(path, file.readline(_MAX_HEADER)))
+    return False
+
+
 def _header(path: Path, line: bytes) -> dict[str, Any]:
     header = None
     with suppress(DataError):

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
@@ -147,7 +147,7 @@ def as_text(report: Report) -> str:
         (short[r.name], f"{r.requests:,}", percent(r.precision), percent(r.recall))
         for r in report.routes
     ]
-    parts = [_table([ROUTE_HEADINGS, *rows], "<>>>")]
+    parts = [table([ROUTE_HEADINGS, *rows], "<>>>")]
     if report.confusions:
         parts.append(["Most confused (expected -> chosen)"])
         for pair in report.confusions[:_PAIRS]:
@@ -163,8 +163,8 @@ def as_text(report: Report) -> str:
             _changes("Broken", report.baseline.broken),
         ]
     if thresholds := threshold_rows(report):
-        parts.append(_table([THRESHOLD_HEADINGS, *thresholds], ">>>>"))
-    parts.append(_table([*figures(report)], "<><"))
+        parts.append(table([THRESHOLD_HEADINGS, *thresholds], ">>>>"))
+    parts.append(table([*figures(report)], "<><"))
     if report.baseline:
         parts.append([comparison_summary(report.baseline)])
     parts.append([f"Warning: {warning}" for warning in warnings(report)])
@@ -203,7 +203,8 @@ def _changes(title: str, changes: tuple[Change, ...]) -> list[str]:
     return [f"{title} (before -> now)", *lines] if lines else []
 
 
-def _table(rows: list[tuple[str, ...]], sides: str) -> list[str]:
+def table(rows: Sequence[tuple[str, ...]], sides: str) -> list[str]:
+    """The rows as lines. `sides` has a `<` or a `>` for each column."""
     columns = []
     for side, column in zip(sides, zip(*rows, strict=True), strict=True):
         cells = [one_line(cell) for cell in column]

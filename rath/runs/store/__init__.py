@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Self
 
+from rath.routing.traffic import TrafficExample
 from rath.runs.exported import write_journal
-from rath.runs.records import Page, Run, RunInfo, SavedSession, Status
+from rath.runs.records import Page, RouteRecord, Run, RunInfo, SavedSession, Status
 from rath.session.approval import Verdict
 from rath.session.session import Session
 
@@ -37,12 +38,14 @@ class Store:
     def __init__(self, url_or_path: str | os.PathLike[str], *, _create: bool = True) -> None:
         # SQLAlchemy is slow to import.
         from rath.runs.store.database import Database
+        from rath.runs.store.route_rows import RouteRows
         from rath.runs.store.run_rows import RunRows
         from rath.runs.store.session_rows import SessionRows
 
         self._database = Database(url_or_path, create=_create)
         self._sessions = SessionRows(self._database)
         self._runs = RunRows(self._database)
+        self._routes = RouteRows(self._database)
 
     def save(self, session: Session, name: str | None = None) -> str:
         """Keep a session, in place of any that has this name, and return its id."""
@@ -100,6 +103,45 @@ class Store:
                 only a word for yes.
         """
         self._runs.decide(id, verdicts)
+
+    def traffic(
+        self, router: str, *, labels: Collection[str] | None = None, limit: int = 20_000
+    ) -> list[TrafficExample]:
+        """A router's labelled requests, oldest first, for `Classifier.fit(traffic=)`.
+
+        The labels are the model's decisions, audits, hand-offs and corrections. The classifier's
+        own guesses are never among them.
+
+        Args:
+            router: The router's name.
+            labels: Its routes today. Requests with any other label but `None` are left out.
+            limit: It gives the corrections and then the latest others, up to this many.
+        """
+        return self._routes.traffic(router, labels, limit)
+
+    def list_routes(
+        self, router: str | None = None, *, limit: int = 50, after: str | None = None
+    ) -> Page[RouteRecord]:
+        """The turns that this router has routed, or that any has, newest first."""
+        return self._routes.page(router, limit, after)
+
+    def correct_route(
+        self,
+        run_id: str,
+        label: str | None,
+        *,
+        router: str | None = None,
+        number: int | None = None,
+    ) -> RouteRecord:
+        """Give a run's routing decision its right label, or `None` if no route fits.
+
+        The run itself does not change. If several of its decisions could have this label, pass
+        the `router`'s name, or the decision's `number` from `list_routes`.
+
+        Raises:
+            ConfigError: The label is none of the router's workflows, or fits several decisions.
+        """
+        return self._routes.correct(run_id, label, router, number)
 
     def close(self) -> None:
         """Close its connections. That also happens when it is collected."""

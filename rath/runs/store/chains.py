@@ -54,7 +54,12 @@ def _extras(chunk: Chunk) -> str:
     if chunk.usage is not None:
         extras["usage"] = attrs.asdict(chunk.usage)
     parts = [
-        {f.name: getattr(part, f.name) for f in attrs.fields(type(part)) if not f.eq}
+        # An empty list is left out, so that a link keeps the id that it had before the field came.
+        {
+            f.name: v
+            for f in attrs.fields(type(part))
+            if not f.eq and (v := getattr(part, f.name)) != ()
+        }
         for part in chunk.parts
     ]
     if any(parts):

@@ -22,6 +22,7 @@ from rath.runs.store.chains import (
     release,
 )
 from rath.runs.store.database import Database, insert_new
+from rath.runs.store.route_rows import record_route
 from rath.runs.store.rows import (
     change_run,
     checksum_of,
@@ -93,6 +94,8 @@ class Lease:
         row = {"key": entry.key, "data": data, "head": chain.head, "checksum": checksum}
         if insert_new(connection, entries, key | row):
             chain.write(connection)
+            if entry.attachment is not None:
+                record_route(connection, self._run, entry)
         elif connection.scalar(sa.select(entries.c.checksum).filter_by(**key)) != checksum:
             raise StoreError(f"The run {self.info.id!r} already has a step {entry.key!r}.")
 

@@ -12,14 +12,18 @@ import sqlalchemy as sa
 from rath._base.jsonvalue import digest, loads
 from rath.errors import DataError, StoreError
 from rath.journal import keys
-from rath.runs.store.schema import approvals, entries, metadata, runs, versions
+from rath.runs.store.schema import approvals, entries, menus, metadata, routes, runs, versions
 
 
 def _to_version_2(connection: sa.Connection) -> None:
-    """A run gains its unfinished steps, and an approval its step's key and the model's text."""
+    """A run gains its unfinished steps, and an approval its step's key and the model's text.
+
+    The tables for routing decisions are new, and start empty.
+    """
     connection.exec_driver_sql(
         "ALTER TABLE rath_runs ADD COLUMN unfinished TEXT DEFAULT 'null' NOT NULL"
     )
+    metadata.create_all(connection, [menus, routes], checkfirst=False)
     unended = sa.select(runs.c.seq).where(runs.c.status.not_in(("done", "cancelled")))
     going_on = set(connection.scalars(unended))
     for run in list(connection.scalars(sa.select(approvals.c.run).distinct())):

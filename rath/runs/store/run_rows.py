@@ -37,7 +37,7 @@ from rath.runs.store.rows import (
     reread_run,
     run_record,
 )
-from rath.runs.store.schema import Now, approvals, checked_name, entries, runs, versions
+from rath.runs.store.schema import Now, approvals, checked_name, entries, routes, runs, versions
 from rath.session.approval import Approval, Verdict
 from rath.session.budget import Budget
 from rath.session.session import Session
@@ -233,7 +233,7 @@ class RunRows:
                 raise StoreError(f"The run {id!r} is running. Cancel it, or wait for it to end.")
             journal = sa.select(entries.c.head).where(entries.c.run == row.seq)
             heads = [row.input_head, row.head, *connection.scalars(journal)]
-            for column in (entries.c.run, approvals.c.run, runs.c.seq):
+            for column in (entries.c.run, approvals.c.run, routes.c.run, runs.c.seq):
                 connection.execute(sa.delete(column.table).where(column == row.seq))
             release(connection, heads)
 

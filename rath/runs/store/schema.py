@@ -159,6 +159,31 @@ approvals = _numbered(
     _column("reason", Escaped, null=True),
     sa.UniqueConstraint("run", "id"),
 )
+# The names of a router's workflows, and of its default.
+menus = Table("rath_menus", metadata, _column("id", Text, primary_key=True), _column("menu", Json))
+# Each turn that a router has routed. A hand-off changes its row, and a correction adds to it.
+routes = _numbered(
+    "rath_routes",
+    _column("run", _Serial),
+    _column("key_digest", Text),
+    _column("router", Escaped),
+    _column("menu", Text),
+    _column("text", Escaped),
+    _column("last", Json),  # The route, the request and the answer of the turn before.
+    _column("conversation", Text),
+    _column("teaches", sa.Boolean),
+    _column("outcome", Text),
+    _column("workflow", Escaped, null=True),
+    _column("decided_by", Text),
+    _column("confidence", Double, null=True),
+    _column("source", Text, null=True),  # Null for a decision that is no label.
+    _column("weight", Double),
+    _column("correction", Escaped, null=True),
+    _column("corrected", Double, null=True),
+    _column("created", Double),
+    sa.UniqueConstraint("run", "key_digest"),
+    sa.Index("ix_rath_routes_router", "router", "seq"),
+)
 HEADS = (sessions.c.head, runs.c.input_head, runs.c.head, entries.c.head)
 
 
