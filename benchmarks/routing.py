@@ -30,6 +30,7 @@ from rath.routing.classifier import ROUTING_ENCODER
 from rath.testing import scripted
 
 TASKS = ("domains", "intents", "banking")
+STREAM_SETTINGS = {"min_confidence=0.8": None, "threshold(0.97)": 0.97}
 COLUMNS = ("score", "routed", "none", "top 5", "at 0.8", "right", "for 97%", "right")
 
 
@@ -144,7 +145,7 @@ def dialogues(data: Path, name: str) -> None:
         for text, route, answer in conversation.turns:
             traffic.append((session.user(text), route))
             session = session.user(text).assistant(answer, author=route)
-    show("dialogues", ("right", "ms a turn"))
+    show("dialogues", ("right", "ms/turn"))
     for title, taught in (("from examples", []), ("and 100 dialogues", traffic)):
         classifier = Classifier.fit(examples, traffic=taught, encoder=name)
         team = [rath.Agent(name=label) for label in classifier.labels]
@@ -165,12 +166,7 @@ class Desk(rath.Workflow):
 
 def knowing(label: str) -> rath.Provider:
     """A model that picks this label if the menu has it, and else answers that none applies."""
-
-    def pick(request) -> str:
-        menu = [line.partition(": ") for line in request.messages[-1].content.splitlines()]
-        return next((index for index, _, name in menu if name == label), "-1")
-
-    return scripted(pick)
+    return scripted(lambda ask: str(ask.menu.index(label) if label in ask.menu else -1))
 
 
 def stream(data: Path, name: str) -> None:
@@ -179,7 +175,7 @@ def stream(data: Path, name: str) -> None:
     encoder = Remembering(name)
     encoder.embed([text for text, _ in requests])
     show("banking stream", ("asked", "right", "dev.csv", "last 700"))
-    for title, accuracy in (("min_confidence=0.8", None), ("threshold(0.97)", 0.97)):
+    for title, accuracy in STREAM_SETTINGS.items():
         classifier, rows = Classifier.fit(examples, encoder=encoder), []
         team, other = [Desk(name=label) for label in classifier.labels], Desk(name="other")
         with tempfile.TemporaryDirectory() as folder, rath.open_store(f"{folder}/runs.db") as store:
