@@ -135,6 +135,7 @@ def learn(
     from rath.routing.classifier import ROUTING_ENCODER
     from rath.routing.classifier.embedding import resolved
     from rath.routing.evaluation import route_names
+    from rath.routing.evaluation.text import as_setting
 
     flags = text_column, label_column, sheet, separator
     if any(flags) and not examples:
@@ -178,7 +179,9 @@ def learn(
         )
     print(f"\nWrote {exact(str(path))}. Use it with Classifier.load({exact(repr(str(path)))}).")
     if accuracy:
-        print(f"Its threshold({accuracy:g}) is {learnt.classifier.threshold(accuracy):.4g}.")
+        print(
+            f"Its threshold({accuracy:g}) is {as_setting(learnt.classifier.threshold(accuracy))}."
+        )
 
 
 def _own_examples(router: "Router") -> "Sequence[Example]":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import attrs
@@ -19,7 +20,6 @@ from rath.tools.result import Handoff
 from rath.tools.tool import Tool, tool
 
 
-@tool(name="hand_off")
 def _hand_off(reason: str) -> Handoff:
     """Pass the user's request on, if it is not your subject. Another agent then answers it.
 
@@ -27,6 +27,11 @@ def _hand_off(reason: str) -> Handoff:
         reason: What the user needs, in one sentence.
     """
     return Handoff(None, reason)
+
+
+@cache  # Making a tool imports pydantic, which is slow.
+def _hand_off_tool() -> Tool:
+    return tool(_hand_off, name="hand_off")
 
 
 @attrs.define
@@ -48,7 +53,7 @@ class Relay:
     @property
     def tools(self) -> tuple[Tool, ...]:
         """The tool `hand_off`, as long as there is a workflow left to take over."""
-        return (_hand_off,) if self.open and self.members.keys() - self.visited else ()
+        return (_hand_off_tool(),) if self.open and self.members.keys() - self.visited else ()
 
     def check(self, handoff: Handoff, tools: Iterable[Any], began: int) -> None:
         """Raise if a tool's hand-off cannot be followed. A `Refused` goes to the model.

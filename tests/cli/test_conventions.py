@@ -26,6 +26,8 @@ COMMANDS = leaves(typer.main.get_command(app))
 FAILING = {
     "demo": "--build missing.xml --model openai/m",
     "eval": "test.csv raising.py:app",
+    "routes list": "",
+    "routes correct": "id a",
     "runs list": "",
     "runs check": "raising.py:app",
     "runs show": "id",

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from rath.errors import ConfigError, DataError
-from rath.examples.hr_routes import EXAMPLES as HR
+from rath.examples.hr_desk.routes import EXAMPLES as HR
 from rath.routing import Classifier
 from tests.support.hashing_encoder import HashingEncoder
 

@@ -29,7 +29,7 @@ from rath.routing.report import Change, Report
 
 _PAIRS = 10
 _ERRORS = 10
-_CHANGES = 50
+_CHANGES = 15
 _NAMED_ROUTES = 20  # A plot of more has no room for their names.
 _NAME_CELLS = 26
 _LETTER = 7.3  # The width of a letter in the plots' monospaced font.
