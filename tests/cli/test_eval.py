@@ -194,6 +194,13 @@ def test_conversations_are_played_with_the_routers_own_choices(server, project, 
     assert "The last answer came from 1." in messages[-1]
 
 
+def test_a_json_array_of_requests_with_answers_is_no_conversation(server, project):
+    server.replies += ["0", "0"]
+    (project / "test.json").write_text(json.dumps(TALK).replace("request", "text"))
+    rows = json.loads(run("test.json app:desk --json -").stdout)["results"]
+    assert [row["turn"] for row in rows] == [1, 1]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

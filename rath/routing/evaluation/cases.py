@@ -109,10 +109,12 @@ def holds_conversations(path: Path) -> bool:
         return False
     if not records or not isinstance(turns := _turn_list(records[0][1]), list) or not turns:
         return False
-    # One line with an array of labelled objects and no answers is a file of single requests.
-    return isinstance(turns[0], dict) and (
-        len(records) > 1 or turns is not records[0][1] or "answer" in _lower_case(turns[0])
-    )
+    if not isinstance(turns[0], dict):
+        return False
+    if len(records) > 1 or turns is not records[0][1] or records[0][0] != path.name:
+        return True
+    # One array of objects is also how single requests are saved, so the file's name must decide.
+    return path.suffix.lower() == ".jsonl" and "answer" in _lower_case(turns[0])
 
 
 def _records(path: Path, *, first_only: bool = False) -> list[tuple[str, Any]]:
