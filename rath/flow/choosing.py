@@ -26,7 +26,7 @@ from rath.session.session import Session
 if TYPE_CHECKING:
     from rath.flow.router import Router
 
-_WHOLE_MENU_BELOW = 0.1  # At a lower confidence, the shortlist often misses the right route.
+_WHOLE_MENU_BELOW = 0.2  # At a lower confidence, the shortlist often misses the right route.
 _REMINDER = " Your last reply could not be read. Write exactly one of those numbers."
 _TALKING = " The last answer came from {}. Keep that only if the user is following up on it."
 _HANDED_OFF = " The user's request was handed off unanswered, so the task is not done."
