@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from rath._base.threads import in_thread
 from rath.llm.usage import Usage
+from rath.routing.traffic import TrafficExample
 from rath.runs.exported import write_journal
-from rath.runs.records import ConversationInfo, Page, Run, RunInfo, SavedSession, Status
+from rath.runs.records import (
+    ConversationInfo,
+    Page,
+    RouteRecord,
+    Run,
+    RunInfo,
+    SavedSession,
+    Status,
+)
 from rath.session.approval import Verdict
 from rath.session.session import Session
 
@@ -53,6 +62,7 @@ class Store:
         # SQLAlchemy is slow to import.
         from rath.runs.store.conversation_rows import ConversationRows
         from rath.runs.store.database import Database
+        from rath.runs.store.route_rows import RouteRows
         from rath.runs.store.run_rows import RunRows
         from rath.runs.store.session_rows import SessionRows
 
@@ -60,6 +70,7 @@ class Store:
         self._sessions = SessionRows(self._database)
         self._runs = RunRows(self._database)
         self._conversations = ConversationRows(self._database)
+        self._routes = RouteRows(self._database)
 
     def save(self, session: Session, name: str | None = None, *, replace: bool = False) -> str:
         """Keep a session, and return its id.
@@ -161,6 +172,45 @@ class Store:
         """
         self._runs.decide(id, verdicts)
 
+    def traffic(
+        self, router: str, *, labels: Collection[str] | None = None, limit: int = 20_000
+    ) -> list[TrafficExample]:
+        """A router's labelled requests, oldest first, for `Classifier.fit(traffic=)`.
+
+        The labels are the model's decisions, audits, hand-offs and corrections. The classifier's
+        own guesses are never among them.
+
+        Args:
+            router: The router's name.
+            labels: Its routes today. Requests with any other label but `None` are left out.
+            limit: It gives the corrections and then the latest others, up to this many.
+        """
+        return self._routes.traffic(router, labels, limit)
+
+    def list_routes(
+        self, router: str | None = None, *, limit: int = 50, after: str | None = None
+    ) -> Page[RouteRecord]:
+        """The turns that this router has routed, or that any has, newest first."""
+        return self._routes.page(router, limit, after)
+
+    def correct_route(
+        self,
+        run_id: str,
+        label: str | None,
+        *,
+        router: str | None = None,
+        number: int | None = None,
+    ) -> RouteRecord:
+        """Give a run's routing decision its right label, or `None` if no route fits.
+
+        The run itself does not change. If several of its decisions could have this label, pass
+        the `router`'s name, or the decision's `number` from `list_routes`.
+
+        Raises:
+            ConfigError: The label is none of the router's workflows, or fits several decisions.
+        """
+        return self._routes.correct(run_id, label, router, number)
+
     def close(self) -> None:
         """Close its connections. That also happens when it is collected."""
         self._database.close()
@@ -181,6 +231,9 @@ class Store:
     aexport_run = _in_thread(export_run)
     acancel_run = _in_thread(cancel_run)
     adecide = _in_thread(decide)
+    atraffic = _in_thread(traffic)
+    alist_routes = _in_thread(list_routes)
+    acorrect_route = _in_thread(correct_route)
     aclose = _in_thread(close)
 
     def __enter__(self) -> Self:

@@ -18,6 +18,7 @@ from rath.journal.journal import Failure, Journal
 from rath.runs.records import LeaseLost, Run, RunRow, Status
 from rath.runs.store.chains import Chain, batches, begins_with, hashed, release
 from rath.runs.store.heartbeat import renew
+from rath.runs.store.route_rows import record_route
 from rath.runs.store.rows import (
     change_run,
     checksum_of,
@@ -122,6 +123,8 @@ class Lease:
         row = {"key": entry.key, "data": data, "head": chain.head, "checksum": checksum}
         if insert_new(connection, entries, key | row):
             chain.write(connection)
+            if entry.attachment is not None:
+                record_route(connection, self.run, entry)
         elif connection.scalar(sa.select(entries.c.checksum).filter_by(**key)) != checksum:
             raise StoreError(f"The run {self.info.id!r} already has a step {entry.key!r}.")
         self._entries[entry.key] = Entry(entry.key, loads(data), entry.chunks)
