@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import attrs
-
 from rath import events
 from rath.engine.calls import arguments_of
 from rath.engine.scope import Listener
@@ -75,10 +73,9 @@ class StepReader:
             chosen = None
             if route.workflow is not None:  # A `forward` may build it only when it runs.
                 chosen = self._workflows.get(route.workflow) or Workflow(name=route.workflow)
-            decision = Decision(
-                route.outcome, chosen, route.confidence, route.decided_by, route.reply
-            )
-            yield events.RouteChosen(attrs.evolve(decision, usage=step.usage or NO_USAGE), **where)
+            facts = route.confidence, route.decided_by, route.reply, step.usage or NO_USAGE
+            decision = Decision(route.outcome, chosen, *facts, candidates=route.candidates)
+            yield events.RouteChosen(decision, **where)
 
 
 def _inner_workflows(workflow: Workflow) -> dict[str, Workflow]:
