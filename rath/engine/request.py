@@ -110,8 +110,7 @@ class _Reply(Work[Response]):
 
     def encode(self, result: Response) -> Saved:
         message = result.primary_choice.message
-        quiet = {} if self.emit_deltas else {"quiet": True}  # For a stream made from the journal.
-        return {"refusal": message.refusal, **quiet}, reply_chunk(result, self.author)
+        return {"refusal": message.refusal}, reply_chunk(result, self.author)
 
     def decode(self, entry: Entry, step: ActiveStep[Response]) -> Response:
         chunk = entry.chunks[0]
@@ -157,6 +156,11 @@ class _Request(_Reply):
     streamed: list[str] = attrs.field(init=False, factory=list)
     speaking: bool = attrs.field(init=False, default=False)
     heard: str | None = attrs.field(init=False, default=None)
+
+    def encode(self, result: Response) -> Saved:
+        """A stream that is made from the journal leaves out the text of a quiet request."""
+        value, reply = _Reply.encode(self, result)
+        return (value if self.emit_deltas else value | {"quiet": True}), reply
 
     async def run(self, step: ActiveStep[Response]) -> Response:
         self.author, step.title = step.outer.author, self.request.provider.model or ""

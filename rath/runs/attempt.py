@@ -70,9 +70,8 @@ class AttemptRunner:
         began = info.provider
         if began is None or info.status in FINAL or options.get("provider") is not None:
             return
-        if (now := self.provider or (input and input.provider)) is None or (
-            began["own"] and _endpoint(now) != began["endpoint"]
-        ):
+        now = self.provider or (None if input is None else input.provider)
+        if now is None or (began["own"] and _endpoint(now) != began["endpoint"]):
             raise ConfigError(
                 f"The run {info.id!r} began with the provider {began['model']!r}, which is never "
                 "stored, and would now go on with another. Pass provider= again."

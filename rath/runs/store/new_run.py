@@ -113,6 +113,7 @@ class Insertion:
         after = self._new.after
         if after == "" or (after is None and latest is None):
             return None
+        row: Any
         if after is None:
             row = connection.execute(_LOCK, {"run": latest}).one()
         else:

@@ -137,7 +137,9 @@ class Fleet:
         `hear` gets the events of each step once that is recorded.
         """
         id, nonce, pause = info.id, info.nonce, _FIRST_POLL
-        steps = hear and await in_thread(partial(StepReader, self._runs, info, workflow, hear))
+        steps: StepReader | None = None
+        if hear is not None:
+            steps = await in_thread(partial(StepReader, self._runs, info, workflow, hear))
         await self.dispatch(id)
         heard = changed = time.monotonic()
         while True:
