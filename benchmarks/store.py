@@ -1,12 +1,10 @@
 """The store's size and speed on SQLite. Run: python benchmarks/store.py"""
 
-import statistics
 import tempfile
 import time
 from pathlib import Path
 
 from rath import Chunk, Session, Usage
-from rath.journal.entry import Entry
 from rath.llm import Text
 from rath.runs.store import open_store
 
@@ -38,20 +36,6 @@ def forks(path: Path) -> None:
     )
 
 
-def journal(path: Path) -> None:
-    with open_store(path) as store:
-        store._runs.create("run", "agent", Session(), None, None, None)
-        lease = store._runs.claim("run", 600).result()
-        times = []
-        for n in range(5000):
-            entry = Entry(f"step/{n}", {"kind": "request"}, (message(n),))
-            start = time.perf_counter()
-            lease.append([entry]).result()
-            times.append((time.perf_counter() - start) * 1000)
-    first, last = statistics.median(times[:500]), statistics.median(times[-500:])
-    print(f"a journal write, median wall time: {first:.2f} ms at first, {last:.2f} ms at 5,000")
-
-
 def long(path: Path) -> None:
     session = Session(map(message, range(100_000)))
     with open_store(path) as store:
@@ -67,5 +51,5 @@ def long(path: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for measure in (journal, forks, long):
+        for measure in (forks, long):
             measure(Path(folder, f"{measure.__name__}.db"))

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 _CALL_SECONDS = 10
 _OUTAGE_SECONDS = 60
-_UNTAKEN_SECONDS = 10  # A live attempt changes its run every second.
+_UNTAKEN_SECONDS = 30  # A worker may be starting. A live attempt changes its run every second.
 _GONE_SECONDS = 120  # A worker asks for work at least once a minute.
 _FIRST_POLL, _LAST_STREAM_POLL, _LAST_POLL = 0.02, 0.2, 0.5
 
