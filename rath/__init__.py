@@ -50,7 +50,17 @@ if TYPE_CHECKING:
         select_session,
         step,
     )
-    from rath.tools import MCP, Context, FileSearch, HostedTool, Tool, ToolResult, WebSearch, tool
+    from rath.tools import (
+        MCP,
+        Context,
+        FileSearch,
+        Handoff,
+        HostedTool,
+        Tool,
+        ToolResult,
+        WebSearch,
+        tool,
+    )
 
     __version__: str
 else:
@@ -105,6 +115,7 @@ __all__ = [
     "DivergedError",
     "File",
     "FileSearch",
+    "Handoff",
     "HostedTool",
     "Image",
     "IncompleteError",

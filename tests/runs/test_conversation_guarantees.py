@@ -109,6 +109,7 @@ def test_a_deleted_owner_leaves_nothing_and_takes_nothing_of_others(store, store
 
     before = others(store)
     assert b"MARKED" in everything(store_url)
+    assert sql(store_url, "SELECT seq FROM rath_routes WHERE text LIKE '%MARKED%'")
     store.delete_owner("MARKED")
     assert everything(store_url).count(b"MARKED") == 0
     with rath.open_store(store_url) as again:

@@ -18,7 +18,9 @@ from rath.runs.store.schema import (
     conversations,
     due_index,
     entries,
+    menus,
     metadata,
+    routes,
     runs,
     searches,
     versions,
@@ -26,12 +28,16 @@ from rath.runs.store.schema import (
 
 
 def _to_version_2(connection: sa.Connection) -> None:
-    """A run gains its unfinished steps, and an approval its step's key and the model's text."""
+    """A run gains its unfinished steps, and an approval its step's key and the model's text.
+
+    The tables for routing decisions are new, and start empty.
+    """
     connection.exec_driver_sql(
         "ALTER TABLE rath_runs ADD COLUMN unfinished TEXT DEFAULT 'null' NOT NULL"
     )
     due_index.create(connection)
     _add_conversations(connection)
+    metadata.create_all(connection, [menus, routes], checkfirst=False)
     unended = sa.select(runs.c.seq).where(runs.c.status.not_in(("done", "cancelled")))
     going_on = set(connection.scalars(unended))
     for run in list(connection.scalars(sa.select(approvals.c.run).distinct())):
