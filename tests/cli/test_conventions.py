@@ -32,6 +32,8 @@ FAILING = {
     "runs check": "raising.py:app",
     "runs show": "id",
     "runs export": "id",
+    "runs cancel": "id",
+    "runs delete": "id",
     "runs approve": "id a",
     "runs deny": "id a",
 }
