@@ -124,7 +124,7 @@ def test_blocking_runs_nest_fifty_wide_under_a_running_loop(place):
 
     async def main():
         with override(scripted([call("t", input="x")] * 50, *["deep"] * 50, "ok")):
-            return Agent(tools=[tool]).run("hi")
+            return Agent(tools=[tool], max_parallel_calls=50).run("hi")
 
     chosen = {"blocking tool": blocking, "async tool": asynchronous}.get(place)
     tool = rath.tool(chosen, name="t") if chosen else Blocking().as_tool(name="t")
@@ -142,7 +142,7 @@ def test_no_pool_caps_blocking_tools(runs, calls):
         models = [scripted([call("meet")] * calls, "ok") for _ in range(runs)]
         return await asyncio.gather(*(meeting.arun("hi", provider=model) for model in models))
 
-    meeting = Agent(tools=[meet])
+    meeting = Agent(tools=[meet], max_parallel_calls=calls)
     places = [chunk.text for session in asyncio.run(main()) for chunk in session.chunk_table[2:-1]]
     assert sorted(places) == sorted(map(str, range(300)))
 
