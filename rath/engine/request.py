@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import attrs
@@ -346,4 +346,9 @@ def _prompt(request: RathLLMChatRequest, menu: str) -> Chunk:
             schema = json.dumps(tool.schema, indent=1, sort_keys=True, ensure_ascii=False)
             tool._encoded["prompt"] = f"tool {tool.name}: {tool.description}\n{schema}"
         texts.append(tool._encoded["prompt"])
-    return Chunk("system", [Text(text) for text in (*texts, menu) if text])
+    return _prompt_chunk(*texts, menu)
+
+
+@lru_cache(32)  # An agent's prompt is the same in each round, and is hashed when it is made.
+def _prompt_chunk(*texts: str) -> Chunk:
+    return Chunk("system", [Text(text) for text in texts if text])

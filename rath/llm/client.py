@@ -191,23 +191,27 @@ async def resending(
     """
     started = False
     plan.repairs.insert(0, partial(_drop_attachments, plan))
-    while True:
-        try:
-            async with aclosing(send(plan.request)) as items:
-                async for item in items:
-                    started = True
-                    for observe in plan.observers:
-                        observe(item)
-                    yield item
-            return
-        except ProviderError as error:
-            final = started or isinstance(error, ContextOverflowError)
-            if final or not any(repair(error) for repair in plan.repairs):
-                raise
-        if plan.request.provider.rate_limit:
-            from rath.llm.limits import count_resend
+    try:
+        while True:
+            try:
+                async with aclosing(send(plan.request)) as items:
+                    async for item in items:
+                        started = True
+                        for observe in plan.observers:
+                            observe(item)
+                        yield item
+                return
+            except ProviderError as error:
+                final = started or isinstance(error, ContextOverflowError)
+                if final or not any(repair(error) for repair in plan.repairs):
+                    raise
+            if plan.request.provider.rate_limit:
+                from rath.llm.limits import count_resend
 
-            await count_resend(plan.request.provider)
+                await count_resend(plan.request.provider)
+    finally:  # They refer to the plan, so only the cycle collector could free the request.
+        plan.repairs.clear()
+        plan.observers.clear()
 
 
 @attrs.frozen

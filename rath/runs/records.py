@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, overload
 
 import attrs
 
-from rath._base.jsonvalue import dumps, freeze
+from rath._base.jsonvalue import digest, dumps, freeze
 from rath.errors import ConfigError, StoreError
 from rath.journal.entry import Entry
 from rath.routing.traffic import Source
@@ -34,6 +34,11 @@ class LeaseLost(StoreError):
 
 class Outage(StoreError):
     """The database could not be reached, or broke a transaction off. A later try may work."""
+
+
+def served_owner(owner: str) -> str:
+    """An owner as the server stores it. A shortened one is longer than any that is whole."""
+    return owner if len(owner) <= 100 else owner[:100] + digest(owner)
 
 
 def checked_context(context: object) -> Any:

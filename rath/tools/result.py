@@ -98,21 +98,21 @@ def as_json(value: object) -> tuple[Any, tuple[Image | File, ...]]:
     if isinstance(value, str):
         return str.__str__(value), ()  # A plain string of a subclass, such as a member of an enum.
     attachments: list[Image | File] = []
-
-    def convert(item: Any) -> object:
-        if isinstance(item, Image | File):
-            attachments.append(item)
-            return _label(len(attachments), item)
-        if hasattr(type(item), "__pydantic_serializer__"):
-            return _own_dump(item, convert)
-        return labelled(item)
-
     try:
-        return freeze(value, convert=convert), tuple(attachments)
+        return freeze(value, convert=partial(_convert, attachments)), tuple(attachments)
     except DataError:
         raise
     except (TypeError, ValueError) as error:
         raise DataError(f"The result has no JSON form ({error}). Return a string.") from error
+
+
+def _convert(attachments: list[Image | File], item: Any) -> object:
+    if isinstance(item, Image | File):
+        attachments.append(item)
+        return _label(len(attachments), item)
+    if hasattr(type(item), "__pydantic_serializer__"):
+        return _own_dump(item, partial(_convert, attachments))
+    return labelled(item)
 
 
 def _label(number: int, attachment: Image | File) -> str:

@@ -270,3 +270,14 @@ def test_middleware_wraps_completions_and_durable_runs():
         assert reply["choices"][0]["message"]["content"] == "ONE."
         runs.start("a")
         assert runs.when("a", "done")["text"] == "TWO."
+
+
+def test_deleting_an_owner_with_a_long_name_finds_its_runs():
+    owner = "x" * 150
+    with rath.open_store(":memory:") as store, served(desk("Hi."), store=store) as runs:
+        runs.headers["x-user"] = owner
+        runs.start("a")
+        runs.when("a", "done")
+        assert store.list_runs()[0].owner.startswith(owner[:100])
+        store.delete_owner(owner)
+        assert not store.list_runs()

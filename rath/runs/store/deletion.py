@@ -10,6 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from rath.runs.records import served_owner
 from rath.runs.store.chains import release
 from rath.runs.store.chats import hashed_owner
 from rath.runs.store.schema import HEADS, conversations, metadata, runs
@@ -24,7 +25,7 @@ def delete_runs(connection: sa.Connection, which: sa.ColumnElement[bool]) -> Non
 
 
 def delete_owner(connection: sa.Connection, owner: str) -> None:
-    names = owner, hashed_owner(owner)
+    names = owner, served_owner(owner), hashed_owner(owner)
     delete_runs(connection, runs.c.owner.in_(names))
     owned = (table for table in metadata.tables.values() if "owner" in table.c)
     _delete(connection, {table: table.c.owner.in_(names) for table in owned})

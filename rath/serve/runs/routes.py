@@ -11,10 +11,9 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from rath._base.jsonvalue import digest
 from rath._base.threads import in_thread
 from rath.errors import ConfigError, ConflictError, NotFoundError
-from rath.runs.records import RunRow
+from rath.runs.records import RunRow, served_owner
 from rath.runs.store import Store, rows_of
 from rath.serve.access import Caller
 from rath.serve.errors import ApiError, Json, invalid
@@ -56,11 +55,13 @@ class RunsApi:
                 new = await self._service.read_json(request, read_new_run)
                 return await self._create(caller, new)
         asked = read_listing(request.query_params)
-        page = await in_thread(lambda: self._rows.page(*asked, _owner(caller), served=True))
+        page = await in_thread(
+            lambda: self._rows.page(*asked, served_owner(caller.owner), served=True)
+        )
         return Json({"object": "list", "data": list(map(summary, page)), "next": page.next})
 
     async def _create(self, caller: Caller, asked: NewRun) -> Response:
-        service, id, owner = self._service, asked.id, _owner(caller)
+        service, id, owner = self._service, asked.id, served_owner(caller.owner)
         name = service.workflow(asked.workflow, "workflow").name
         conversation, after = await self._place(caller, asked)
         info = known = await self._find(caller, id)
@@ -178,17 +179,12 @@ class RunsApi:
         raise ApiError(404, f"There is no run {id!r:.110}.", code="run_not_found")
 
     async def _find(self, caller: Caller, id: str) -> RunRow | None:
-        owner = _owner(caller)
+        owner = served_owner(caller.owner)
         with suppress(NotFoundError):
             if re.fullmatch(ID, id):
                 info = await in_thread(lambda: self._rows.info(f"{owner}/{id}"))
                 return info if (info.owner, info.executor) == (owner, "server") else None
         return None
-
-
-def _owner(caller: Caller) -> str:
-    """The owner, short enough for the store. A shortened one is longer than any that is whole."""
-    return caller.owner if len(caller.owner) <= 100 else caller.owner[:100] + digest(caller.owner)
 
 
 def _conflict(info: RunRow, advice: str) -> ApiError:
