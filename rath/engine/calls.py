@@ -1,11 +1,11 @@
-"""One round of tool calls, each as a step."""
+"""One tool call, as a step."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -13,18 +13,16 @@ from typing import Any
 import attrs
 
 from rath._base.jsonvalue import FrozenDict, digest, dumps, freeze, loads
-from rath._base.threads import together
 from rath.engine.approval import Refused, approved, check_approvals
 from rath.engine.function import restored
 from rath.engine.middleware import Layer, ToolRequest, through, wrapping
 from rath.engine.real_calls import RealCall, RealCalls, recorded_calls
 from rath.engine.scope import Scope, active_scope, find_error
-from rath.engine.step import ActiveStep, Saved, Work, step
+from rath.engine.step import ActiveStep, Saved, Work
 from rath.errors import (
     ConfigError,
     DataError,
     DivergedError,
-    LimitError,
     Paused,
     StoreError,
     describe,
@@ -33,7 +31,6 @@ from rath.events import Event, FileSearchDone, ToolCallFinished, ToolCallStarted
 from rath.journal import keys
 from rath.journal.entry import Entry, StepInput
 from rath.journal.trace import artifact_steps
-from rath.llm.history import INTERRUPTED
 from rath.llm.masking import masked
 from rath.llm.parts import Artifact, Citation, File, Image, ToolCall, ToolOutput
 from rath.session.chunk import Chunk
@@ -61,96 +58,6 @@ _UNKNOWN = "The call was interrupted. The tool may still be running, so its outc
 CheckHandoff = Callable[[Handoff], None]
 
 
-class Round:
-    """The calls of one reply. However it ends, `results()` has exactly one for each call."""
-
-    def __init__(
-        self,
-        scope: Scope,
-        calls: Sequence[ToolCall],
-        tools: Mapping[str, Tool],
-        artifacts: tuple[Artifact, ...],
-        layers: Sequence[Layer],
-        check_handoff: CheckHandoff | None,
-    ) -> None:
-        self.scope, self.calls, self.tools, self.artifacts = scope, calls, tools, artifacts
-        self._layers, self._check_handoff = layers, check_handoff
-        self._steps: dict[str, tuple[_Call, ActiveStep[Chunk]]] = {}
-
-    def results(self) -> list[Chunk]:
-        """The results in call order. A call that never began was "interrupted"."""
-        return list(map(self._result, self.calls))
-
-    def _result(self, call: ToolCall) -> Chunk:
-        if call.id in self._steps:
-            work, taken = self._steps[call.id]
-            if work.chunk is not None:
-                return work.chunk
-            if taken.entry and "error" in taken.entry.data:
-                return work.failed(taken, taken.entry.data["step"]["error"])
-        output = ToolOutput(call.id, INTERRUPTED, name=call.name, is_error=True)
-        return Chunk("tool", [output], self.scope.author)
-
-    @property
-    def handoff(self) -> Handoff | None:
-        """The first hand-off among the results."""
-        return next((work.handoff for work, _ in self._steps.values() if work.handoff), None)
-
-    def produced(self) -> Iterator[tuple[Scope, Artifact]]:
-        """Each artifact, with the scope of the call that made it."""
-        for work, taken in self._steps.values():
-            for artifact in work.chunk.parts_of(Artifact) if work.chunk else ():
-                yield taken.scope, artifact
-
-    async def run(self, max_parallel: int) -> None:
-        """Run the calls concurrently, but each of a tool with `parallel=False` alone."""
-        batch: list[ToolCall] = []
-        for call in self.calls:
-            if call.name in self.tools and not self.tools[call.name].parallel:
-                await self._run_batch(batch, max_parallel)
-                await self._run_batch([call], max_parallel)
-                batch = []
-            else:
-                batch.append(call)
-        await self._run_batch(batch, max_parallel)
-
-    async def _run_batch(self, batch: list[ToolCall], max_parallel: int) -> None:
-        steps = list(map(self._claim, batch))
-        if len(steps) == 1:
-            await steps[0]
-        elif steps:
-            slots = asyncio.Semaphore(max_parallel) if max_parallel < len(steps) else None
-            await together(_beside_others(*self._steps[call.id], slots) for call in batch)
-            if waiting := self.scope.branch.halt:
-                raise waiting
-        for call in batch:
-            self.artifacts += self._result(call).parts_of(Artifact)
-
-    def _claim(self, call: ToolCall) -> ActiveStep[Chunk]:
-        work = _Call(
-            call, self.tools, self.artifacts, self._layers, self.scope.in_tool, self._check_handoff
-        )
-        taken = step("tool", call.name, lambda: StepInput(digest(call.arguments)), work, self.scope)
-        self._steps[call.id] = work, taken
-        return taken
-
-
-async def _beside_others(
-    work: _Call, call: ActiveStep[Chunk], slots: asyncio.Semaphore | None
-) -> None:
-    """A call that fails keeps its slot, so that no other begins before all are cancelled."""
-    work.slots = slots
-    try:
-        await call
-    except Paused:
-        pass  # It has halted the branch. The others go on until they finish or wait.
-    except LimitError as error:  # So do they if a budget has no room for this one.
-        if work._running or error is not call.branch.halted:
-            raise
-    if slots and work.has_slot:
-        slots.release()
-
-
 async def _back_in(scope: Scope, invoke: Callable[[], Any], *_: object, stream: bool) -> Any:
     """The tool's own steps have the same keys with and without a budget or spans around it."""
     token = active_scope.set(scope)
@@ -160,7 +67,7 @@ async def _back_in(scope: Scope, invoke: Callable[[], Any], *_: object, stream: 
         active_scope.reset(token)
 
 
-class _Call(Work[Chunk]):
+class ToolWork(Work[Chunk]):
     """Middleware, and then the tool.
 
     Attributes:
@@ -183,7 +90,7 @@ class _Call(Work[Chunk]):
         self.transparent = _runs_a_workflow(self._tool)
         self.chunk: Chunk | None = None
         self.slots: asyncio.Semaphore | None = None
-        self.has_slot = self._announced = self._running = False
+        self.has_slot = self._announced = self.running = False
         self.handoff: Handoff | None = None
         self._check_handoff = check_handoff
         self._size = 0
@@ -331,7 +238,7 @@ class _Call(Work[Chunk]):
         if real is not step or not _runs_a_workflow(tool):  # A workflow's own steps wait for that.
             await real.begin()
         self._announce(step)
-        self._running = True
+        self.running = True
         return await tool._invoke(tool._bind(values, context))
 
     def recover(self, error: BaseException, step: ActiveStep[Chunk]) -> Chunk:
@@ -363,10 +270,10 @@ class _Call(Work[Chunk]):
     def _interruption(self, step: ActiveStep[Chunk]) -> str:
         if step.calls and step.calls.any_returned:
             return "The run was interrupted."
-        earlier = step.earlier.data["step"] if step.earlier and not self._running else {}
+        earlier = step.earlier.data["step"] if step.earlier and not self.running else {}
         if earlier.get("status") == "interrupted":  # A resume must come to the same session.
             return str(earlier["error"])
-        return _UNKNOWN if self._running and self._tool and self._tool._blocking else _CUT_OFF
+        return _UNKNOWN if self.running and self._tool and self._tool._blocking else _CUT_OFF
 
     def failed(self, step: ActiveStep[Chunk], error: str) -> Chunk:
         error = masked(error, step.scope.known_providers())

@@ -10,9 +10,10 @@ import attrs
 from rath._base.jsonvalue import dumps, freeze
 from rath._base.schema import json_schema
 from rath._base.threads import call_user_function
-from rath.engine.calls import CheckHandoff, Round
+from rath.engine.calls import CheckHandoff
 from rath.engine.middleware import Middleware, with_layers
 from rath.engine.request import Model, Response, ask, build_request, require_whole
+from rath.engine.round import Round
 from rath.engine.scope import attach_partial_result, current_scope
 from rath.engine.step import ActiveStep
 from rath.errors import ConfigError, LimitError, OutputError

@@ -153,7 +153,7 @@ class Database:
         turn = self._read_turn if mode == "read" else self._write_turn
         if self.is_sqlite and not turn.acquire(timeout=max(deadline - time.monotonic(), 0)):
             raise StoreError(f"The store {self.label} stayed locked for {engines.WAIT_SECONDS} s.")
-        connection = None
+        connection, pool = None, self._engine.pool
         try:
             if not self._close.alive:
                 raise StoreError(f"The store {self.label} is closed.")
@@ -165,6 +165,9 @@ class Database:
             try:
                 if connection is not None:
                     connection.close()
+                    if not self._close.alive:  # Closing the store left out a connection in use.
+                        pool.dispose()
+                        self._engine.dispose()
             finally:
                 if self.is_sqlite:
                     turn.release()

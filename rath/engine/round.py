@@ -1,0 +1,115 @@
+"""One round of tool calls: their order, how many run at once, and their results."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+
+from rath._base.jsonvalue import digest
+from rath._base.threads import together
+from rath.engine.calls import CheckHandoff, ToolWork
+from rath.engine.middleware import Layer
+from rath.engine.scope import Scope
+from rath.engine.step import ActiveStep, step
+from rath.errors import (
+    LimitError,
+    Paused,
+)
+from rath.journal.entry import StepInput
+from rath.llm.history import INTERRUPTED
+from rath.llm.parts import Artifact, ToolCall, ToolOutput
+from rath.session.chunk import Chunk
+from rath.tools.result import (
+    Handoff,
+)
+from rath.tools.tool import Tool
+
+
+class Round:
+    """The calls of one reply. However it ends, `results()` has exactly one for each call."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        calls: Sequence[ToolCall],
+        tools: Mapping[str, Tool],
+        artifacts: tuple[Artifact, ...],
+        layers: Sequence[Layer],
+        check_handoff: CheckHandoff | None,
+    ) -> None:
+        self.scope, self.calls, self.tools, self.artifacts = scope, calls, tools, artifacts
+        self._layers, self._check_handoff = layers, check_handoff
+        self._steps: dict[str, tuple[ToolWork, ActiveStep[Chunk]]] = {}
+
+    def results(self) -> list[Chunk]:
+        """The results in call order. A call that never began was "interrupted"."""
+        return list(map(self._result, self.calls))
+
+    def _result(self, call: ToolCall) -> Chunk:
+        if call.id in self._steps:
+            work, taken = self._steps[call.id]
+            if work.chunk is not None:
+                return work.chunk
+            if taken.entry and "error" in taken.entry.data:
+                return work.failed(taken, taken.entry.data["step"]["error"])
+        output = ToolOutput(call.id, INTERRUPTED, name=call.name, is_error=True)
+        return Chunk("tool", [output], self.scope.author)
+
+    @property
+    def handoff(self) -> Handoff | None:
+        """The first hand-off among the results."""
+        return next((work.handoff for work, _ in self._steps.values() if work.handoff), None)
+
+    def produced(self) -> Iterator[tuple[Scope, Artifact]]:
+        """Each artifact, with the scope of the call that made it."""
+        for work, taken in self._steps.values():
+            for artifact in work.chunk.parts_of(Artifact) if work.chunk else ():
+                yield taken.scope, artifact
+
+    async def run(self, max_parallel: int) -> None:
+        """Run the calls concurrently, but each of a tool with `parallel=False` alone."""
+        batch: list[ToolCall] = []
+        for call in self.calls:
+            if call.name in self.tools and not self.tools[call.name].parallel:
+                await self._run_batch(batch, max_parallel)
+                await self._run_batch([call], max_parallel)
+                batch = []
+            else:
+                batch.append(call)
+        await self._run_batch(batch, max_parallel)
+
+    async def _run_batch(self, batch: list[ToolCall], max_parallel: int) -> None:
+        steps = list(map(self._claim, batch))
+        if len(steps) == 1:
+            await steps[0]
+        elif steps:
+            slots = asyncio.Semaphore(max_parallel) if max_parallel < len(steps) else None
+            await together(_beside_others(*self._steps[call.id], slots) for call in batch)
+            if waiting := self.scope.branch.halt:
+                raise waiting
+        for call in batch:
+            self.artifacts += self._result(call).parts_of(Artifact)
+
+    def _claim(self, call: ToolCall) -> ActiveStep[Chunk]:
+        work = ToolWork(
+            call, self.tools, self.artifacts, self._layers, self.scope.in_tool, self._check_handoff
+        )
+        taken = step("tool", call.name, lambda: StepInput(digest(call.arguments)), work, self.scope)
+        self._steps[call.id] = work, taken
+        return taken
+
+
+async def _beside_others(
+    work: ToolWork, call: ActiveStep[Chunk], slots: asyncio.Semaphore | None
+) -> None:
+    """A call that fails keeps its slot, so that no other begins before all are cancelled."""
+    work.slots = slots
+    try:
+        await call
+    except Paused:
+        pass  # It has halted the branch. The others go on until they finish or wait.
+    except LimitError as error:  # So do they if a budget has no room for this one.
+        if work.running or error is not call.branch.halted:
+            raise
+    if slots and work.has_slot:
+        slots.release()
