@@ -46,7 +46,10 @@ class Jobs:
 
     def __init__(self, port: int, loop: asyncio.AbstractEventLoop) -> None:
         self.provider = rath.Provider("openai/gpt-4o", base_url=f"http://127.0.0.1:{port}/v1")
-        self.agent = rath.Agent("Use the tools.", provider=self.provider, tools=[add, count])
+        # At its limit of rounds an agent adds a message, which the server would take for a script.
+        self.agent = rath.Agent(
+            "Use the tools.", provider=self.provider, tools=[add, count], max_tool_rounds=20
+        )
         self.wait = loop.run_until_complete
 
     def ask(self, agent: rath.Agent, prompt: Any, expected: str) -> None:
