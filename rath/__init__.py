@@ -77,7 +77,26 @@ else:
         "testing",
     )
 
+    # Most runs use none of these, so each loads alone.
+    _MODULES = {
+        "Answer": "session.approval",
+        "AnswerRequired": "errors",
+        "CodeMode": "middleware.code_mode",
+        "Grant": "session.approval",
+        "Guard": "middleware.guard",
+        "GuardError": "errors",
+        "Memory": "runs.memory",
+        "Offload": "middleware.offload",
+        "Question": "session.approval",
+        "Skills": "middleware.skills",
+        "ToolSearch": "middleware.tool_search",
+        "ask_user": "tools.ask_user",
+        "redact": "middleware.redact",
+    }
+
     def __getattr__(name):
+        if name in _MODULES:
+            return getattr(importlib.import_module(f"rath.{_MODULES[name]}"), name)
         if name in _PACKAGES:
             return importlib.import_module(f"rath.{name}")
         if name == "__version__":

@@ -17,6 +17,7 @@ __all__ = [
     "ContextOverflowError",
     "DataError",
     "DivergedError",
+    "GuardError",
     "IncompleteError",
     "LimitError",
     "NotFoundError",
@@ -146,6 +147,10 @@ class StopRun(RunError):
 
     It never goes to the model, and catching it inside the run changes nothing. Subclass it.
     """
+
+
+class GuardError(StopRun):
+    """A guard blocked some text. Its message is shown to the user, so it must not quote that."""
 
 
 class Paused(RunError):

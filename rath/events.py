@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rath.llm.parts import Artifact
     from rath.llm.usage import Usage
     from rath.runs.records import Run
-    from rath.session.approval import Approval
+    from rath.session.approval import Approval, Question
     from rath.session.session import Session
     from rath.session.trace import Trace
 
@@ -24,6 +24,8 @@ __all__ = [
     "Failed",
     "FileSearchDone",
     "FileSearchStarted",
+    "PartialOutput",
+    "QuestionAsked",
     "ReasoningDelta",
     "Retrying",
     "RouteChosen",
@@ -31,6 +33,7 @@ __all__ = [
     "TextDelta",
     "ToolCallFinished",
     "ToolCallStarted",
+    "ToolProgress",
     "Waiting",
 ]
 
@@ -65,11 +68,26 @@ class ReasoningDelta(Event):
 
 
 @attrs.frozen
+class PartialOutput(Event):
+    """The answer so far of an agent with `output=`, as JSON. It is not validated yet."""
+
+    value: Any
+
+
+@attrs.frozen
 class ToolCallStarted(Event):
     """A tool call is about to run."""
 
     call_id: str
     name: str
+
+
+@attrs.frozen
+class ToolProgress(Event):
+    """A running tool reported how far it has got, with `ctx.progress(text)`."""
+
+    call_id: str
+    text: str
 
 
 @attrs.frozen
@@ -138,6 +156,13 @@ class ApprovalRequested(Event):
 
 
 @attrs.frozen
+class QuestionAsked(Event):
+    """A tool, middleware or a `forward` needs an answer from the user."""
+
+    question: Question
+
+
+@attrs.frozen
 class ArtifactProduced(Event):
     """A tool produced an artifact. It is sent after the final answer."""
 
@@ -161,7 +186,7 @@ class Done(Event):
 
 @attrs.frozen
 class Waiting(Event):
-    """The last event of a `Runner`'s attempt that waits for the approvals in `run.pending`."""
+    """The last event of a `Runner`'s attempt that waits for what is in `run.pending`."""
 
     run: Run
 

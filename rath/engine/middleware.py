@@ -54,7 +54,12 @@ class Middleware:
     A method may be blocking, and its `call_next` then blocks too. It may change its argument, call
     `call_next` several times, or answer without it. A durable run records what it returned. An
     exception that it raises itself ends the run that the middleware was given to.
+
+    Attributes:
+        tools: Functions or tools that each agent under this middleware gets beside its own.
     """
+
+    tools: Sequence[Any] = ()
 
     def model(self, request: RathLLMChatRequest, ctx: Context[Any], call_next: Any) -> Any:
         """Give the `RathLLMChatResponse` for a request.

@@ -30,6 +30,21 @@ class Approval(Extensible):
     warning: str | None = attrs.field(default=None, kw_only=True)
 
 
+@attrs.frozen(getstate_setstate=False)
+class Question(Extensible):
+    """Something that the run needs to know from the user before it can go on.
+
+    Attributes:
+        schema: The JSON Schema that the answer must fit.
+        path: The workflows that the question came through.
+    """
+
+    id: str
+    text: str
+    schema: Mapping[str, Any]
+    path: tuple[str, ...]
+
+
 Verdict = bool | str
 """`True` grants. `False` denies, and so does a string, which the model gets as the reason."""
 
