@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from rath.session.approval import Approval
+    from rath.session.approval import Approval, Question
     from rath.session.session import Session
     from rath.session.trace import Trace
 
 __all__ = [
+    "AnswerRequired",
     "ApprovalRequired",
     "ConfigError",
     "ConflictError",
@@ -173,7 +174,27 @@ class ApprovalRequired(Paused):
     @property
     def approvals(self) -> tuple[Approval, ...]:
         """The calls that wait."""
-        return self.pending
+        from rath.session.approval import Approval
+
+        return tuple(each for each in self.pending if isinstance(each, Approval))
+
+
+class AnswerRequired(Paused):
+    """The run has questions for the user, and nobody to ask."""
+
+    def __init__(self, questions: Iterable[Question] = ()) -> None:
+        self.pending = tuple(questions)
+        super().__init__(
+            "A question needs the user's answer. Pass answer= to the run, or use a rath.Runner, "
+            "whose runs can wait."
+        )
+
+    @property
+    def questions(self) -> tuple[Question, ...]:
+        """The questions that wait."""
+        from rath.session.approval import Question
+
+        return tuple(each for each in self.pending if isinstance(each, Question))
 
 
 class DivergedError(RunError):

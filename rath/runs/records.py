@@ -11,7 +11,7 @@ from rath._base.jsonvalue import digest, dumps, freeze
 from rath.errors import ConfigError, StoreError
 from rath.journal.entry import Entry
 from rath.routing.traffic import Source
-from rath.session.approval import Approval, check_meaning
+from rath.session.approval import Approval, Question, check_meaning
 from rath.session.budget import Budget
 from rath.session.notes import Decider, Outcome
 from rath.session.session import Session
@@ -188,14 +188,15 @@ class Run(RunInfo):
         input: The session that it started from.
         session: Its result. Until it is done, the conversation so far, which holds every recorded
             tool call with its result and artifacts.
-        pending: The approvals that nobody has decided. A run that has ended has none.
+        pending: The approvals and questions that wait for a person. A run that has ended
+            has none.
         trace: The recorded steps of all its attempts. Until it is done, they are followed by those
             that failed, wait or are under way.
     """
 
     input: Session = attrs.field(repr=False)
     session: Session
-    pending: tuple[Approval, ...]
+    pending: tuple[Approval | Question, ...]
     trace: Trace = attrs.field(repr=False)
     _entries: tuple[Entry, ...] = attrs.field(default=(), repr=False, eq=False)
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from rath.session.approval import Approval, Verdict
+from rath.session.approval import Answer, Approval, Grant, Question, Verdict
 from rath.session.budget import Budget
 from rath.session.chunk import Chunk, ChunkTable, chunk_table_to_messages
 from rath.session.notes import Route, ServerHistory, Summary
@@ -44,11 +44,14 @@ else:
 
 
 __all__ = [
+    "Answer",
     "Approval",
     "Budget",
     "Chunk",
     "ChunkTable",
+    "Grant",
     "Lineage",
+    "Question",
     "Route",
     "ServerHistory",
     "Session",

@@ -1,4 +1,4 @@
-"""A tool call that waits for a person's yes or no, and that answer."""
+"""What a run can ask of a person, an approval or a question, and what the person gives back."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from rath._base.jsonvalue import FrozenDict
 from rath._base.pickles import Extensible
 from rath.errors import ConfigError
 
@@ -20,6 +21,7 @@ class Approval(Extensible):
         arguments: Every value that the tool will get, defaults included.
         path: The workflows that the call came through.
         warning: What the person must know, such as that an earlier try may have taken effect.
+        schema: The JSON Schema of the tool's arguments. An approval stored by 0.1.0 has `None`.
     """
 
     id: str
@@ -28,6 +30,7 @@ class Approval(Extensible):
     call_id: str
     path: tuple[str, ...]
     warning: str | None = attrs.field(default=None, kw_only=True)
+    schema: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True, repr=False)
 
 
 @attrs.frozen(getstate_setstate=False)
@@ -37,18 +40,43 @@ class Question(Extensible):
     Attributes:
         schema: The JSON Schema that the answer must fit.
         path: The workflows that the question came through.
+        warning: Why the last answer was refused, if it fitted the schema and not the type.
     """
 
     id: str
     text: str
     schema: Mapping[str, Any]
     path: tuple[str, ...]
+    warning: str | None = attrs.field(default=None, kw_only=True)
 
 
-Verdict = bool | str
-"""`True` grants. `False` denies, and so does a string, which the model gets as the reason."""
+@attrs.frozen
+class Answer:
+    """The answer to a `Question`: a value of the type that it asks for, or that value as JSON."""
 
-Approver = Callable[[Approval], Verdict | Awaitable[Verdict]]
+    value: Any
+
+
+@attrs.frozen(init=False)
+class Grant:
+    """A yes to an `Approval`, with changed arguments: `Grant(amount=120)`.
+
+    Attributes:
+        arguments: The changes. Each replaces a whole argument, and the others stay as shown.
+    """
+
+    arguments: Mapping[str, Any]
+
+    def __init__(self, /, **arguments: Any) -> None:
+        self.__attrs_init__(FrozenDict(arguments))
+
+
+Verdict = bool | str | Grant | Answer
+"""`True` or a `Grant` grants an approval. `False` denies it, and so does a string, which the model
+gets as the reason. A question takes an `Answer`."""
+
+Approver = Callable[[Approval], bool | str | Grant | Awaitable[bool | str | Grant]]
+Answerer = Callable[[Question], Any]
 _MEANT_AS_YES = {"y", "yes", "true", "ok", "approve", "approved", "grant", "granted", "allow"}
 
 

@@ -12,7 +12,7 @@ from rath._base.pickles import Extensible
 from rath._base.view import View, Viewable
 from rath.llm.usage import Usage, total_usage
 
-StepKind = Literal["route", "request", "tool", "step", "artifact"]
+StepKind = Literal["route", "request", "tool", "step", "question", "artifact"]
 StepStatus = Literal["done", "failed", "interrupted", "running", "waiting"]
 
 
@@ -21,7 +21,8 @@ class Step(Extensible):
     """One thing that a run did.
 
     Attributes:
-        name: The chosen workflow, the model, the tool, the function, or the artifact's label.
+        name: The chosen workflow, the model, the tool, the function, the question's text, or the
+            artifact's label.
         started: Seconds since the epoch.
         usage: For a decision or a tool call, that of the requests inside it.
         error: What went wrong, or why it has no result yet. Only a step that is done has none.

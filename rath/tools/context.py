@@ -1,19 +1,28 @@
 """What a tool or middleware knows of the run that calls it."""
 
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, Generic, TypeVar, overload
 
 import attrs
 
+from rath._base.threads import block
 from rath.errors import ConfigError
-from rath.events import Event
+from rath.events import Event, ToolProgress
 from rath.llm.parts import Artifact
 
 Deps = TypeVar("Deps", covariant=True)
+T = TypeVar("T")
 
 
 def _drop(event: Event) -> None:
     """Outside a run, nobody listens."""
+
+
+async def _nobody_to_ask(text: str, kind: Any) -> Any:
+    raise ConfigError(
+        "ctx.ask works in a run's tools, middleware and forward. To test a tool that asks, run it "
+        "with rath.testing.scripted and answer=."
+    )
 
 
 @attrs.frozen
@@ -38,6 +47,44 @@ class Context(Generic[Deps]):
     _emit: Callable[[Event], None] = attrs.field(
         default=_drop, alias="_emit", kw_only=True, repr=False, eq=False
     )
+    _ask: Callable[[str, Any], Awaitable[Any]] = attrs.field(
+        default=_nobody_to_ask, alias="_ask", kw_only=True, repr=False, eq=False
+    )
+
+    @overload
+    def ask(self, text: str) -> str: ...
+    @overload
+    def ask(self, text: str, type: type[T]) -> T: ...
+    @overload
+    def ask(self, text: str, type: Any) -> Any: ...
+    def ask(self, text: str, type: Any = str) -> Any:
+        """Ask the user a question, and give the answer as a value of `type`.
+
+        The run's `answer=` answers it, or else a `Runner` waits. On the resume the calling code
+        starts again and gets the recorded answer, so ask before anything that has an effect.
+
+        Raises:
+            AnswerRequired: Nobody has answered yet. Let it pass, so that the run can wait.
+            ConfigError: The type has no JSON form.
+        """
+        return block(lambda: self.aask(text, type))
+
+    @overload
+    async def aask(self, text: str) -> str: ...
+    @overload
+    async def aask(self, text: str, type: type[T]) -> T: ...
+    @overload
+    async def aask(self, text: str, type: Any) -> Any: ...
+    async def aask(self, text: str, type: Any = str) -> Any:
+        """The async form of `ask`."""
+        return await self._ask(text, type)
+
+    def progress(self, text: str) -> None:
+        """Send the run's listeners a `ToolProgress` event, from blocking or async code.
+
+        It is not stored, and the model does not see it.
+        """
+        self._emit(ToolProgress(self.call_id, str(text)))
 
 
 @attrs.frozen
