@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import base64
+import json
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +55,17 @@ class Event:
     scope_id: str = ""
     step_id: str = attrs.field(default="", eq=False)
 
+    def to_json(self) -> str:
+        """One line of JSON for a front end: its fields, and a `type` such as `"text_delta"`.
+
+        It holds no session, trace or run's context, and no error's own words but a guard's.
+        """
+        return json.dumps(json_object(self), separators=(",", ":"))
+
+    def _json_fields(self) -> dict[str, Any]:
+        """Those whose JSON is not simply their value."""
+        return {}
+
 
 @attrs.frozen
 class TextDelta(Event):
@@ -98,6 +112,8 @@ class ToolCallFinished(Event):
         arguments: What the model passed. Empty if that was not a JSON object.
         result: The text that goes to the model.
         size_bytes: The size of the whole result in UTF-8, before any cut.
+        denied: A person denied the call, so it did not run. `is_error` is true too.
+        edited: The arguments that it ran with, if a person changed them.
     """
 
     call_id: str
@@ -106,6 +122,8 @@ class ToolCallFinished(Event):
     result: str
     size_bytes: int
     is_error: bool
+    denied: bool = attrs.field(default=False, kw_only=True)
+    edited: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen
@@ -132,12 +150,20 @@ class FileSearchDone(Event):
     queries: tuple[str, ...]
     results: tuple[SearchResult, ...]
 
+    def _json_fields(self) -> dict[str, Any]:
+        return {"results": [attrs.asdict(result) for result in self.results]}
+
 
 @attrs.frozen
 class RouteChosen(Event):
     """A router made a decision."""
 
     decision: Decision
+
+    def _json_fields(self) -> dict[str, Any]:
+        chosen = self.decision.workflow
+        facts = _pick(self.decision, "outcome", "confidence", "decided_by", "candidates")
+        return {"decision": {"workflow": chosen and chosen.name} | facts}
 
 
 @attrs.frozen
@@ -147,12 +173,18 @@ class Retrying(Event):
     attempt: int
     error: Exception
 
+    def _json_fields(self) -> dict[str, Any]:
+        return {"error": _error_object(self.error)}
+
 
 @attrs.frozen
 class ApprovalRequested(Event):
     """A tool call needs a person's approval before it runs."""
 
     approval: Approval
+
+    def _json_fields(self) -> dict[str, Any]:
+        return {"approval": json_object(self.approval)}
 
 
 @attrs.frozen
@@ -161,12 +193,21 @@ class QuestionAsked(Event):
 
     question: Question
 
+    def _json_fields(self) -> dict[str, Any]:
+        return {"question": json_object(self.question)}
+
 
 @attrs.frozen
 class ArtifactProduced(Event):
     """A tool produced an artifact. It is sent after the final answer."""
 
     artifact: Artifact
+
+    def _json_fields(self) -> dict[str, Any]:
+        data, encoding = self.artifact.data, None
+        if isinstance(data, bytes):
+            data, encoding = base64.b64encode(data).decode(), "base64"
+        return {"artifact": {"label": self.artifact.label, "data": data, "encoding": encoding}}
 
 
 @attrs.frozen
@@ -183,6 +224,13 @@ class Done(Event):
     trace: Trace
     response_id: str | None
 
+    def _json_fields(self) -> dict[str, Any]:
+        return {
+            "text": self.session.text if self.session.answers else None,
+            "citations": [attrs.asdict(citation) for citation in self.session.citations],
+            "usage": _pick(self.usage, "input_tokens", "output_tokens"),
+        }
+
 
 @attrs.frozen
 class Waiting(Event):
@@ -190,9 +238,36 @@ class Waiting(Event):
 
     run: Run
 
+    def _json_fields(self) -> dict[str, Any]:
+        pending = [json_object(each) for each in self.run.pending]
+        return {"run": _pick(self.run, "id", "conversation") | {"pending": pending}}
+
 
 @attrs.frozen
 class Failed(Event):
     """The last event of a run that failed. Reading on raises `error`."""
 
     error: Exception
+
+    def _json_fields(self) -> dict[str, Any]:
+        return {"error": _error_object(self.error)}
+
+
+def json_object(value: Event | Approval | Question) -> dict[str, Any]:
+    """An event, an approval or a question as a front end gets it."""
+    kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(value).__name__).lower()
+    names = [field.name for field in attrs.fields(type(value))]
+    shown = _pick(value, *(name for name in names if name not in ("session", "trace")))
+    return {"type": kind} | shown | (value._json_fields() if isinstance(value, Event) else {})
+
+
+def _pick(value: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(value, name) for name in names}
+
+
+def _error_object(error: Exception) -> dict[str, str]:
+    """An error's own words may name a host or quote a record. A guard's are meant for the user."""
+    kinds = [kind.__name__ for kind in type(error).__mro__ if kind.__module__ == "rath.errors"]
+    if "GuardError" in kinds:
+        return {"type": "GuardError", "message": str(error)}
+    return {"type": kinds[0] if kinds else "Exception", "message": "The request failed."}
