@@ -11,22 +11,23 @@ from rath.engine.calls import CheckHandoff, ToolWork
 from rath.engine.middleware import Layer
 from rath.engine.scope import Scope
 from rath.engine.step import ActiveStep, step
-from rath.errors import (
-    LimitError,
-    Paused,
-)
+from rath.errors import LimitError, Paused
 from rath.journal.entry import StepInput
 from rath.llm.history import INTERRUPTED
 from rath.llm.parts import Artifact, ToolCall, ToolOutput
 from rath.session.chunk import Chunk
-from rath.tools.result import (
-    Handoff,
-)
+from rath.tools.collect import Dispatcher, enabled_tools
+from rath.tools.context import Context
+from rath.tools.result import Handoff
 from rath.tools.tool import Tool
 
 
 class Round:
-    """The calls of one reply. However it ends, `results()` has exactly one for each call."""
+    """The calls of one reply. However it ends, `results()` has exactly one for each call.
+
+    A call of a `Dispatcher` is replaced here by the call that it stands for, so nothing past this
+    point can tell the two apart.
+    """
 
     def __init__(
         self,
@@ -37,7 +38,11 @@ class Round:
         layers: Sequence[Layer],
         check_handoff: CheckHandoff | None,
     ) -> None:
-        self.scope, self.calls, self.tools, self.artifacts = scope, calls, tools, artifacts
+        self.scope, self.tools, self.artifacts = scope, tools, artifacts
+        self.calls = [
+            tool.resolve(call) if isinstance(tool := tools.get(call.name), Dispatcher) else call
+            for call in calls
+        ]
         self._layers, self._check_handoff = layers, check_handoff
         self._steps: dict[str, tuple[ToolWork, ActiveStep[Chunk]]] = {}
 
@@ -68,6 +73,10 @@ class Round:
 
     async def run(self, max_parallel: int) -> None:
         """Run the calls concurrently, but each of a tool with `parallel=False` alone."""
+        dispatchers = [tool for tool in self.tools.values() if isinstance(tool, Dispatcher)]
+        if targets := [tool for each in dispatchers for tool in each.targets.values()]:
+            context = Context(self.scope.deps, artifacts=self.artifacts, path=self.scope.path)
+            self.tools = _WithTargets(self.tools, await enabled_tools(targets, context))
         batch: list[ToolCall] = []
         for call in self.calls:
             if call.name in self.tools and not self.tools[call.name].parallel:
@@ -97,6 +106,22 @@ class Round:
         taken = step("tool", call.name, lambda: StepInput(digest(call.arguments)), work, self.scope)
         self._steps[call.id] = work, taken
         return taken
+
+
+class _WithTargets(Mapping[str, Tool]):
+    """The offered tools. Those behind a dispatcher are found too, but never listed in an error."""
+
+    def __init__(self, offered: Mapping[str, Tool], targets: Mapping[str, Tool]) -> None:
+        self._offered, self._targets = offered, targets
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._offered.get(name) or self._targets[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._offered)
+
+    def __len__(self) -> int:
+        return len(self._offered)
 
 
 async def _beside_others(

@@ -7,8 +7,7 @@ from rath.engine.request import build_request
 from rath.errors import ConfigError
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, ToolSpec
 from rath.llm.provider import Provider, ToolChoice, as_provider
-from rath.tools.collect import collect_tools
-from rath.tools.mcp import MCP
+from rath.tools.collect import Toolset, collect_tools
 from rath.tools.tool import Tool
 
 
@@ -28,6 +27,6 @@ def provider_into_chat_request(
 
 
 def _spec(item: object) -> ToolSpec:
-    if isinstance(tool := collect_tools([item])[0], MCP):
-        raise ConfigError(f"A request takes the tools of {tool!r}. Pass *server.tools().")
+    if isinstance(tool := collect_tools([item])[0], Toolset):
+        raise ConfigError(f"A request takes the tools of {tool!r}. Pass what its tools() gives.")
     return tool._spec

@@ -1,5 +1,6 @@
 """Functions as tools, file search, hosted tools, and MCP."""
 
+from rath.tools.collect import Dispatcher, Toolset
 from rath.tools.context import Context
 from rath.tools.hosted import HostedTool, WebSearch
 from rath.tools.mcp import MCP
@@ -11,6 +12,7 @@ from rath.tools.tool import FunctionTool, Tool, ToolOptions, tool
 __all__ = [
     "MCP",
     "Context",
+    "Dispatcher",
     "FileSearch",
     "FunctionTool",
     "Handoff",
@@ -18,6 +20,7 @@ __all__ = [
     "Tool",
     "ToolOptions",
     "ToolResult",
+    "Toolset",
     "Upload",
     "WebSearch",
     "tool",

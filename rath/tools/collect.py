@@ -1,21 +1,107 @@
-"""Turning what was passed as `tools=` into tools."""
+"""What can be passed as `tools=`, and how it becomes tools."""
 
 import inspect
+import json
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rath._base.threads import together
-from rath.errors import ConfigError
-from rath.tools.mcp import MCP
+from rath._base.jsonvalue import loads, too_deep
+from rath._base.threads import block, call_user_function, together
+from rath.errors import ConfigError, DataError
+from rath.llm.parts import ToolCall
+from rath.tools.context import Context
+from rath.tools.result import ToolFailure
 from rath.tools.tool import FunctionTool, Tool, tool
 
-Collected = Tool | MCP
+_DISPATCH = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "description": "The tool's name."},
+        "arguments": {
+            "type": "object",
+            "additionalProperties": True,
+            "description": "The tool's arguments, as its schema describes them.",
+        },
+    },
+    "required": ["name"],
+    "additionalProperties": False,
+}
+
+
+class Toolset(ABC):
+    """One object in `tools=` that gives several tools. A subclass writes `atools`."""
+
+    @abstractmethod
+    async def atools(self) -> Sequence[Tool]:
+        """Its tools. An agent asks each time it starts, so keep any that are slow to make."""
+
+    def tools(self) -> Sequence[Tool]:
+        """The blocking form of `atools`."""
+        return block(self.atools)
+
+
+class Dispatcher(Tool):
+    """A tool through which the model calls other tools, whose schemas stay out of the request.
+
+    The model passes it a `name` and `arguments`, and the run treats that as a call of the tool with
+    that name. So its approval, its options, middleware, events and the journal all get the real
+    name and arguments. Only the model's own message in the session names the dispatcher.
+
+    Args:
+        name: What the model calls it.
+        description: Tells the model where it learns the names and the schemas.
+        tools: Those that can be called through it. The model may also call one by its own name.
+
+    Attributes:
+        targets: Those tools, by name.
+
+    Raises:
+        ConfigError: Two tools have one name, or one is a hosted tool, a toolset or a dispatcher.
+    """
+
+    def __init__(self, name: str, description: str, tools: Iterable[Any]) -> None:
+        async def unresolved(**arguments: object) -> None:
+            raise ToolFailure(f"{name} takes the name of another tool, and that tool's arguments.")
+
+        super().__init__(name, description, _DISPATCH, unresolved)
+        targets = {}
+        for each in collect_tools(tools):
+            if not isinstance(each, Tool) or isinstance(each, Dispatcher) or each._spec.hosted:
+                raise ConfigError(
+                    f"{each!r} cannot be called through {name}, which reaches only single tools "
+                    "that rath runs itself. Put it in the agent's own tools=."
+                )
+            targets[each.name] = each
+        self.targets: Mapping[str, Tool] = targets
+
+    def resolve(self, call: ToolCall) -> ToolCall:
+        """The call that a call of this tool stands for, or the same call if it is malformed.
+
+        It depends on the text alone, so a recorded step keeps its name when the tools change.
+        """
+        try:
+            given = loads(call.arguments)
+        except DataError:
+            return call
+        if not isinstance(given, dict) or given.keys() - {"name", "arguments"}:
+            return call
+        name, arguments = given.get("name"), given.get("arguments")
+        if not (name and isinstance(name, str)) or too_deep(arguments):
+            return call
+        if not isinstance(arguments, str):  # Some models write the object as a string of JSON.
+            arguments = json.dumps({} if arguments is None else arguments, ensure_ascii=False)
+        return ToolCall(call.id, name, arguments)
+
+
+Collected = Tool | Toolset
 
 
 def collect_tools(items: Iterable[Any] | None) -> tuple[Collected, ...]:
     """Tools from a collection of tools, callables and objects that have `as_tool()`.
 
-    An MCP server stays as it is, unconnected, until `expand_tools`.
+    A toolset stays as it is until `expand_tools`, so an MCP server is not yet connected.
 
     Raises:
         ConfigError: It is not a collection, an item cannot be a tool, or two have one name.
@@ -27,38 +113,78 @@ def collect_tools(items: Iterable[Any] | None) -> tuple[Collected, ...]:
             f"tools= takes a list of tools, not a {type(items).__name__}. Write tools=[...]."
         )
     tools: dict[str, Collected] = {}
+    taken: set[str] = set()
     for item in map(_as_tool, items):
-        name = f"{item!r} {len(tools)}" if isinstance(item, MCP) else item._spec.name
-        if name in tools:
-            raise ConfigError(
-                f"Two tools are named '{name}'. Remove one, or rename it: "
-                "rath.tool(fn, name=...) or as_tool(name=...)."
-            )
-        tools[name] = item
+        names = _names(item) if isinstance(item, Tool) else [f"{item!r} {len(tools)}"]
+        for name in names:
+            if name in taken:
+                raise ConfigError(
+                    f"Two tools are named '{name}'. Remove one, or rename it: "
+                    "rath.tool(fn, name=...) or as_tool(name=...)."
+                )
+            taken.add(name)
+        tools[names[0]] = item
     if isinstance(items, set | frozenset):  # A prompt must not change from process to process.
         return tuple(tools[name] for name in sorted(tools))
     return tuple(tools.values())
 
 
 async def expand_tools(items: Sequence[Collected]) -> tuple[Tool, ...]:
-    """What `collect_tools` gave, with each MCP server's tools in its place.
+    """What `collect_tools` gave, with each toolset's tools in its place.
 
     Raises:
-        ConfigError: A server cannot be reached, or two tools have one name.
+        ConfigError: An MCP server cannot be reached, or two tools have one name.
     """
-    if not (servers := [item for item in items if isinstance(item, MCP)]):
+    if not (toolsets := [item for item in items if isinstance(item, Toolset)]):
         return tuple(item for item in items if isinstance(item, Tool))
-    listed = iter(await together(server.atools() for server in servers))
-    found: dict[str, tuple[Tool, Collected]] = {}
+    listed = iter(await together(map(_tools_of, toolsets)))
+    tools: list[Tool] = []
+    sources: dict[str, Collected] = {}
     for item in items:
-        for one in next(listed) if isinstance(item, MCP) else [item]:
-            if one.name in found:
-                raise ConfigError(
-                    f"Two tools are named '{one.name}', from {found[one.name][1]!r} and {item!r}. "
-                    "Give rath.MCP a prefix=, or leave one out with include=."
-                )
-            found[one.name] = one, item
-    return tuple(one for one, _ in found.values())
+        for one in next(listed) if isinstance(item, Toolset) else [item]:
+            for name in _names(one):
+                if name in sources:
+                    raise ConfigError(
+                        f"Two tools are named '{name}', from {sources[name]!r} and {item!r}. "
+                        "Give one of them a prefix=, or leave an MCP tool out with include=."
+                    )
+                sources[name] = item
+            tools.append(one)
+    return tuple(tools)
+
+
+async def enabled_tools(tools: Iterable[Tool], context: Context[Any]) -> dict[str, Tool]:
+    """By name, those of the tools that `enabled=` allows in this context."""
+    verdicts = {id(None): True}  # Tools may share a predicate, as those of an MCP server do.
+    allowed = {}
+    for each in tools:
+        if each.enabled is not None and id(each.enabled) not in verdicts:
+            verdicts[id(each.enabled)] = await call_user_function(each.enabled, context)
+        if verdicts[id(each.enabled)]:
+            allowed[each.name] = each
+    return allowed
+
+
+def checked_prefix(prefix: str, owner: str) -> str:
+    """What a toolset puts in front of its tools' names. An error starts with `owner`."""
+    if not (isinstance(prefix, str) and re.fullmatch(r"[\w-]{0,32}", prefix, re.A)):
+        raise ConfigError(f"{owner}: prefix= takes up to 32 ASCII letters, digits, '_' and '-'.")
+    return prefix
+
+
+async def _tools_of(toolset: Toolset) -> Sequence[Tool]:
+    tools = await toolset.atools()
+    if not isinstance(tools, Sequence) or not all(isinstance(each, Tool) for each in tools):
+        raise ConfigError(
+            f"{type(toolset).__name__}.atools() must return a list of rath.Tool. "
+            "Make one of a function with rath.tool(fn)."
+        )
+    return tools
+
+
+def _names(one: Tool) -> list[str]:
+    """Its own name, and then those of the tools that are called through it."""
+    return [one._spec.name, *(one.targets if isinstance(one, Dispatcher) else ())]
 
 
 def _as_tool(item: Any) -> Collected:

@@ -83,12 +83,13 @@ class Tool:
             parameters name arguments of the tool, or are `ctx` and `args` (all, as a dict).
         on_error: `"report"` tells the model of an exception. `"raise"` stops the run.
         parallel: With `False`, a call runs alone, after the calls that came before it.
+        instructions: Follows the agent's instructions while the tool is offered. A text that
+            several tools share is sent once.
 
     Raises:
         ConfigError: An option or the schema is not valid, or `fn` does not fit the schema.
     """
 
-    # What goes with the agent's instructions while it is offered, as an MCP server's own do.
     _instructions: RathLLMMessage | None = None
 
     def __init__(
@@ -103,6 +104,7 @@ class Tool:
         on_error: Literal["report", "raise"] = "report",
         parallel: bool = True,
         approval: bool | Callable[..., bool | Awaitable[bool]] = False,
+        instructions: str = "",
     ) -> None:
         check_callable(fn)
         if not (isinstance(name, str) and _NAME.fullmatch(name)):
@@ -110,8 +112,9 @@ class Tool:
                 f"{name!r} cannot be the name of a tool: models accept 1 to 64 ASCII letters, "
                 "digits, '_' and '-'. Give it one, as in rath.tool(fn, name=...)."
             )
-        if not isinstance(description, str):
-            raise ConfigError(f"Tool '{name}': description must be a string, not {description!r}.")
+        for option, text in (("description", description), ("instructions", instructions)):
+            if not isinstance(text, str):
+                raise ConfigError(f"Tool '{name}': {option} must be a string, not {text!r}.")
         check_options(f"Tool '{name}'", timeout, enabled, on_error, parallel, approval)
         self.name = name
         self.description = description
@@ -121,6 +124,7 @@ class Tool:
         self.on_error = on_error
         self.parallel = parallel
         self.approval = approval
+        self.instructions = instructions
         self._blocking = not is_async(fn)
         self._learn_arguments(schema)
 
@@ -140,6 +144,15 @@ class Tool:
     def schema(self) -> Mapping[str, Any]:
         """The JSON schema of its arguments."""
         return self._spec.schema
+
+    @property
+    def instructions(self) -> str:
+        """What follows the agent's instructions while the tool is offered."""
+        return (self._instructions and self._instructions.content) or ""
+
+    @instructions.setter
+    def instructions(self, text: str) -> None:
+        self._instructions = RathLLMMessage("system", text) if text else None
 
     @functools.cached_property
     def _spec(self) -> ToolSpec:
@@ -221,6 +234,7 @@ class ToolOptions(TypedDict, total=False):
     on_error: Literal["report", "raise"]
     parallel: bool
     approval: bool | Callable[..., bool | Awaitable[bool]]
+    instructions: str
 
 
 class FunctionTool(Tool, Generic[P, R]):
@@ -316,7 +330,7 @@ def tool(fn: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
     Args:
         fn: A function, a method, a `functools.partial` or a callable object.
         **options: `name` and `description`, which default to the function's, and `timeout`,
-            `approval`, `enabled`, `on_error` and `parallel`, as for `Tool`.
+            `approval`, `enabled`, `on_error`, `parallel` and `instructions`, as for `Tool`.
 
     Raises:
         ConfigError: The function cannot be a tool, or an option is not valid.

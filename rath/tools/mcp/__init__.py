@@ -16,9 +16,9 @@ from rath._base.extras import needs_extra
 from rath._base.jsonvalue import digest, freeze, loads
 from rath._base.threads import block
 from rath.errors import ConfigError, DataError, RunError
-from rath.llm.messages import RathLLMMessage
 from rath.llm.parts import MAX_ATTACHMENT_BYTES, SHOWN_TYPES, Artifact, File, Image
 from rath.tools.arguments import SchemaArguments
+from rath.tools.collect import Toolset, checked_prefix
 from rath.tools.context import Context
 from rath.tools.mcp.connection import Connection, SessionExpired, log, stop_all
 from rath.tools.mcp.patterns import without_foreign_patterns
@@ -29,8 +29,10 @@ from rath.tools.tool import Tool, check_options
 if TYPE_CHECKING:
     from mcp import types
 
+_NAMED_TOOLS = 40  # Or the instructions of a server with a thousand tools would list them all.
 
-class MCP:
+
+class MCP(Toolset):
     """The tools of an MCP server, for `tools=`. It needs the `mcp` extra.
 
     It connects on first use, and that connection serves every run, from any thread or loop. It
@@ -75,8 +77,7 @@ class MCP:
         if not find_spec("mcp"):  # Importing it takes a second, which can wait for the first use.
             with needs_extra("mcp", "rath.MCP"):
                 import mcp  # noqa: F401
-        if not (isinstance(prefix, str) and re.fullmatch(r"[\w-]{0,32}", prefix, re.A)):
-            raise ConfigError("MCP: prefix= takes up to 32 ASCII letters, digits, '_' and '-'.")
+        checked_prefix(prefix, "MCP")
         if isinstance(include, str) or not isinstance(include, Iterable | None):
             raise ConfigError("MCP: include= takes a list of names. Write include=[...].")
         if not (isinstance(start_timeout, int | float) and start_timeout > 0):
@@ -118,11 +119,11 @@ class MCP:
                 )
             tools = tuple(filter(None, (self._tool(listed[name]) for name in names)))
             if self._instructs and (said := connection.instructions.strip()):
-                about = ", ".join(tool.name for tool in tools)
+                about = ", ".join(tool.name for tool in tools[:_NAMED_TOOLS])
+                about += " and others" if tools[_NAMED_TOOLS:] else ""
                 text = f"The server of the tools {about} says:\n{render(said).text}"
-                message = RathLLMMessage("system", text)
                 for tool in tools:
-                    tool._instructions = message
+                    tool.instructions = text
             self._tools = tools
         return tools
 
