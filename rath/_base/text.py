@@ -1,5 +1,7 @@
 """The text in a file's bytes, whichever usual encoding it was saved in."""
 
+import re
+
 from rath.errors import DataError
 
 # With all its encodings to choose from, chardet takes a lone € or ½ for a letter of a rare one.
@@ -11,6 +13,12 @@ _USUAL = (
 )
 # These would make a short file look binary: databases' separators, DOS's end mark, and colours.
 _TEXT_CONTROLS = bytes.maketrans(b"\x01\x1f\x1a\x1b", b"    ")
+# The middle of a long stretch of ASCII tells nothing, and would drown out the lines that do.
+_PLAIN = re.compile(rb"(?<![\0-\x7f])[\0-\x7f]{104,}")
+# chardet reads this much. If it is UTF-8 and the rest is not, the file is refused, not garbled.
+_SAMPLE_BYTES = 1000
+_LEAST_CONFIDENCE = 0.02
+_CLEAR_LEAD = 1.25  # What another code page needs over Windows-1252, which is by far the commonest.
 
 
 def decode_text(data: bytes, name: str, declared: str | None = None) -> str:
@@ -27,18 +35,29 @@ def decode_text(data: bytes, name: str, declared: str | None = None) -> str:
     import chardet
     from chardet.registry import lookup_encoding
 
-    encoding = chardet.detect(
-        data.translate(_TEXT_CONTROLS),
-        max_bytes=len(data) + 1,
+    sample = (data if declared else _PLAIN.sub(_ends, data)).translate(_TEXT_CONTROLS)
+    best, *others = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        max_bytes=len(data) + 1 if declared else _SAMPLE_BYTES,
         prefer_superset=True,
         include_encodings=[*_USUAL, lookup_encoding(declared or "") or "utf-8"],
         no_match_encoding=None,
-    )["encoding"]
+    )
+    unknown = f"{name} is not text in one known encoding. Save it as UTF-8."
+    if best["encoding"] is None or best["confidence"] < _LEAST_CONFIDENCE:
+        raise DataError(unknown)
     try:
-        text = data.decode(encoding) if encoding else None
+        text = data.decode(best["encoding"])
     except UnicodeError:
-        text = None
-    if text is None:
-        raise DataError(f"{name} is not text in a known encoding. Save it as UTF-8.")
+        raise DataError(unknown) from None
+    close = [o["encoding"] for o in others if o["confidence"] * _CLEAR_LEAD > best["confidence"]]
+    if "Windows-1252" in close and text != data.decode("cp1252", "replace"):
+        raise DataError(f"{name} may be in {best['encoding']} or Windows-1252. Save it as UTF-8.")
     # Files that were joined have a mark in the middle too.
     return text.replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
+
+
+def _ends(stretch: re.Match[bytes]) -> bytes:
+    plain = stretch[0]
+    return plain[:50] + plain[-50 - len(plain) % 4 :]  # UTF-16 and UTF-32 stay in step.

@@ -55,6 +55,26 @@ def test_declared_encoding_counts_unless_the_bytes_are_unicode():
         assert decode_text(f"{WESTERN} \\ud800".encode("cp1252"), "a", unknown).endswith("\\ud800")
 
 
+@pytest.mark.parametrize("encoding", ["cp1250", "utf-8", "utf-16-le", "utf-32-be"])
+def test_a_few_lines_count_after_many_of_plain_ascii(encoding):
+    text = "Where is my refund?,billing\n" * 1001 + POLISH
+    assert decode_text(text.encode(encoding), "a") == text
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"text,label\nIl file inviato \xe8 vuoto.,billing\n", "may be in .* or Windows-1252"),
+        (f"{WESTERN}\n".encode() * 20 + b"caf\xe9 au lait", "not text in one known encoding"),
+        ("Каждый сотрудник имеет право.".encode() + b"\xa35", "not text in one known encoding"),
+    ],
+    ids=["too short", "mixed", "short and mixed"],
+)
+def test_doubtful_text_is_refused_and_not_garbled(data, message):
+    with pytest.raises(DataError, match=message):
+        decode_text(data, "a.txt")
+
+
 def test_binary_file_is_named():
     with pytest.raises(DataError, match=r"a\.txt is not text"):
         decode_text(bytes(range(256)) * 4, "a.txt")
