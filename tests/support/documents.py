@@ -35,6 +35,14 @@ def word(lines):
 
 
 def pdf(lines, password=None, pages=1):
+    drawing = "\n".join(
+        f"BT /F {(10, 20, 14)[level]} Tf 50 {750 - 30 * row} Td ({text}) Tj ET"
+        for row, (level, text) in enumerate(lines)
+    )
+    return drawn_pdf(drawing, password, pages)
+
+
+def drawn_pdf(drawing, password=None, pages=1):
     def names(**entries):
         return DictionaryObject({NameObject(f"/{key}"): value for key, value in entries.items()})
 
@@ -43,12 +51,7 @@ def pdf(lines, password=None, pages=1):
     font = names(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
     page[NameObject("/Resources")] = names(Font=names(F=font))
     stream = StreamObject()
-    stream.set_data(
-        "\n".join(
-            f"BT /F {(10, 20, 14)[level]} Tf 50 {750 - 30 * row} Td ({text}) Tj ET"
-            for row, (level, text) in enumerate(lines)
-        ).encode()
-    )
+    stream.set_data(drawing.encode())
     page.replace_contents(stream.flate_encode())
     for _ in range(pages - 1):
         writer.add_page(page)

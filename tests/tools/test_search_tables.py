@@ -3,7 +3,7 @@
 import pytest
 
 from rath.search.documents import read_passages
-from tests.support.documents import SAVED
+from tests.support.documents import SAVED, drawn_pdf
 from tests.support.example_files import table, workbook
 
 ROWS = [["", "Basic", "Plus"], ["Dental", "", "yes"], ["Vision", "no", "yes"]]
@@ -81,6 +81,55 @@ def test_pdf_table_keeps_its_header_across_pages(read):
 )
 def test_merged_cell_counts_in_each_row_and_column(read, name, expected):
     assert expected in "\n".join(read(name, (SAVED / name).read_bytes()))
+
+
+@pytest.fixture(scope="module")
+def unruled():
+    """The bodies of the passages under each heading."""
+    sections = {}
+    for passage in read_passages(SAVED / "unruled.pdf", "unruled.pdf"):
+        sections.setdefault(passage.headings[-1], []).append(passage.body)
+    return sections
+
+
+SALES = """| Area | Q1 sales | Q2 sales | Note |
+| North East | 1,200 | | new office |
+| South | | 35 | |
+| West | 7 | 1,000,000 | closed in May |"""
+COVER = """| Plan | What it covers | Fee | Cap |
+| Basic | Check-ups twice a year, and fillings when a dentist asks for them | | 500 |
+| Plus | | 20 | 900 |
+| Max | Everything that the other plans cover, and also braces for children | 45 | |"""
+UNRULED = {
+    "Left": f"policy.\n\n{PLANS}\n| Gym pass | yes | |\n\nShort note.",
+    "Centred": f"{PLANS}\n| Gym pass | yes | |",
+    **dict.fromkeys(("Right", "Wide", "Underlined"), SALES),
+    **dict.fromkeys(("Wrapped", "Middle"), COVER),
+}
+
+
+@pytest.mark.parametrize("section", UNRULED)
+def test_pdf_table_without_lines_keeps_its_empty_cells(unruled, section):
+    [body] = unruled[section]
+    assert body.endswith(UNRULED[section])
+
+
+def test_column_that_is_empty_on_a_later_page_keeps_its_place(unruled):
+    rows = [[f"Item {n}", f"basic{n}" if n < 9 else "", f"plus{n}"] for n in range(60)]
+    assert rows_under_header(unruled["Long"]) == rows
+
+
+def test_columns_of_prose_are_no_table(unruled):
+    text = " ".join(" ".join(unruled["Columns"]).split())
+    assert text.count("one of the plans below, and may change it once a year in the month") == 3
+    assert "|" not in text
+
+
+def test_words_of_a_cell_stay_apart_where_no_space_is_drawn(read):
+    grid = "50 700 200 20 re 250 700 200 20 re 50 680 200 20 re 250 680 200 20 re S"
+    cells = [(55, 705, "(Plan)"), (255, 705, "(Fee)"), (55, 685, "(Gym) -270 (pass)")]
+    text = "".join(f" BT /F 10 Tf {x} {y} Td [{words}] TJ ET" for x, y, words in cells)
+    assert read("a.pdf", drawn_pdf(grid + text)) == ["| Plan | Fee |\n| Gym pass | |"]
 
 
 def test_pdf_that_only_pypdf_can_mend_keeps_its_text(read):

@@ -6,12 +6,13 @@ import io
 import math
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rath._base.extras import needs_extra
 from rath.errors import DataError
+from rath.search.formats.pdf.tables import table_rows
 from rath.search.pieces import Block, Row, check_size, table_text
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 MAX_PAGES = 5000
 _RULES = re.compile(rb"\d\s(?:l\s|re\s++[^W])")  # A line, or a rectangle that is not a clip.
+_GAP = re.compile(r"\S  +\S")
 _ROW_LINES = 100  # The most lines of text that one row of a table may take.
 _MARGIN_LINES = 5  # The most that a footer and a header may put between two rows.
 _HIDDEN, _PASSWORD = 1 << 1, 1 << 13  # Flags of an annotation, and of a form's field.
@@ -43,22 +45,21 @@ def pdf(data: bytes, name: str) -> Iterator[Block]:
     stated = tree.get("/Count")
     if (isinstance(stated, int) and stated > MAX_PAGES) or len(reader.pages) > MAX_PAGES:
         raise DataError(f"{name} has over {MAX_PAGES:,} pages. Split it.")
-    unpacked, ruled = 0, []
-    for number, page in enumerate(reader.pages, 1):
+    unpacked = 0
+    for page in reader.pages:
         if (contents := page.get_contents()) is not None:
             check_size(name, unpacked=(unpacked := unpacked + len(contents.get_data())))
-            if _RULES.search(contents.get_data()):  # pdfplumber is slow, so it gets only these.
-                ruled.append(number)
-    rows: dict[int, dict[str, deque[Row]]] = {}
-    if ruled:
+    rows: dict[int, dict[str, deque[Row]]] = defaultdict(lambda: defaultdict(deque))
+    if likely := list(_likely_pages(reader.pages)):
         # pdfplumber refuses some damage that pypdf mends. The tables are then read as plain lines.
-        with suppress(Exception), pdfplumber.open(io.BytesIO(data), pages=ruled) as drawn:
-            rows = {page.page_number: _table_rows(page) for page in drawn.pages}
+        with suppress(Exception), pdfplumber.open(io.BytesIO(data), pages=likely) as drawn:
+            for number, text, cells in table_rows(drawn.pages):
+                rows[number][_key(text)].append(cells)
     usage: Counter[int] = Counter()
     lines = [
         found
         for number, page in enumerate(reader.pages, 1)
-        for found in _with_rows([*_lines(number, page, usage)], rows.get(number, {}))
+        for found in _with_rows([*_lines(number, page, usage)], rows[number])
     ]
     # A PDF does not mark its headings, so they are told by their larger type.
     usual = max(usage, key=usage.__getitem__, default=0)
@@ -80,6 +81,18 @@ def pdf(data: bytes, name: str) -> Iterator[Block]:
         table.append(row)
         between, last_page = [], line.page
     yield from [(0, table_text(table)), *between]
+
+
+def _likely_pages(pages: Iterable[PageObject]) -> Iterator[int]:
+    """The numbers of those with lines, or wide gaps in the text. pdfplumber is too slow for all."""
+    gaps = 0
+    for number, page in enumerate(pages, 1):
+        before, gaps = gaps, 2
+        with suppress(Exception):  # Layout mode is stricter than the one that gives the text.
+            if (contents := page.get_contents()) is None or not _RULES.search(contents.get_data()):
+                gaps = len(_GAP.findall(page.extract_text(extraction_mode="layout")))
+        if gaps > 1 or (gaps and before > 1):  # A table's last row may stand alone on a page.
+            yield number
 
 
 def _heads(blocks: list[Block]) -> bool:
@@ -129,29 +142,6 @@ def _typed(page: PageObject) -> Iterator[tuple[float, float, str]]:
         if text:
             heights = [float(height) for height in field("/Rect", [0] * 4)[1::2]]
             yield min(heights), max(heights), " ".join(text.split())
-
-
-def _table_rows(page: Any) -> dict[str, deque[Row]]:
-    """The rows of a page's ruled tables, in order, under the key of their text."""
-
-    def no_shading(item: dict[str, Any]) -> bool:
-        thick = item["object_type"] == "rect" and min(item["width"], item["height"]) > 3
-        return not thick or bool(item["stroke"])
-
-    rows: dict[str, deque[Row]] = defaultdict(deque)
-    for table in page.filter(no_shading).find_tables():
-        lefts = sorted({box[0] for box in table.cells})
-        above: list[tuple[float, str]] = [(0, "")] * len(lefts)  # Each column's bottom and text.
-        for row, texts in zip(table.rows, table.extract(), strict=True):
-            above = [(end, text if end > row.bbox[1] + 1 else "") for end, text in above]
-            for box, text in zip(row.cells, texts, strict=True):
-                for column, left in enumerate(lefts) if box else ():
-                    if box[0] <= left < box[2]:  # A merged cell covers several.
-                        above[column] = (box[3], text)
-            if len(lefts) > 1:
-                rows[_key("".join(filter(None, texts)))].append([text for _, text in above])
-    page.close()
-    return rows
 
 
 def _key(text: str) -> str:
