@@ -112,12 +112,17 @@ class RathLLMChoice:
 
 @attrs.frozen
 class RathLLMChatResponse:
-    """A whole response. `id` and `model` are as the server gave them."""
+    """A whole response. `id` and `model` are as the server gave them.
+
+    `notes` are what middleware adds to an agent's session in front of the reply, such as a
+    `Summary`. They are recorded with the reply.
+    """
 
     primary_choice: RathLLMChoice
     usage: Usage = UNKNOWN_USAGE
     id: str | None = attrs.field(default=None, kw_only=True)
     model: str | None = attrs.field(default=None, kw_only=True)
+    notes: tuple[Any, ...] = attrs.field(default=(), kw_only=True)
 
     @classmethod
     def from_text(cls, text: str) -> RathLLMChatResponse:

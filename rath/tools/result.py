@@ -17,7 +17,7 @@ _READABLE = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_asci
 
 
 class ToolFailure(RunError):
-    """A failure that an MCP server reported. Its text is all there is to say: no traceback."""
+    """A failure that a tool itself reported. Its text is all there is to say: no traceback."""
 
 
 @attrs.frozen(init=False)
@@ -131,14 +131,23 @@ def reattached(plain: Any, attachments: Sequence[Image | File]) -> Any:
     return visit(plain)
 
 
+def whole_text(value: object) -> tuple[str, tuple[Image | File, ...]]:
+    """A tool's value as text of any length, and the attachments in it.
+
+    Raises:
+        DataError: The value has no JSON form.
+    """
+    plain, attachments = as_json(value)
+    return plain if isinstance(value, str | Image | File) else _READABLE.encode(plain), attachments
+
+
 def render(value: object) -> Rendered:
     """What the model gets of a tool's value.
 
     Raises:
         DataError: The value has no JSON form.
     """
-    plain, attachments = as_json(value)
-    text = plain if isinstance(value, str | Image | File) else _READABLE.encode(plain)
+    text, attachments = whole_text(value)
     size = len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
     if len(text) > MAX_RESULT_CHARS:
         note = f"[Cut: these are the first {MAX_RESULT_CHARS:,} of {len(text):,} characters.]"
