@@ -6,11 +6,14 @@ import time
 from datetime import UTC, datetime
 
 import attrs
+import genai_prices
 import pytest
+from genai_prices.data_snapshot import get_snapshot
 
 from rath import Agent, ConfigError, Price, Provider, Session, Usage
 from rath.llm import RathLLMChatResponse, RathLLMChoice, RathLLMMessage
 from rath.llm.client import has_price, priced
+from rath.llm.prices import cost_of
 from rath.testing import scripted
 from tests.support.chat_server import ChatServer, error
 
@@ -119,6 +122,7 @@ def test_a_runs_cost_adds_up_and_is_saved():
 def test_the_price_list_loads_only_when_a_cost_is_read():
     code = """
 import sys, rath
+from rath.llm.prices import cost_of
 from rath.testing import call, scripted
 model = rath.Provider("gpt-4o", client=scripted(call("missing"), "Hi").client)
 *_, done = rath.Agent().stream("Hi", provider=model)
@@ -127,3 +131,27 @@ assert "genai_prices" not in sys.modules
 assert done.usage.cost > 0
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_every_kind_of_listed_price_gives_what_genai_prices_gives():
+    now, usage = datetime.now(UTC).replace(second=0), Usage(300_000, 900, 5000, 200, None, 700)
+    counts = genai_prices.Usage(
+        input_tokens=300_000,
+        output_tokens=900,
+        cache_read_tokens=5000,
+        cache_write_tokens=700,
+        output_reasoning_tokens=200,
+    )
+    kinds = {
+        str({key: type(rate) for key, rate in vars(model.get_prices(now)).items()}): (seller, model)
+        for seller in get_snapshot().providers
+        for model in seller.models
+        if model.is_match(model.id)
+    }
+    assert len(kinds) > 20
+    for seller, model in kinds.values():
+        theirs = genai_prices.calc_price(
+            counts, model.id, provider_id=seller.id, genai_request_timestamp=now
+        )
+        ours = cost_of(usage, None, None, f"{seller.id}/{model.id}", "", now.timestamp())
+        assert ours == pytest.approx(float(theirs.total_price)), (seller.id, model.id)
