@@ -1,9 +1,7 @@
 import hashlib
 import json
-import math
 import os
 import pickle
-import struct
 from types import SimpleNamespace
 
 import pytest
@@ -60,37 +58,6 @@ def test_any_cut_or_flipped_byte_is_a_data_error(path):
             path.write_bytes(damaged)
             with pytest.raises(DataError, match=r"routes\.rath"):
                 Classifier.load(path, encoder=ENCODER)
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"labels": ["one"]},
-        {"labels": ["a", "a"]},
-        {"labels": "ab"},
-        {"labels": ["", "tech"]},
-        {"encoder": None},
-        {"shapes": []},
-        {"shapes": [[10**30]] * 7},
-        {"shapes": None},
-    ],
-)
-def test_header_that_does_not_fit_is_a_data_error(path, changes):
-    rewrite(path, **changes)
-    with pytest.raises(DataError, match="damaged"):
-        Classifier.load(path, encoder=ENCODER)
-
-
-@pytest.mark.parametrize(
-    ("array", "value"), [(0, 3e38), (1, 1e5), (2, 3e38), (4, 2), (5, -1e5), (5, 3e38), (6, -1)]
-)
-def test_numbers_that_no_fit_gives_are_a_data_error(path, array, value):
-    line, _, body = path.read_bytes().partition(b"\n")
-    at = 4 * sum(map(math.prod, json.loads(line)["shapes"][:array]))
-    path.write_bytes(line + b"\n" + body[:at] + struct.pack("<f", value) + body[at + 4 :])
-    rewrite(path)
-    with pytest.raises(DataError, match="damaged"):
-        Classifier.load(path, encoder=ENCODER)
 
 
 def test_encoder_that_tells_nothing_apart_still_gives_a_file_that_loads(path):

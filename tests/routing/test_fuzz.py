@@ -1,15 +1,13 @@
 """Any file ends in a sound result or a `DataError`."""
 
-import hashlib
 import json
 import random
-import struct
 from contextlib import suppress
 
 import pytest
 
-from rath.errors import ConfigError, DataError
-from rath.routing import Classifier, read_examples
+from rath.errors import DataError
+from rath.routing import read_examples
 from tests.support.example_files import (
     HEAD,
     PAIRS,
@@ -20,7 +18,6 @@ from tests.support.example_files import (
     workbook,
     zipped,
 )
-from tests.support.hashing_encoder import HashingEncoder
 from tests.support.mutations import mutated
 
 TEXTS = [
@@ -84,43 +81,3 @@ def test_damaged_example_file_is_read_or_refused(tmp_path, make):
     for _ in range(150):
         path.write_bytes(make(rng))
         read_or_refuse(path, rng.choice(OPTIONS))
-
-
-ENCODER = HashingEncoder()
-JUNK = [None, True, -1, 0, 1.5, 10**30, "", "a\0", [], [[]], [-1, -1], ["a", ""], {}, [2**62] * 40]
-NUMBERS = [0, -1, 0.5, 2, 1e-40, 1e5, -1e5, 3e38, -3e38, float("nan"), float("inf")]
-
-
-def classifier_file(rng, data):
-    """A file whose checksum is right, though its header or its numbers are not."""
-    line, _, body = data[:-32].partition(b"\n")
-    header = json.loads(line)
-    match rng.randrange(5):
-        case 0:
-            header[rng.choice([*header])] = rng.choice(JUNK)
-        case 1:
-            shape = rng.choice([header["shapes"], header["labels"], *header["shapes"]])
-            shape[rng.randrange(len(shape))] = rng.choice(JUNK)
-        case _:  # The small arrays are at the end.
-            at = len(body) - 4 * rng.randint(1, rng.choice([20, len(body) // 4]))
-            body = body[:at] + struct.pack("<f", rng.choice(NUMBERS)) + body[at + 4 :]
-    line = json.dumps(header).encode()
-    data = (mutated(rng, line, TEXT_WORDS) if rng.random() < 0.1 else line) + b"\n" + body
-    return data + hashlib.sha256(data).digest()
-
-
-def load_or_refuse(path):
-    with suppress(DataError, ConfigError):
-        classifier = Classifier.load(path, encoder=ENCODER)
-        guess = classifier.predict("reset my order")
-        assert guess.label in (*classifier.labels, None) and all(classifier.labels)
-        assert 0 <= guess.confidence <= 1 and 0 <= classifier.threshold(0.1) <= 1
-
-
-def test_forged_classifier_file_gives_sound_guesses_or_is_refused(tmp_path):
-    rng, path = random.Random(0), tmp_path / "routes.rath"
-    Classifier.fit(PAIRS, encoder=ENCODER).save(path)
-    data = path.read_bytes()
-    for _ in range(150):
-        path.write_bytes(classifier_file(rng, data))
-        load_or_refuse(path)

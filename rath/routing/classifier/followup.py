@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from rath.routing.classifier import confidence, kernel
-from rath.routing.classifier.kernel import MAX_SHARPNESS, Floats, Ints
+from rath.routing.classifier.kernel import Floats, Ints
 from rath.routing.classifier.lessons import Lesson
 from rath.routing.classifier.ridge import Readings, trust_in, widened
 from rath.routing.conversation import CONTEXT
@@ -21,7 +21,6 @@ MAX_TURNS = 2500  # A fit inverts a matrix of this size, and a prediction reads 
 _TURN_SHARE = 0.7  # Of a joint vector's squared length. The exchange before has the rest.
 _PRIOR = 0.3  # Holds a fit on few conversations near what the cues alone would say.
 _MISROUTED = 0.03  # The share of turns whose history is assumed to name the wrong route.
-_FEATURES = 6
 
 
 @attrs.frozen(eq=False)
@@ -141,19 +140,6 @@ class Habits:
                 chances[row] = confidence.softmax(base + features @ scales)[0]
                 believed[row] = last
         return model, *attrs.evolve(turns, last=believed).by_chances(chances, 1.0)
-
-    def is_sound(self, routes: int, width: int) -> bool:
-        """Whether `fit` could have made it, so that no guess can overflow or be NaN."""
-        parts = attrs.astuple(self, recurse=False)
-        rows, classes = len(self.centres), routes + 2
-        shapes = ((rows, 2 * width), (rows, classes + 1), (classes, classes), (_FEATURES + 1,))
-        return bool(
-            tuple(part.shape for part in parts) == shapes
-            and all(part.size and np.abs(part).max() < 1e12 for part in parts)
-            and np.square(self.centres).sum(axis=1).max() < 1.01
-            and self.switches.min() >= 0
-            and 0 < self.scales[0] <= MAX_SHARPNESS
-        )
 
     def chances(self, turns: LaterTurns) -> Floats:
         """The probability of each class."""

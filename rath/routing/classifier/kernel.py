@@ -12,7 +12,6 @@ Ints = NDArray[np.intp]
 
 SHARPNESS = 2.0  # Guesses use it too, so saved classifiers depend on it.
 _LEAST_SPREAD = 0.01
-MAX_SHARPNESS = SHARPNESS / _LEAST_SPREAD
 _RIDGE = 0.1
 _MAX_CENTRES = 3500  # The fit inverts a matrix with a row and a column for each.
 _CHUNK = 2000

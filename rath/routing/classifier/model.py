@@ -80,19 +80,6 @@ class Model:
         trials = np.concatenate([trials, _trials(turns, chosen == truth, sure)])
         return attrs.evolve(model, habits=habits, trials=trials)
 
-    def is_sound(self, width: int) -> bool:
-        """Whether `fit` could have made it from vectors of this length."""
-        routes, trials = len(self.labels), self.trials
-        return bool(
-            self.ridge.is_sound(routes, width)
-            and (self.habits is None or self.habits.is_sound(routes, width))
-            and all(type(n) is int and 0 <= n <= routes for n in self.corrections.values())
-            and trials.shape[1:] == (3,)
-            and 0 <= trials.min() <= trials.max() < 1e12
-            and trials[:, :2].max() <= 1
-            and trials[:, 2].min() > 0
-        )
-
     def threshold(self, accuracy: float) -> float:
         """The confidence from which on guesses are right this often."""
         least = confidence.threshold(self.trials, accuracy, _STREAK if self.habits else 1)

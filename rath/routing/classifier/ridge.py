@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rath.errors import ConfigError
 from rath.routing.classifier import confidence, kernel
-from rath.routing.classifier.kernel import MAX_SHARPNESS, SHARPNESS, Floats, Ints, unit
+from rath.routing.classifier.kernel import SHARPNESS, Floats, Ints, unit
 from rath.routing.classifier.lessons import Lesson
 
 _NONE_SHARE = 0.2  # Of real requests. Its share of the examples says only what was easy to write.
@@ -116,20 +116,6 @@ class Ridge:
             right = first.chosen == truth[real]
             model.scales[1] = confidence.bar_from_traffic(best[real], first.chance, right, bar)
         return model, tried, model._readings(left_out, nearness)
-
-    def is_sound(self, routes: int, width: int) -> bool:
-        """Whether `fit` could have made it, so that no guess can overflow or be NaN."""
-        parts = attrs.astuple(self, recurse=False)
-        centres, classes = len(self.centres), len(self.none)
-        shapes = ((centres, width), (centres, classes + 1), (classes, width), (classes,), (6,))
-        return bool(
-            tuple(part.shape for part in parts) == shapes
-            and all(part.size and np.abs(part).max() < 1e12 for part in parts)
-            and routes > 0
-            and self.none.tolist() in ([0] * routes, [0] * routes + [1])
-            and np.square(self.centres).sum(axis=1).max() < 1.01
-            and 0 < self.scales[0] <= MAX_SHARPNESS
-        )
 
     def read(self, vectors: Floats) -> Readings:
         """What it makes of the texts with these vectors."""

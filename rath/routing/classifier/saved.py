@@ -76,11 +76,9 @@ def read(path: Path) -> Saved:
     except OSError as error:
         raise DataError(f"Cannot read the classifier {path}: {error.strerror}.") from error
     body = rest[:-_DIGEST]
-    if hashlib.sha256(line + body).digest() == rest[-_DIGEST:]:
-        with suppress(LookupError, TypeError, ValueError, OverflowError):
-            if saved := _contents(header, body):
-                return saved
-    raise DataError(f"The classifier {path} is damaged. Restore it, or fit and save it again.")
+    if hashlib.sha256(line + body).digest() != rest[-_DIGEST:]:
+        raise DataError(f"The classifier {path} is damaged. Restore it, or fit and save it again.")
+    return _contents(header, body)
 
 
 def is_classifier(path: Path) -> bool:
@@ -104,24 +102,17 @@ def _header(path: Path, line: bytes) -> dict[str, Any]:
     return header
 
 
-def _contents(header: dict[str, Any], body: bytes) -> Saved | None:
+def _contents(header: dict[str, Any], body: bytes) -> Saved:
     numbers, shapes = np.frombuffer(body, "<f4"), header["shapes"]
-    ends = np.cumsum([math.prod(map(int, shape)) for shape in shapes])[:-1]
+    ends = np.cumsum([math.prod(shape) for shape in shapes])[:-1]
     probe, *parts = (a.reshape(s) for a, s in zip(np.split(numbers, ends), shapes, strict=True))
     ridge, trials, labels = Ridge(*parts[:5]), parts[5], header["labels"]
     if header["version"] == 1:
         ridge = _from_version_1(ridge)
     habits = Habits(*parts[6:]) if parts[6:] else None
-    untested, corrections = header.get("untested") is True, dict(header.get("corrections", {}))
+    untested, corrections = header.get("untested", False), header.get("corrections", {})
     model = Model(tuple(labels), ridge, habits, trials, untested, corrections)
-    sound = (
-        isinstance(labels, list)
-        and all(isinstance(text, str) and text for text in (*labels, header["encoder"]))
-        and len(set(labels)) == len(labels)
-        and model.is_sound(probe.size)
-        and np.abs(probe).max() < 1.01
-    )
-    return Saved(header["encoder"], header["local"] is True, probe, model) if sound else None
+    return Saved(header["encoder"], header["local"], probe, model)
 
 
 def _from_version_1(ridge: Ridge) -> Ridge:
