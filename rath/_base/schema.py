@@ -40,9 +40,9 @@ if sys.version_info >= (3, 14):  # Reading annotations evaluates them. A missing
     from annotationlib import Format
 
     _annotations = functools.partial(inspect.get_annotations, format=Format.FORWARDREF)
-    _signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+    signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
 else:
-    _annotations, _signature = inspect.get_annotations, inspect.signature
+    _annotations, signature_of = inspect.get_annotations, inspect.signature
 
 
 class Member(NamedTuple):
@@ -300,7 +300,7 @@ def _members(cls: Any, args: tuple[Any, ...]) -> Iterator[Member]:
                 kind = typed(field.name, field.type)
                 yield Member(field.alias, kind, _UNSTATED if made else default)
     elif hasattr(cls, "__dataclass_fields__"):
-        taken = _signature(cls.__init__).parameters  # With InitVars, without ClassVars.
+        taken = signature_of(cls.__init__).parameters  # With InitVars, without ClassVars.
         for name, field in cls.__dataclass_fields__.items():
             if name in taken:
                 default = taken[name].default

@@ -1,6 +1,5 @@
 """A server's failures as errors that say what to do, and hold no key."""
 
-import json
 import math
 import re
 import time
@@ -11,8 +10,8 @@ from typing import Any
 
 import attrs
 
-from rath._base.jsonvalue import freeze
-from rath.errors import ContextOverflowError, ProviderError
+from rath._base.jsonvalue import freeze, loads
+from rath.errors import ContextOverflowError, DataError, ProviderError
 from rath.llm.masking import masked
 from rath.llm.provider import Provider, public_url
 
@@ -136,8 +135,8 @@ def _read(body: Any) -> tuple[str, str | None, int | None]:
     if isinstance(body, bytes):
         body = body.decode(errors="replace")
     if isinstance(body, str):
-        with suppress(ValueError, RecursionError):
-            body = freeze(json.loads(body))  # Or it could be too deep to print.
+        with suppress(DataError):
+            body = freeze(loads(body))  # Or it could be too deep to print.
     if isinstance(body, list) and body:
         body = body[0]
     if isinstance(body, dict) and body.get("error"):

@@ -3,14 +3,13 @@
 import functools
 import inspect
 import re
-import sys
 import types
 import typing
 from collections.abc import Callable
 from inspect import Parameter
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
-from rath._base.schema import resolve
+from rath._base.schema import resolve, signature_of
 from rath.errors import ConfigError
 from rath.tools.context import Context
 
@@ -21,11 +20,6 @@ _PARAMETER_SECTION = re.compile(
     r"|^:(?:param|type) .*(?:\n[ \t]+.*)*\n?",
     re.MULTILINE,
 )
-_LENIENT: dict[str, Any] = {}
-if sys.version_info >= (3, 14):
-    import annotationlib
-
-    _LENIENT["annotation_format"] = annotationlib.Format.FORWARDREF
 
 
 def layers(fn: Any) -> list[Any]:
@@ -140,7 +134,7 @@ class Parameters:
         if isinstance(fn, functools.partial):  # `__wrapped__` would hide what is bound.
             fn = functools.partial(fn.func, *fn.args, **fn.keywords)
         try:
-            every = inspect.signature(fn, **_LENIENT).parameters.values()
+            every = signature_of(fn).parameters.values()
         except (TypeError, ValueError) as error:
             raise ConfigError(
                 f"The parameters of {name_of(fn)} cannot be read ({error}). "
@@ -202,7 +196,7 @@ def predicate_arguments(
     """What a tool's approval predicate asks for, by the names of its parameters."""
     offered = {"ctx": ctx, "args": values} | values
     chosen: dict[str, Any] = {}
-    for name, parameter in inspect.signature(predicate, **_LENIENT).parameters.items():
+    for name, parameter in signature_of(predicate).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             chosen |= values
         elif parameter.kind is parameter.VAR_POSITIONAL:

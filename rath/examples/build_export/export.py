@@ -44,7 +44,7 @@ class Export:
 
     def __init__(self, source: str | bytes) -> None:
         self.xml = xml_of(source)
-        self.data = self.xml.encode(errors="surrogatepass")  # The parser names a lone one's line.
+        self.data = self.xml.encode()
         self.root, self._offsets = parse_xml(self.data)
         if (build := self.root.find("Build")) is None:
             raise DataError("The XML has no <Build> element. Export the build again.")

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection
 
-from rath._base.jsonvalue import loads
+from rath._base.jsonvalue import freeze, loads
 from rath.errors import DataError
 from rath.llm.parts import ToolCall
 
@@ -70,11 +70,11 @@ class CallSplitter:
 
 def _calls(block: str) -> list[ToolCall]:
     try:
-        value = loads(block)
+        value = freeze(loads(block))
         return [_call(item) for item in (value if isinstance(value, list) else [value])] or [
             ToolCall("", _UNNAMED, block)
         ]
-    except (DataError, RecursionError):  # What is just shallow enough to read cannot be written.
+    except DataError:
         pass
     name, key = _NAME.search(block), _ARGUMENTS.search(block)
     arguments = block[key.end() :] if key else block

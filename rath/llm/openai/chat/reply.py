@@ -5,8 +5,8 @@ from typing import Any
 
 import attrs
 
-from rath._base.jsonvalue import freeze
-from rath.errors import IncompleteError
+from rath._base.jsonvalue import freeze, loads
+from rath.errors import DataError, IncompleteError
 from rath.events import ReasoningDelta, TextDelta
 from rath.llm.failures import Failures
 from rath.llm.messages import RathLLMChatResponse, RathLLMChoice, RathLLMMessage
@@ -54,8 +54,8 @@ class _Call:
             return False
         self.probes += 1
         try:
-            return self.probes <= _MAX_PROBES and json.loads("".join(self.pieces)) is not None
-        except (ValueError, RecursionError):
+            return self.probes <= _MAX_PROBES and loads("".join(self.pieces)) is not None
+        except DataError:
             return False
 
 
