@@ -79,13 +79,13 @@ def test_everything_past_the_dispatcher_sees_the_real_call():
         return True
 
     agent = agent_with(rath.tool(add, approval=True), middleware=[Log()])
-    stream = agent.stream("Hi", provider=scripted(via("add", a=2), "3"), approve=approve)
+    stream = list(agent.stream("Hi", provider=scripted(via("add", a=2), "3"), approve=approve))
     events = [e for e in stream if isinstance(e, ToolCallStarted | ToolCallFinished)]
     assert seen == [("add", {"a": 2}, "add")]
     assert asked == [("add", {"a": 2, "b": 1})]
     assert [event.name for event in events] == ["add", "add"]
     assert events[1].arguments == {"a": 2}
-    [step] = [step for step in stream.result().trace if step.kind == "tool"]
+    [step] = [step for step in stream[-1].trace if step.kind == "tool"]
     assert (step.name, step.detail["arguments"]) == ("add", '{"a": 2}')
 
 
