@@ -173,10 +173,8 @@ class ApprovalRequired(Paused):
 
     @property
     def approvals(self) -> tuple[Approval, ...]:
-        """The calls that wait."""
-        from rath.session.approval import Approval
-
-        return tuple(each for each in self.pending if isinstance(each, Approval))
+        """The calls that wait. `pending` has the run's questions too."""
+        return tuple(each for each in self.pending if hasattr(each, "call_id"))
 
 
 class AnswerRequired(Paused):
@@ -191,10 +189,8 @@ class AnswerRequired(Paused):
 
     @property
     def questions(self) -> tuple[Question, ...]:
-        """The questions that wait."""
-        from rath.session.approval import Question
-
-        return tuple(each for each in self.pending if isinstance(each, Question))
+        """The questions that wait. `pending` has the run's approvals too."""
+        return tuple(each for each in self.pending if hasattr(each, "text"))
 
 
 class DivergedError(RunError):

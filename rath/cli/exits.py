@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from rath._base.terminal import one_line
-from rath.errors import RathError
+from rath.errors import GuardError, RathError
 
 Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
 
@@ -34,4 +34,5 @@ def print_error(error: BaseException) -> None:
     text = str(error)
     if not isinstance(error, RathError):
         text = f"{type(error).__name__}{text and ': '}{text} (--debug shows where)"
-    print(f"error: {one_line(text)}", file=sys.stderr)
+    label = "refused" if isinstance(error, GuardError) else "error"
+    print(f"{label}: {one_line(text) or 'No reason was given.'}", file=sys.stderr)

@@ -62,6 +62,8 @@ class EventPrinter:
                 self._delta(event)
             case events.ToolCallStarted():
                 self._calls[event.scope_id, event.call_id] = event.path
+            case events.ToolProgress():
+                self.line("progress", one_line(event.text, _WIDTH), "dim")
             case events.RouteChosen():
                 self.line("route", _route(event.decision))
             case events.FileSearchDone():
@@ -72,8 +74,12 @@ class EventPrinter:
             case events.ToolCallFinished() if (event.scope_id, event.call_id) in self._searches:
                 self._searches.remove((event.scope_id, event.call_id))  # Shown as a search.
             case events.ToolCallFinished():
-                arguments = ", ".join(f"{key}={value!r}" for key, value in event.arguments.items())
+                ran = event.edited or event.arguments
+                arguments = ", ".join(f"{key}={value!r}" for key, value in ran.items())
                 call = one_line(f"{event.name}({arguments})", _WIDTH)
+                if event.denied:
+                    self.line("denied", call, "yellow")
+                    return
                 style = "red" if event.is_error else "cyan"
                 size = f" ({event.size_bytes:,} bytes)" if self._detailed else ""
                 self.line("tool", f"{call} -> {one_line(event.result, _WIDTH)}{size}", style)

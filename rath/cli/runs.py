@@ -6,24 +6,26 @@ import shlex
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rath._base.terminal import exact, one_line, printable
 from rath.cli.exits import Debug, exit_on_error
 from rath.cli.target import MakeDeps, Targets, load_workflow, shared_hook
-from rath.errors import ConfigError, DivergedError, NotFoundError, RathError, describe
+from rath.errors import ConfigError, DivergedError, GuardError, NotFoundError, RathError, describe
 
 if TYPE_CHECKING:
     from rath.runs.records import RunInfo
     from rath.runs.store import Store
+    from rath.session.approval import Approval, Question, Verdict
 
 app = typer.Typer(
-    no_args_is_help=True, help="List, show, check, decide, cancel, delete and export stored runs."
+    no_args_is_help=True,
+    help="List, show, check, decide, answer, cancel, delete and export stored runs.",
 )
 
 Where = Annotated[
@@ -93,10 +95,14 @@ def list_runs(
 @app.command()
 def show(run_id: RunId, store: Where = None, debug: Debug = False) -> None:
     """Draw a run as a tree with times and usage, and show what it waits for."""
+    from rath.journal.errors import error_from_json
+    from rath.runs.store import rows_of
     from rath.session.trace_tree import figures, tree
 
     with opened_store(store, debug) as opened:
         run = opened.get_run(run_id)
+        stored = rows_of(opened).info(run_id).failure if run.status == "failed" else None
+        failure = stored and error_from_json(stored)
     print(f"{exact(run.id)}: {run.status}  ({one_line(run.workflow)}, {_when(run.created)})")
     print(f"Total: {figures(run.seconds, run.trace.usage)}")
     if run.context is not None:
@@ -106,21 +112,40 @@ def show(run_id: RunId, store: Where = None, debug: Debug = False) -> None:
             print(f"Input: {one_line(asked.text, 200)}")
             break
     print("", *tree(run.trace), sep="\n")
-    if run.error is not None:
+    if isinstance(failure, GuardError):
+        print(f"\nRefused by a guard: {one_line(str(failure)) or 'No reason was given.'}")
+    elif run.error is not None:
         print(f"\nError: {one_line(run.error)}")
     if run.status == "done":
         print("\nAnswer:", printable(run.session.text).replace("\n", "\n  "))
     if run.status == "waiting" and not run.pending:
-        print("\nEvery approval is decided, and the run has not been resumed yet.")
-    for approval in run.pending:
-        asker = exact(" > ".join(approval.path))
-        print(f"\nApproval {exact(approval.id)}: {asker} wants to call {exact(approval.name)}")
-        for line in json.dumps(approval.arguments, indent=2, ensure_ascii=False).split("\n"):
+        print("\nEverything is decided, and the run has not been resumed yet.")
+    for pending in run.pending:
+        _show_pending(run.id, pending)
+
+
+def _show_pending(run_id: str, asked: "Approval | Question") -> None:
+    from rath.cli.values import expected
+    from rath.session.approval import Question
+
+    asker, ids = exact(" > ".join(asked.path)), exact(shlex.join([run_id, asked.id]))
+    if isinstance(asked, Question):
+        print(f"\nQuestion {exact(asked.id)}: {asker} asks: {exact(asked.text)}")
+        if asked.schema.get("type") in ("object", "array"):
+            print(f"  Its schema: {exact(json.dumps(asked.schema, ensure_ascii=False))}")
+        hint = f"To answer it with {expected(asked.schema)}: rath runs answer {ids} ANSWER"
+    else:
+        print(f"\nApproval {exact(asked.id)}: {asker} wants to call {exact(asked.name)}")
+        for line in json.dumps(asked.arguments, indent=2, ensure_ascii=False).split("\n"):
             print(f"  {exact(line)}")
-        if approval.warning:
-            print(f"Warning: {exact(approval.warning)}")
-        ids = exact(shlex.join([run.id, approval.id]))
-        print(f"To grant it: rath runs approve {ids}\nTo deny it: rath runs deny {ids}")
+        hint = (
+            f"To grant it: rath runs approve {ids}\n"
+            f"To change it: rath runs approve {ids} --set NAME=VALUE\n"
+            f"To deny it: rath runs deny {ids}"
+        )
+    if asked.warning:
+        print(f"Warning: {exact(asked.warning)}")
+    print(hint)
 
 
 @app.command()
@@ -178,12 +203,29 @@ def _unfinished(store: "Store") -> Iterator["RunInfo"]:
 def approve(
     run_id: RunId,
     ids: ApprovalIds,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Change an argument. It can be repeated."),
+    ] = None,
     store: Where = None,
     temporal: Temporal = None,
     debug: Debug = False,
 ) -> None:
     """Grant approvals. This records the verdict, and runs nothing."""
-    _decide(run_id, dict.fromkeys(ids, True), "Approved", store, temporal, debug)
+    pairs = [change.partition("=") for change in changes or ()]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise typer.BadParameter("--set takes NAME=VALUE, such as --set amount=120.")
+    if pairs and len(ids) > 1:
+        raise typer.BadParameter("--set changes one call, so give one approval with it.")
+
+    def grant(schema: Mapping[str, Any]) -> "Verdict":
+        from rath.cli.values import member_schema, typed_value
+        from rath.session.approval import Grant
+
+        values = {n: typed_value(member_schema(schema, n) or {}, text) for n, _, text in pairs}
+        return Grant(**values) if values else True
+
+    _decide(run_id, ids, grant, "Approved", store, temporal, debug)
 
 
 @app.command()
@@ -196,20 +238,47 @@ def deny(
     debug: Debug = False,
 ) -> None:
     """Deny approvals. This records the verdict, and runs nothing."""
-    _decide(run_id, dict.fromkeys(ids, reason or False), "Denied", store, temporal, debug)
+    _decide(run_id, ids, lambda _: reason or False, "Denied", store, temporal, debug)
+
+
+# An answer may be a negative number.
+@app.command(context_settings={"ignore_unknown_options": True})
+def answer(
+    run_id: RunId,
+    id: Annotated[str, typer.Argument(metavar="QUESTION", help="An id from `rath runs show`.")],
+    value: Annotated[
+        str, typer.Argument(metavar="ANSWER", help="Text, a number, yes or no, or JSON.")
+    ],
+    store: Where = None,
+    temporal: Temporal = None,
+    debug: Debug = False,
+) -> None:
+    """Answer a question. This records the answer, and runs nothing."""
+
+    def typed(schema: Mapping[str, Any]) -> "Verdict":
+        from rath.cli.values import typed_value
+        from rath.session.approval import Answer
+
+        return Answer(typed_value(schema, value))
+
+    _decide(run_id, [id], typed, "Answered", store, temporal, debug)
 
 
 def _decide(
     run_id: str,
-    verdicts: Mapping[str, bool | str],
+    ids: list[str],
+    verdict_for: Callable[[Mapping[str, Any]], "Verdict"],
     word: str,
     store: str | None,
     temporal: str | None,
     debug: bool,
 ) -> None:
+    """`verdict_for` is given a pause's schema, by which it reads what was typed."""
     from rath.runs.store import rows_of
 
     with opened_store(store, debug) as opened:
+        schemas = {pause.id: pause.data.get("schema") for pause in rows_of(opened).pauses(run_id)}
+        verdicts = {id: verdict_for(schemas.get(id) or {}) for id in ids}
         opened.decide(run_id, verdicts)
         print(f"{word}: {exact(', '.join(verdicts))}")  # That holds even if Temporal is down.
         run = opened.get_run(run_id)
@@ -221,7 +290,7 @@ def _decide(
 
             block(lambda: Fleet(temporal, rows_of(opened)).dispatch(run_id))
     if run.pending:
-        print(f"Still undecided: {exact(', '.join(approval.id for approval in run.pending))}")
+        print(f"Still undecided: {exact(', '.join(asked.id for asked in run.pending))}")
     if run.status in ("done", "cancelled"):
         print(f"The run is already {run.status}.")
     elif handed:

@@ -7,21 +7,17 @@ import itertools
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import attrs
 
 from rath._base.jsonvalue import MAX_DEPTH, digest, dumps, freeze, loads
-from rath._base.threads import call_user_function
 from rath.engine.pause import answered
 from rath.engine.step import ActiveStep
-from rath.errors import ApprovalRequired, ConfigError, DataError, RunError, StopRun
-from rath.events import ApprovalRequested
+from rath.errors import DataError, RunError
 from rath.journal.entry import Pause
 from rath.journal.journal import diverged
 from rath.llm.parts import ToolCall
-from rath.session.approval import Approval, Approver, check_meaning
 from rath.tools.tool import Tool
 
 _BEGUN = "An earlier try of this call was begun, and may have taken effect."
@@ -32,10 +28,12 @@ class Refused(RunError):
     """The call did not run, for a reason that the model can act on."""
 
 
-def approval_of(id: str, data: Mapping[str, Any]) -> Approval:
-    """The approval that a pause's data stands for."""
-    known = data["name"], data["arguments"], data["call_id"], tuple(data["path"])
-    return Approval(id, *known, warning=data.get("warning"))
+class Denied(Refused):
+    """A person denied the call, for this `reason`."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 def check_approvals(step: ActiveStep[Any], tools: Mapping[str, Tool]) -> None:
@@ -59,16 +57,18 @@ async def approved(
     values: Mapping[str, Any],
     *,
     needed: bool,
-) -> Mapping[str, Any]:
-    """The values to run the tool with, once that is allowed. `number` counts the step's real calls.
+) -> tuple[Mapping[str, Any], Pause | None]:
+    """The values to run the tool with, once that is allowed, and the grant that this has used up.
+
+    `number` counts the step's real calls.
 
     Raises:
-        Refused: The call was denied.
+        Denied: The call was denied.
         ApprovalRequired: Nobody has decided yet.
     """
     earlier = [pause for pause in step.pauses.values() if pause.data.get("number", 1) == number]
     if not needed and not earlier:
-        return values
+        return values, None
     used = [pause for pause in step.pauses.values() if pause.state == "used"]
     same = call.name, call.arguments
     begun = any(p in earlier or (p.data["name"], p.data["text"]) == same for p in used)
@@ -81,24 +81,32 @@ async def approved(
     id = next(id for id in ids if id not in spent)
     # A denial stands even if middleware has changed the arguments since.
     pause = step.pauses.get(id) or next((p for p in earlier if p.state == "denied"), None)
+    text = call.arguments
     if pause is None:
-        data: dict[str, Any] = {
-            "name": call.name,
-            "arguments": _shown(tool, call.arguments, values),
-        }
+        # The try that was cut off ran with a person's changes, so those are what is asked about.
+        tries = [p for p in used if (p.data["name"], p.data["text"]) == same]
+        if changes := _changes(tries[-1]) if tries else {}:
+            values = tool._parse(text := _with(text, changes))
+        data: dict[str, Any] = {"name": call.name, "arguments": _shown(tool, text, values)}
         data |= {"call_id": call.id, "path": step.outer.path, "text": call.arguments}
         data |= {"number": number, "warning": _BEGUN if begun else None, "complete": True}
-        pause = Pause(id, step.key, data)
+        pause = Pause(id, step.key, data | {"schema": freeze(tool.schema), "changes": changes})
     elif pause.is_open:
-        values = _as_shown(step, tool, pause)
-    replaced = [attrs.evolve(p, state="withdrawn") for p in earlier if p.is_open and p is not pause]
-    approval, approve = approval_of(pause.id, pause.data), step.outer.approve
-    respond = approve and partial(_ask, approve, approval, pause)
-    event, error = ApprovalRequested(approval), ApprovalRequired([approval])
-    pause = await answered(step, pause, event, error, respond, replaced)
+        text, values = _as_shown(step, tool, pause)
+
+    def edited(verdict: Pause) -> Mapping[str, Any]:
+        if verdict.state != "granted" or verdict.answer is None:
+            return values
+        try:
+            return tool._parse(_with(text, loads(verdict.answer)))
+        except DataError as error:
+            raise DataError(f"The changed arguments do not fit the tool: {error}") from None
+
+    replaced = [p for p in earlier if p.is_open and p is not pause]
+    pause, granted = await answered(step, pause, edited, replaced)
     if pause.state == "granted":
         await step.save_pauses(attrs.evolve(pause, state="used"))
-        return values
+        return granted, pause
     if step.pauses.get(pause.id, pause).state != pause.state:
         await step.save_pauses(pause)
     await step.abandon_inside()
@@ -107,22 +115,25 @@ async def approved(
         if begun
         else "was denied, and did not run."
     )
-    raise Refused(f"The call {outcome} {pause.answer or ''}".strip())
+    reason = pause.answer or ""
+    raise Denied(f"The call {outcome} {reason}".strip(), reason)
 
 
-async def _ask(approve: Approver, approval: Approval, pause: Pause) -> Pause:
-    try:
-        verdict: object = await call_user_function(approve, approval)
-    except StopRun:
-        raise
-    except Exception as error:  # Or the model would take it for the tool's own failure.
-        raise ConfigError(f"approve= raised {type(error).__name__}: {error}") from error
-    if not isinstance(verdict, bool | str):
-        raise ConfigError(f"approve= must give True, False or a reason to deny, not {verdict!r}.")
-    check_meaning(verdict)
-    if verdict is True:
-        return attrs.evolve(pause, state="granted")
-    return attrs.evolve(pause, state="denied", answer=verdict or None)
+def last_edit(step: ActiveStep[Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]] | None:
+    """If a person changed the step's last approved call: what they were shown, and the changes."""
+    used = [pause for pause in step.pauses.values() if pause.state == "used"]
+    if used and (changes := _changes(used[-1])):
+        return used[-1].data["arguments"], changes
+    return None
+
+
+def _changes(grant: Pause) -> Mapping[str, Any]:
+    """What people have changed, in this grant and in that of a try which was cut off."""
+    return {**grant.data.get("changes", {}), **loads(grant.answer or "{}")}
+
+
+def _with(text: str, changes: Mapping[str, Any]) -> str:
+    return dumps({**loads(text.strip() or "{}"), **changes}) if changes else text
 
 
 def _shown(tool: Tool, text: str, values: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -165,17 +176,17 @@ def _filled(written: Any, whole: Any) -> Any:
     return written
 
 
-def _as_shown(step: ActiveStep[Any], tool: Tool, pause: Pause) -> Mapping[str, Any]:
-    """The values that were shown. Where a default has changed since, the old one is passed."""
-    text, shown = pause.data["text"], pause.data["arguments"]
+def _as_shown(step: ActiveStep[Any], tool: Tool, pause: Pause) -> tuple[str, Mapping[str, Any]]:
+    """What was shown, as JSON and as values. If a default has changed since, the old one holds."""
+    text, shown = _with(pause.data["text"], pause.data.get("changes", {})), pause.data["arguments"]
     with suppress(DataError):
         values = tool._parse(text)
         # Release 0.1.0 showed no defaults, so its approvals bind only what the model wrote.
         if not pause.data.get("complete") or (now := _shown(tool, text, values)) == shown:
-            return values
+            return text, values
         text = dumps(_pinned(loads(text.strip() or "{}"), shown, now))
         if _shown(tool, text, values := tool._parse(text)) == shown:
-            return values
+            return text, values
     how = f"the call of {tool.name!r} is {pause.state} with arguments that no longer fit the tool"
     return step.branch.stop_run(diverged(how))
 

@@ -13,13 +13,14 @@ from typing import Any
 import attrs
 
 from rath._base.jsonvalue import FrozenDict, digest, dumps, freeze, loads
-from rath.engine.approval import Refused, approved, check_approvals
+from rath.engine.approval import Denied, Refused, approved, check_approvals, last_edit
 from rath.engine.function import restored
 from rath.engine.middleware import Layer, ToolRequest, through, wrapping
 from rath.engine.real_calls import RealCall, RealCalls, recorded_calls
 from rath.engine.scope import Scope, active_scope, find_error
 from rath.engine.step import ActiveStep, Saved, Work
 from rath.errors import (
+    AnswerRequired,
     ConfigError,
     DataError,
     DivergedError,
@@ -52,6 +53,7 @@ log = logging.getLogger("rath.tools")
 _STOPS_THE_RUN = (ConfigError, Paused, StoreError, DivergedError)
 _MAX_ERROR_CHARS = 4000
 _RAN = "The tool ran, but its result is not available. After that:"
+_EDITED = "A person changed the call, and the tool ran with these arguments in place of yours:"
 _CUT_OFF = "The call was interrupted before it finished."
 _UNKNOWN = "The call was interrupted. The tool may still be running, so its outcome is unknown."
 
@@ -195,6 +197,7 @@ class ToolWork(Work[Chunk]):
             artifacts=self._artifacts,
             path=scope.path,
             _emit=partial(self._emit, scope),
+            _ask=scope.ask,
         )
 
     def _emit(self, scope: Scope, event: Event) -> None:
@@ -224,6 +227,7 @@ class ToolWork(Work[Chunk]):
             self.transparent = True  # No code of the user's could account for steps inside it.
             known = ", ".join(self._tools) or "none"
             raise Refused(f"There is no tool named {call.name!r}. The tools are: {known}.")
+        grant = None
         try:
             values: Mapping[str, Any] = tool._parse(call.arguments)
             tool._check_deps(context)
@@ -231,7 +235,7 @@ class ToolWork(Work[Chunk]):
                 needed = await tool._needs_approval(values, context)
                 number = real.number if isinstance(real, RealCall) else 1
                 if not (step.is_rehearsal and _runs_a_workflow(tool)):
-                    values = await approved(step, number, tool, call, values, needed=needed)
+                    values, grant = await approved(step, number, tool, call, values, needed=needed)
         except DataError as error:
             self.transparent = True
             raise Refused(str(error)) from None
@@ -239,7 +243,12 @@ class ToolWork(Work[Chunk]):
             await real.begin()
         self._announce(step)
         self.running = True
-        return await tool._invoke(tool._bind(values, context))
+        try:
+            return await tool._invoke(tool._bind(values, context))
+        except AnswerRequired:
+            if grant:  # It was not cut off, so it starts again with the answer under this grant.
+                await step.save_pauses(grant)
+            raise
 
     def recover(self, error: BaseException, step: ActiveStep[Chunk]) -> Chunk:
         stop, tool = step.branch.halted or find_error(error, *_STOPS_THE_RUN), self._tool
@@ -250,6 +259,8 @@ class ToolWork(Work[Chunk]):
             self.report(self.chunk, step)
             raise error
         if isinstance(error, Refused) and not stop:
+            if isinstance(error, Denied):
+                step.detail["denied"] = error.reason
             return self.failed(step, str(error))
         hide = partial(masked, providers=step.scope.known_providers())
         if stop or (tool and tool.on_error == "raise"):
@@ -290,12 +301,17 @@ class ToolWork(Work[Chunk]):
         is_error: bool = False,
     ) -> Chunk:
         text, size, attachments = rendered
+        denied = "denied" in step.detail
+        if step.pauses and not denied and (edit := last_edit(step)):
+            # The model is not shown the other arguments, to which middleware may have added some.
+            shown, changes = edit
+            step.detail["edited"] = dumps({**shown, **changes})
+            text = f"{text}\n[{_EDITED} {render(changes).text}]"
         step.usage, self._size = step.inner_usage, size
         step.detail |= {"size_bytes": size, "result": text}
         output = ToolOutput(self._call.id, text, name=self._call.name, is_error=is_error)
-        self.chunk = Chunk(
-            "tool", [output, *attachments, *extras], step.outer.author, usage=step.usage
-        )
+        parts, ending = (output, *attachments, *extras), "denied" if denied else None
+        self.chunk = Chunk("tool", parts, step.outer.author, finish_reason=ending, usage=step.usage)
         return self.chunk
 
     def encode(self, result: Chunk) -> Saved:
@@ -319,9 +335,8 @@ class ToolWork(Work[Chunk]):
     def report(self, result: Chunk | None, step: ActiveStep[Chunk]) -> None:
         if result and step.scope.listeners:
             self._announce(step)
-            call, [out] = self._call, result.parts_of(ToolOutput)
-            facts = arguments_of(call.arguments), out.text, self._size, out.is_error
-            step.scope.emit(ToolCallFinished(call.id, call.name, *facts))
+            detail = step.entry.data["step"]["detail"] if step.entry else step.detail
+            step.scope.emit(finished_event(self._call, result, self._size, detail))
 
 
 @attrs.define
@@ -366,6 +381,16 @@ class RecordedHandoff(Handoff):
 
 def _handoff_to_json(handoff: Handoff) -> Mapping[str, Any]:
     return FrozenDict(workflow=handoff.name, reason=handoff.reason)
+
+
+def finished_event(
+    call: ToolCall, result: Chunk, size: int, detail: Mapping[str, Any]
+) -> ToolCallFinished:
+    """The event for a call whose step has this `detail`."""
+    [out] = result.parts_of(ToolOutput)
+    facts = arguments_of(call.arguments), out.text, size, out.is_error
+    edited = arguments_of(detail["edited"]) if "edited" in detail else None
+    return ToolCallFinished(call.id, call.name, *facts, denied="denied" in detail, edited=edited)
 
 
 def arguments_of(text: str) -> Mapping[str, Any]:

@@ -1,46 +1,107 @@
 """Pauses: a step asks a person something, and its branch halts until the answer is there.
 
-This knows nothing of what is asked. An approval is one kind of pause.
+An approval is one kind of pause, and a question is the other.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
+import attrs
+
+from rath._base.threads import call_user_function
 from rath.engine.scope import current_scope
 from rath.engine.step import ActiveStep
-from rath.errors import Paused
-from rath.events import Event
+from rath.errors import AnswerRequired, ApprovalRequired, ConfigError, DataError, Paused, StopRun
+from rath.events import ApprovalRequested, Event, QuestionAsked
 from rath.journal.entry import Pause
+from rath.session.approval import Answer, Approval, Grant, Question, Verdict, check_meaning
+
+T = TypeVar("T")
+
+_MAX_TRIES = 3  # For `approve=` or `answer=` to give something that fits.
+
+
+def asked_in(pause: Pause) -> Approval | Question:
+    """What a pause asks, as users see it."""
+    data, path = pause.data, tuple(pause.data["path"])
+    warning = " ".join(filter(None, (data.get("warning"), data.get("refusal")))) or None
+    if pause.is_question:
+        return Question(pause.id, data["question"], data["schema"], path, warning=warning)
+    call = data["name"], data["arguments"], data["call_id"], path
+    return Approval(pause.id, *call, warning=warning, schema=data.get("schema"))
 
 
 async def answered(
     step: ActiveStep[Any],
     pause: Pause,
-    event: Event,
-    error: Paused,
-    respond: Callable[[], Awaitable[Pause]] | None,
-    also_save: Sequence[Pause] = (),
-) -> Pause:
-    """The pause with its answer: a stored one, or else that of `respond`.
+    accept: Callable[[Pause], T],
+    withdrawn: Sequence[Pause] = (),
+) -> tuple[Pause, T]:
+    """The pause with its verdict: a stored one, or else that of `approve=` or `answer=`.
 
-    With neither, the pause is stored and `error` is raised. That halts the branch, and the run ends
-    as waiting once its other branches have finished or wait too. The caller stores what it makes
-    of an answer.
+    With neither, the pause is stored and a `Paused` is raised. That halts the branch, and the run
+    ends as waiting once its other branches have finished or wait too. The caller stores what it
+    makes of a verdict.
 
     Args:
-        event: Tells listeners what is asked.
-        also_save: Other pauses of the step, whose state changes as this one is asked.
+        accept: Gives the value that the step goes on with. If it raises `DataError`, the person is
+            asked again, and is shown that message.
+        withdrawn: Other pauses of the step, whose place this one takes.
     """
     await step.begin()
     if pause.state != "pending":
-        return pause
-    scope = current_scope()
+        try:
+            return pause, accept(pause)
+        except DataError as error:  # The store has checked only what the schema says.
+            await step.save_pauses(pause := _refused(pause, error))
+    scope, option = current_scope(), "answer=" if pause.is_question else "approve="
+    respond = step.outer.answer if pause.is_question else step.outer.approve
     new = [pause] if respond is None and pause.id not in step.pauses else []
-    if changed := [*also_save, *new]:
+    if changed := [*(attrs.evolve(p, state="withdrawn") for p in withdrawn), *new]:
         await step.save_pauses(*changed)
-    scope.emit(event)
-    if respond is not None:
-        return await respond()
-    scope.branch.run.pauses.append(error)
-    scope.branch.halt_with(error)
-    raise error
+    for _ in range(_MAX_TRIES):
+        asked = asked_in(pause)
+        event, waiting = _notices(asked)
+        scope.emit(event)
+        if respond is None:
+            scope.branch.run.pauses.append(waiting)
+            scope.branch.halt_with(waiting)
+            raise waiting
+        from rath.engine.verdict import decided
+
+        verdict = await _verdict_of(respond, option, asked)
+        try:
+            return (given := decided(pause, verdict)), accept(given)
+        except DataError as error:
+            pause = _refused(pause, error)
+    raise ConfigError(f"{option} was refused {_MAX_TRIES} times. {pause.data['refusal']}")
+
+
+def _notices(asked: Approval | Question) -> tuple[Event, Paused]:
+    """What tells the listeners of a pause, and what tells a caller who has nobody to ask."""
+    if isinstance(asked, Question):
+        return QuestionAsked(asked), AnswerRequired([asked])
+    return ApprovalRequested(asked), ApprovalRequired([asked])
+
+
+def _refused(pause: Pause, error: DataError) -> Pause:
+    return attrs.evolve(pause, state="pending", data={**pause.data, "refusal": str(error)})
+
+
+async def _verdict_of(
+    respond: Callable[[Any], object], option: str, asked: Approval | Question
+) -> Verdict:
+    try:
+        given: object = await call_user_function(respond, asked)
+    except StopRun:
+        raise
+    except Exception as error:  # Or the model would take it for the tool's own failure.
+        raise ConfigError(f"{option} raised {type(error).__name__}: {error}") from error
+    if isinstance(asked, Question):
+        return given if isinstance(given, Answer) else Answer(given)
+    if not isinstance(given, bool | str | Grant):
+        raise ConfigError(
+            f"approve= must give True, False, a reason to deny or a rath.Grant, not {given!r}."
+        )
+    check_meaning(given)
+    return given

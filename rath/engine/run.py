@@ -28,7 +28,7 @@ from rath.events import ArtifactProduced, Done, Event, Failed
 from rath.journal.journal import Journal, diverged
 from rath.journal.trace import steps_of
 from rath.llm.provider import Provider, as_provider, layered
-from rath.session.approval import Approver
+from rath.session.approval import Answerer, Approver
 from rath.session.session import Session
 from rath.session.trace import Step, Trace
 
@@ -49,6 +49,7 @@ async def run_scoped(
     deps: Any = None,
     middleware: Iterable[Middleware] | None = None,
     approve: Approver | None = None,
+    answer: Answerer | None = None,
     on_event: Listener | None = None,
     set_up: Callable[[Scope], AbstractAsyncContextManager[object]],
     run: RunState | None = None,
@@ -65,7 +66,8 @@ async def run_scoped(
         scope = _open_scope(name, start, run)
         scope.provider = layered(given, scope.provider)
         scope.deps = scope.deps if deps is None else deps
-        scope.approve = _checked(approve) or scope.approve
+        scope.approve = _checked("approve", approve) or scope.approve
+        scope.answer = _checked("answer", answer) or scope.answer
         if middleware:
             scope.middleware = with_layers(scope.middleware, middleware, scope.branch)
         around = set_up(scope)
@@ -113,10 +115,10 @@ def spent_before(scope: Scope) -> tuple[list[Step], float]:
     return steps, 0.0 if scope.parent else journal.seconds
 
 
-def _checked(approve: Approver | None) -> Approver | None:
-    if approve is not None and not callable(approve):
-        raise ConfigError("approve= takes a function of the approval, such as lambda a: True.")
-    return approve
+def _checked(option: str, respond: T) -> T:
+    if respond is not None and not callable(respond):
+        raise ConfigError(f"{option}= takes a function of what is asked, such as lambda a: True.")
+    return respond
 
 
 async def _nested(scope: Scope, body: Callable[[Session], Awaitable[Session]]) -> Session:

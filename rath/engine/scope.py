@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from rath.engine.step import ActiveStep
     from rath.flow.handoff import Relay
     from rath.journal.journal import Journal
-    from rath.session.approval import Approver
+    from rath.session.approval import Answerer, Approver
 
 Listener = Callable[[Event], object]
 # Gives a step's name and a hash of its input. It is called only where they are needed.
@@ -208,6 +208,7 @@ class Scope:
     bound: Provider | None = None
     deps: Any = None
     approve: Approver | None = None
+    answer: Answerer | None = None
     middleware: tuple[Layer, ...] = ()
     innermost: tuple[Layer, ...] = ()
     listeners: tuple[Listener, ...] = ()
@@ -288,7 +289,25 @@ class Scope:
     def context(self, session: Session) -> Context[Any]:
         """What instructions, a `forward` or the middleware of a request know of the run."""
         self._gave_no_deps = self.deps is None
-        return Context(self.deps, artifacts=session.artifacts, path=self.path)
+        return Context(
+            self.deps,
+            artifacts=session.artifacts,
+            path=self.path,
+            session=session,
+            _emit=self.emit,
+            _ask=self.ask,
+        )
+
+    @property
+    def nearest(self) -> Scope:
+        """Where a `Context` that was made here is being used. A plain thread inherits no scope."""
+        active = active_scope.get()
+        return active if active and active.branch.run is self.branch.run else self
+
+    async def ask(self, text: str, kind: Any) -> Any:
+        from rath.engine.question import ask
+
+        return await ask(self.nearest, text, kind)
 
     def providers(self, own: Provider | None, session: Session) -> tuple[Provider | None, ...]:
         """The providers that could run, in their order of rank."""
@@ -334,7 +353,7 @@ def current_scope() -> Scope:
 
 
 def current_context() -> Context[Any]:
-    """The run's `deps`, and the artifacts in the running workflow's input, for a `forward`.
+    """The run's `deps`, `ask`, and the artifacts in the running workflow's input, for a `forward`.
 
     Raises:
         ConfigError: No workflow is running.

@@ -1,7 +1,7 @@
 """A step: work that goes into the trace, and that a journal answers the second time.
 
-Every request, tool call, routing decision and `rath.step` goes through `step`, and nothing else
-looks a step up in the journal or writes to it.
+Every request, tool call, routing decision, question and `rath.step` goes through `step`, and
+nothing else looks a step up in the journal or writes to it.
 """
 
 from __future__ import annotations
@@ -177,6 +177,7 @@ class ActiveStep(Generic[T]):
             except DivergedError as error:
                 self.branch.stop_run(error)
             if entry is None:
+                self._check_pauses()
                 return await self._do()
             if journal.is_replay and self.work.transparent:
                 await self._look_inside(journal, entry)
@@ -324,6 +325,11 @@ class ActiveStep(Generic[T]):
 
     async def _conclude(self) -> None:
         """Before it is recorded: the step must have accounted for all that lies inside it."""
+        if (journal := self.journal) and journal.unmatched and not self.is_rehearsal:
+            # Its code may not need to ask any more, such as when the order was cancelled meanwhile.
+            unasked = [k for k in journal.unmatched_inside(self.key) if journal.is_question(k)]
+            if unasked and not self.work.transparent:
+                await self._withdraw(journal, unasked)
         if self.journal and (self.journal.unmatched or self.pauses):
             self._check_inside(self.journal)
         await self.begin()
@@ -404,6 +410,14 @@ class ActiveStep(Generic[T]):
 
     # Pauses
 
+    def _check_pauses(self) -> None:
+        """A question's pauses are questions, and those of any other step are approvals."""
+        for pause in list(self.pauses.values()):
+            if pause.is_question != (self.kind == "question"):
+                if pause.is_open:
+                    self.branch.stop_run(diverged(f"{self.label} stands where {pause.label} was"))
+                del self.pauses[pause.id]
+
     def reach_pauses(self) -> None:
         """Note that this step's open pauses still stand as they were asked."""
         if self.journal:
@@ -418,9 +432,11 @@ class ActiveStep(Generic[T]):
     async def abandon_inside(self) -> None:
         """A person has refused to let it go on, so what it had begun is not waited for any more."""
         if (journal := self.journal) and (left := journal.unmatched_inside(self.branch.key)):
-            own = [key for key in left if not keys.is_beside(key, self.key)]
-            if withdrawn := journal.withdraw(own):
-                await self._write(lambda log: log.save(withdrawn))
+            await self._withdraw(journal, [k for k in left if not keys.is_beside(k, self.key)])
+
+    async def _withdraw(self, journal: Journal, abandoned: Sequence[str]) -> None:
+        if withdrawn := journal.withdraw(abandoned):
+            await self._write(lambda log: log.save(withdrawn))
 
     # Plumbing
 

@@ -19,7 +19,7 @@ from rath.flow.stream import EventStream
 from rath.llm.provider import Provider
 from rath.middleware.budget import Meter
 from rath.middleware.spans import add_spans, workflow_span
-from rath.session.approval import Approver
+from rath.session.approval import Answerer, Approver
 from rath.session.budget import Budget
 from rath.session.session import Session, as_session, pending_session
 from rath.tools.result import ToolResult
@@ -37,7 +37,8 @@ class RunOptions(TypedDict, total=False):
         provider: For the workflows that have none of their own. The result is bound to it.
         deps: Any object, for tools and instructions to read as `ctx.deps`.
         budget: What the run may spend, with all its nested workflows.
-        approve: Is given each `Approval`, and answers `True`, `False`, or a reason for denying.
+        approve: Is given each `Approval`, and gives `True`, `False`, a reason to deny or a `Grant`.
+        answer: Is given each `Question`, and gives the answer.
         middleware: Wraps every request and tool call. The first is the outermost.
     """
 
@@ -45,6 +46,7 @@ class RunOptions(TypedDict, total=False):
     deps: Any
     budget: Budget | None
     approve: Approver | None
+    answer: Answerer | None
     middleware: Sequence[Middleware] | None
 
 
@@ -198,6 +200,7 @@ def run_with_options(
         provider=options.get("provider"),
         deps=options.get("deps"),
         approve=options.get("approve"),
+        answer=options.get("answer"),
         middleware=options.get("middleware"),
         on_event=listener,
         set_up=set_up,

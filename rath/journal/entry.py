@@ -9,7 +9,8 @@ import attrs
 
 from rath.session.chunk import Chunk
 
-PauseState = Literal["pending", "granted", "denied", "used", "withdrawn"]
+PauseState = Literal["pending", "granted", "denied", "answered", "used", "withdrawn"]
+OPEN_STATES = ("pending", "granted", "answered")
 
 
 @attrs.frozen
@@ -66,9 +67,10 @@ class Pause:
     Attributes:
         key: The step's.
         data: What was asked, as JSON.
-        state: A grant is `"used"` once its step has acted on it. A pause is `"withdrawn"` when its
-            step asks something else instead.
-        answer: What the person wrote, such as the reason for a denial.
+        state: A grant or an answer is `"used"` once its step has acted on it. A pause is
+            `"withdrawn"` when its step asks something else instead.
+        answer: The reason for a denial, or as JSON an answer or the arguments that a grant changes.
+            In a pause that is pending again, it is what the step has refused.
     """
 
     id: str
@@ -80,4 +82,15 @@ class Pause:
     @property
     def is_open(self) -> bool:
         """Whether the run still has to act on it."""
-        return self.state in ("pending", "granted")
+        return self.state in OPEN_STATES
+
+    @property
+    def is_question(self) -> bool:
+        """Whether it is a question. Otherwise it is an approval."""
+        return "question" in self.data
+
+    @property
+    def label(self) -> str:
+        if self.is_question:
+            return f"the {self.state} question {self.data['question']!r:.200}"
+        return f"the {self.state} call of {self.data['name']!r}"

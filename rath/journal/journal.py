@@ -123,6 +123,9 @@ class Journal:
     def is_pause(self, key: str) -> bool:
         return key in self._open_pauses
 
+    def is_question(self, key: str) -> bool:
+        return key in self._open_pauses and self._open_pauses[key].is_question
+
     def match(self, matched: Iterable[str]) -> None:
         """Note that these records have been reached, or need not be."""
         with self.lock:
@@ -186,7 +189,7 @@ class Journal:
     def label(self, key: str) -> str:
         """What an entry or an open pause is, for a message."""
         if pause := self._open_pauses.get(key):
-            return f"the {pause.state} call of {pause.data['name']!r}"
+            return pause.label
         return self.entries[key].label
 
     def unused_grant(self) -> Pause | None:

@@ -11,7 +11,7 @@ from rath._base.jsonvalue import digest, dumps, freeze
 from rath.errors import ConfigError, StoreError
 from rath.journal.entry import Entry
 from rath.routing.traffic import Source
-from rath.session.approval import Approval, Question, check_meaning
+from rath.session.approval import Approval, Question, Verdict, check_meaning
 from rath.session.budget import Budget
 from rath.session.notes import Decider, Outcome
 from rath.session.session import Session
@@ -56,11 +56,12 @@ def checked_context(context: object) -> Any:
 
 def check_verdicts(verdicts: object) -> None:
     if not isinstance(verdicts, Mapping) or not all(
-        isinstance(id, str) and isinstance(verdict, bool | str) for id, verdict in verdicts.items()
+        isinstance(id, str) and isinstance(verdict, Verdict) for id, verdict in verdicts.items()
     ):
         raise ConfigError(
-            "Verdicts are a dict from an approval's id to True, False, or a string with the "
-            f"reason for denying, not {verdicts!r:.100}."
+            "Verdicts are a dict from an approval's id to True, False, a string with the reason "
+            "for denying or a rath.Grant, and from a question's id to a rath.Answer(value), not "
+            f"{verdicts!r:.100}."
         )
     for verdict in verdicts.values():
         check_meaning(verdict)

@@ -15,7 +15,7 @@ from rath._base.threads import block, in_thread
 from rath.engine.middleware import Middleware, checked_middleware
 from rath.engine.run import done
 from rath.engine.scope import Listener
-from rath.errors import ConfigError, RunError
+from rath.errors import ConfigError, DataError, RunError
 from rath.events import Failed, Waiting
 from rath.flow.stream import EventStream
 from rath.flow.workflow import RunOptions, Workflow, checked_options
@@ -39,6 +39,7 @@ _ON_WORKERS = {
     "provider": "Give the workflow its provider, or start `rath worker` with --model",
     "middleware": "Define a list named middleware in the workflow's module, for `rath worker`",
     "approve": "Let the run wait, and pass the verdicts to resume()",
+    "answer": "Let the run wait, and pass each rath.Answer to resume()",
 }
 
 
@@ -113,7 +114,7 @@ class Runner:
         context: Any = None,
         **options: Unpack[RunOptions],
     ) -> Run:
-        """Run until it is done, waits for an approval, or is cancelled. A failure is raised.
+        """Run until it is done, waits for a person, or is cancelled. A failure is raised.
 
         With a known `id` it continues that run, or returns it if it is done. `context` is JSON
         that is stored for `make_deps`. The budget is stored too.
@@ -170,7 +171,11 @@ class Runner:
     ) -> Run:
         """Go on with a run that waits, failed or was cut off. No recorded step runs again.
 
-        `verdicts` maps approvals' ids to `True`, `False`, or a reason for denying.
+        `verdicts` maps the ids in `run.pending` to what a person said. For an approval that is
+        `True`, `False`, a reason for denying or a `Grant`. For a question it is an `Answer`.
+
+        Raises:
+            DataError: An answer or a changed argument does not fit. The run goes on waiting.
         """
         return block(lambda: self.aresume(id, verdicts, **options))
 
@@ -284,7 +289,11 @@ class Runner:
         self._check_options(info, options, None)
         if verdicts is not None:
             await in_thread(lambda: self.store.decide(id, verdicts))
-        return await self._drive(info, None, options, hear)
+        run = await self._drive(info, None, options, hear)
+        for again in run.pending:
+            if verdicts and again.id in verdicts:  # It fitted the schema, and not the type itself.
+                raise DataError(again.warning)
+        return run
 
     async def _drive(
         self,
@@ -303,7 +312,7 @@ class Runner:
             if lease := lease or await attempt_runner.claim(info, self._lease_seconds, options):
                 info = await attempt_runner.attempt(lease, options, input=input, hear=hear)
                 run, lease = lease.done_run(), None
-                if not info.due:  # Or an approval was decided while it still ran.
+                if not info.due:  # Or a verdict came in while it still ran.
                     break
             else:
                 await asyncio.sleep(_POLL_SECONDS)

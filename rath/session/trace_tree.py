@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from rath._base.terminal import one_line
+from rath._base.terminal import exact, one_line
 from rath.llm.usage import NO_USAGE, Usage
 from rath.session.trace import Step, Trace
 
@@ -60,6 +60,13 @@ def _lines(item: _Node | Step, first: str, rest: str) -> Iterator[str]:
             + error
         )
         name = one_line(item.name, 80) or "(none)"
+        if "answer" in item.detail:
+            name += f" -> {one_line(exact(repr(item.detail['answer'])), 80)}"
+        if "edited" in item.detail:
+            asked, ran = (exact(item.detail[key]) for key in ("arguments", "edited"))
+            name += f" (asked {one_line(asked, 200)}, ran {one_line(ran, 200)})"
+        if "denied" in item.detail:
+            error = f"  denied: {one_line(item.detail['denied'], 200)}".removesuffix(": ")
         yield f"{first}{one_line(item.kind)} {name}  {figures(item.seconds, item.usage)}{error}"
         return
     steps = Trace(tuple(item.steps()))

@@ -1,7 +1,7 @@
 """What a tool or middleware knows of the run that calls it."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import attrs
 
@@ -9,6 +9,9 @@ from rath._base.threads import block
 from rath.errors import ConfigError
 from rath.events import Event, ToolProgress
 from rath.llm.parts import Artifact
+
+if TYPE_CHECKING:
+    from rath.session.session import Session
 
 Deps = TypeVar("Deps", covariant=True)
 T = TypeVar("T")
@@ -37,6 +40,9 @@ class Context(Generic[Deps]):
         idempotency_key: Names this call, for a service that must not act on it twice.
         artifacts: What earlier tool calls produced, oldest first.
         path: The names of the workflows that are running, outermost first.
+        session: The conversation so far, for instructions, a `forward` and a request's middleware.
+            A tool has none.
+        caller: The name of the tool that made this call, or `None` if the model did.
     """
 
     deps: Deps = attrs.field(repr=False)  # It often holds keys.
@@ -44,6 +50,8 @@ class Context(Generic[Deps]):
     idempotency_key: str = attrs.field(default="", kw_only=True)
     artifacts: tuple[Artifact, ...] = attrs.field(default=(), kw_only=True)
     path: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    session: "Session | None" = attrs.field(default=None, kw_only=True, repr=False)
+    caller: str | None = attrs.field(default=None, kw_only=True)
     _emit: Callable[[Event], None] = attrs.field(
         default=_drop, alias="_emit", kw_only=True, repr=False, eq=False
     )

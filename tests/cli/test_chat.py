@@ -21,7 +21,8 @@ from rath.cli import main
 main()
 """
 APP = """
-import asyncio, select, sys, time
+import asyncio, dataclasses, select, sys, time
+from typing import Literal
 import rath
 from rath.testing import call, scripted
 
@@ -38,6 +39,16 @@ def pay(to: str) -> str:
 def note(ctx: rath.Context[str]) -> str:
     print("a stray print")
     return ctx.deps
+
+@dataclasses.dataclass
+class Parcel:
+    size: Literal["small", "large"]
+    insured: bool = False
+
+@rath.tool
+def post(ctx: rath.Context[str]) -> str:
+    ctx.progress("Weighing\\x1b[2J")
+    return repr([ctx.ask("How many?", int), ctx.ask("What kind?", Parcel)])
 
 @rath.tool
 def broken() -> str:
@@ -60,6 +71,8 @@ async def reply(request):
         return "Tool said: " + last.content
     if last.content == "down":
         raise rath.ProviderError("The model is down.")
+    if last.content == "rude":
+        raise rath.GuardError("We cannot help with that.")
     if last.content == "late":
         print("thinking")
         select.select([sys.stdin], [], [], 30)  # Until a line has been typed ahead.
@@ -68,10 +81,10 @@ async def reply(request):
         "late": call("pay", to="ann"),
         "pay two": [call("pay", to="ann" + "x" * 3000 + "END\\x1b\\u200b"), call("pay", to="bob")],
         "note and hang": call("note"),
-        **{name: call(name) for name in ("note", "broken", "fatal", "leave")},
+        **{name: call(name) for name in ("note", "post", "broken", "fatal", "leave")},
     }.get(last.content, "Heard " + "+".join(asked) + ".")
 
-tools = [pay, note, broken, fatal, leave]
+tools = [pay, note, post, broken, fatal, leave]
 agent = rath.Agent(name="clerk", provider=scripted(*[reply] * 30), tools=tools)
 
 class Own(rath.Workflow):
@@ -162,6 +175,40 @@ def test_only_a_yes_typed_after_the_question_grants(terminal, project):
     terminal.type("y\n", "Allow it?")
     terminal.type("n\n", "you>")
     assert not (project / "paid").exists()
+
+
+def test_a_call_can_be_edited_and_is_shown_again_before_it_runs(terminal, project):
+    terminal.type("pay\n", "Allow it?")
+    terminal.type("e\n", "to (text)")
+    assert '"to": "007"' in terminal.type("007\n", "Allow it?")
+    assert "tool     pay(to='007')" in terminal.type("y\n", "you>")
+    terminal.type("pay\n", "Allow it?")
+    assert "denied   pay(to='ann')" in terminal.type("n\n", "you>")
+    assert (project / "paid").read_text() == "007"
+
+
+def test_a_question_is_asked_until_the_answer_fits(terminal):
+    shown = terminal.type("post\n", "Your answer (a whole number)")
+    assert "progress Weighing\ufffd[2J" in shown and "question clerk asks: How many?" in shown
+    assert "'two' is not of type 'integer'" in terminal.type("two\n", "Your answer")
+    terminal.type("2\n", 'size (one of "small", "large")')
+    terminal.type("Large\n", "insured (yes or no)")
+    assert "said: [2, Parcel(size='large', insured=True)]" in terminal.type("y\n", "you>")
+    terminal.type("post\n", "Your answer")
+    assert "error: The question was not answered." in terminal.type("\x04", "you>")
+    assert "answer   Heard" in terminal.type("one\n", "you>")
+
+
+def test_piped_it_never_takes_the_next_turn_for_an_answer(pipe):
+    result = pipe("post\n2\n")
+    assert result.exit_code == 1 and result.stdout.startswith("Heard")
+    assert result.stderr == "error: The question 'How many?' needs a terminal to be answered in.\n"
+
+
+def test_a_blocked_request_is_refused_and_left_out_of_the_conversation(pipe):
+    result = pipe("rude\none\n")
+    assert (result.exit_code, result.stdout) == (1, "Heard one.\n")
+    assert result.stderr == "refused: We cannot help with that.\n"
 
 
 def test_piped_it_prints_only_the_answers(pipe):

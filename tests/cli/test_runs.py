@@ -15,6 +15,7 @@ from rath.runs.store import open_store
 from rath.session.trace import Step, Trace
 from rath.session.trace_tree import tree
 from rath.testing import call, scripted
+from tests.support import pausing_app
 
 ESCAPES = "\x1b[2J\x9b\u202e\u200b\ud800"
 ARGUMENTS = {"note": "é" * 500 + ESCAPES + "\r\nend"}
@@ -55,6 +56,46 @@ def test_show_gives_the_exact_arguments_and_no_escapes(store):
     assert "\u200b" not in arguments and shown.count("Warning: Begun.") == 1
 
 
+def test_questions_are_answered_and_calls_edited_by_their_schemas(project):
+    (project / "go").touch()
+    runner = Runner(pausing_app.desk, store="rath.db")
+    order, town, refund = sorted(
+        runner.run("Help.", id="r", deps=project).pending, key=lambda p: getattr(p, "text", "Z")
+    )
+    shown = runs("show", "r").stdout
+    assert f"Question {order.id}: desk > orders asks: Which order?" in shown
+    assert f"with a whole number: rath runs answer r {order.id} ANSWER" in shown
+    for wrong, status, message in [
+        (["answer", "r", order.id, "seven"], 1, "'seven' is not of type 'integer'"),
+        (["answer", "r", refund.id, "yes"], 1, "is an approval"),
+        (["approve", "r", order.id], 1, "is a question"),
+        (["approve", "r", refund.id, "--set", "amount=1.5"], 1, "amount: 1.5 is not of type"),
+        (["approve", "r", refund.id, "--set", "amout=1"], 1, "no argument 'amout'"),
+        (["approve", "r", refund.id, "--set", "amount"], 2, "NAME=VALUE"),
+    ]:
+        result = runs(*wrong)
+        assert result.exit_code == status and message in result.stderr
+    for _ in range(2):
+        assert runs("answer", "r", order.id, "-7").exit_code == 0
+        assert runs("answer", "r", town.id, "007").exit_code == 0
+        assert runs("approve", "r", refund.id, "--set", "amount=120").exit_code == 0
+    assert runner.resume("r", deps=project).status == "done"
+    assert pausing_app.effects(project) == ["cancel--7", "look-up", "redirect-007", "refund-120"]
+    shown = runs("show", "r").stdout
+    assert "question Which order? -> -7" in shown
+    assert 'refund (asked {"amount":250}, ran {"amount":120})' in shown
+    runner.store.close()
+
+
+def test_a_blocked_run_is_shown_as_refused(project):
+    with open_store() as store:
+        runner = Runner(pausing_app.strict, store=store)
+        for _ in range(2):
+            with pytest.raises(rath.GuardError):
+                runner.run("Hello.", id="r")
+    assert "Refused by a guard: We cannot help with that.\n" in runs("show", "r").stdout
+
+
 def test_verdicts_are_recorded_and_say_what_comes_next(store):
     assert "Still undecided: a2" in runs("approve", "t7", "a1").stdout
     assert "runner.resume('t7')" in runs("deny", "t7", "a2", "--reason", "too much").stdout
@@ -69,7 +110,7 @@ def test_a_decided_run_is_told_from_one_that_needs_a_verdict(store):
     assert "resumed" not in runs("list").output + runs("show", "t7").output
     runs("approve", "t7", "a1", "a2")
     assert runs("list").stderr == "With a new verdict, and not yet resumed: t7\n"
-    assert "Every approval is decided" in runs("show", "t7").stdout
+    assert "Everything is decided" in runs("show", "t7").stdout
 
 
 def test_export_writes_the_journal_but_never_over_the_store(store, project):

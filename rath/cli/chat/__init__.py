@@ -42,6 +42,7 @@ def chat(
     """Talk to a workflow. Ctrl-C stops a turn, and Ctrl-D ends the chat.
 
     Piped, it reads a turn from each line, prints only the answers, and denies every approval.
+    A question to the user then fails its turn.
     """
     if name is not None and store is None:
         raise typer.BadParameter("--name names a stored conversation, so it needs --store.")

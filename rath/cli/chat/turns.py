@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import json
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -13,31 +12,37 @@ from typing import Any, TextIO
 
 import attrs
 
-from rath._base.terminal import exact, one_line, printable
+from rath._base.terminal import one_line, printable
 from rath._base.threads import Job, call_user_function
+from rath.cli.chat.prompts import ask_for_answer, ask_for_verdict
 from rath.cli.exits import print_error
 from rath.cli.printer import EventPrinter
 from rath.engine.middleware import Middleware
 from rath.engine.scope import partial_session
-from rath.errors import ConfigError, DataError, NotFoundError, RunError, describe
+from rath.errors import ConfigError, DataError, NotFoundError, RunError, StopRun, describe
 from rath.events import Done, Event, ToolCallFinished
 from rath.flow.stream import EventStream
 from rath.flow.workflow import RunOptions, Workflow
 from rath.llm.provider import Provider
 from rath.runs import Runner, Store
 from rath.runs.turns import after_unfinished
-from rath.session.approval import Approval, Verdict
+from rath.session.approval import Approval, Question, Verdict
 from rath.session.session import Session
-
-_NOBODY = "Nobody is there to approve it."
 
 
 @attrs.frozen
-class _Question(Event):
-    """Unlike `ApprovalRequested`, it is not sent for what a workflow's own `approve=` decides."""
+class _Request(Event):
+    """For the person. What a workflow's own `approve=` or `answer=` decides is not sent as one."""
 
-    approval: Approval
+    asked: Approval | Question
     verdict: Future[Verdict]
+
+    def settle(self, verdict: Verdict | StopRun) -> None:
+        with suppress(InvalidStateError):  # The run has ended meanwhile.
+            if isinstance(verdict, StopRun):
+                self.verdict.set_exception(verdict)
+            else:
+                self.verdict.set_result(verdict)
 
 
 @attrs.define
@@ -122,12 +127,13 @@ class Conversation:
             print()
 
     async def _run(self, text: str, hear: Callable[[Event], None]) -> Session:
-        async def approve(approval: Approval) -> Verdict:
+        async def ask(asked: Approval | Question) -> Any:
             await asyncio.sleep(0)  # The events before it are passed on first.
-            hear(question := _Question(approval, Future()))
-            return await asyncio.wrap_future(question.verdict)
+            hear(request := _Request(asked, Future()))
+            return await asyncio.wrap_future(request.verdict)
 
-        options = RunOptions(deps=await self._deps(), approve=approve, middleware=self.middleware)
+        deps = await self._deps()
+        options = RunOptions(deps=deps, approve=ask, answer=ask, middleware=self.middleware)
         try:
             if self._stored:
                 runner, name = self._stored
@@ -159,12 +165,14 @@ class Conversation:
         warnings = []
         for event in heard:
             match event:
-                case _Question(approval, verdict):
+                case _Request(Question(text=text)):
+                    why = f"The question {text!r:.200} needs a terminal to be answered in."
+                    event.settle(StopRun(why))
+                case _Request(Approval() as approval):
                     self._failed = True
                     print_error(RunError(f"{approval.name} was denied: approvals need a terminal."))
-                    with suppress(InvalidStateError):  # The run has ended meanwhile.
-                        verdict.set_result(_NOBODY)
-                case ToolCallFinished(is_error=True) if _NOBODY not in event.result:
+                    event.settle("Nobody is there to approve it.")
+                case ToolCallFinished(is_error=True, denied=False):
                     warnings.append(one_line(f"{event.name}: {event.result}", 500))
                 case Done():  # A turn that fails has its one line.
                     for warning in warnings:
@@ -182,30 +190,17 @@ async def _result(stream: EventStream, hear: Callable[[Event], None]) -> Session
 
 def _asking(heard: Iterator[Event], printer: EventPrinter) -> Iterator[Event]:
     for event in heard:
-        if not isinstance(event, _Question):
+        if not isinstance(event, _Request):
             yield event
         elif not event.verdict.cancelled():
-            with suppress(InvalidStateError):  # The run has ended meanwhile.
-                event.verdict.set_result(_ask(event.approval, printer))
+            event.settle(_prompt(event.asked, printer))
 
 
-def _ask(approval: Approval, printer: EventPrinter) -> Verdict:
-    asker = " > ".join(approval.path)
-    printer.line("approve", f"{asker} wants to call {approval.name}", "bold yellow")
-    for line in json.dumps(approval.arguments, indent=2, ensure_ascii=False).split("\n"):
-        print(f"         {exact(line)}")
-    if approval.warning:
-        printer.line("warning", approval.warning, "bold yellow")
-    if sys.platform != "win32":
-        import termios
-
-        with suppress(termios.error):  # What was typed before the question does not answer it.
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+def _prompt(asked: Approval | Question, printer: EventPrinter) -> Verdict | StopRun:
     try:
-        reply = input("         Allow it? y, n, or a reason to deny: ").strip()
+        if isinstance(asked, Question):
+            return ask_for_answer(asked, printer)
+        return ask_for_verdict(asked, printer)
     except EOFError:
         print()
-        return False
-    if reply.lower() in ("y", "yes"):
-        return True
-    return False if reply.lower() in ("", "n", "no") else printable(reply)
+        return StopRun("The question was not answered.") if isinstance(asked, Question) else False

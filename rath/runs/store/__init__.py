@@ -134,7 +134,7 @@ class Store:
         return usage_of(self._database, owner, since)
 
     def get_run(self, id: str) -> Run:
-        """A run with its sessions, trace and pending approvals."""
+        """A run with its sessions, trace and what it waits for."""
         return self._runs.get(id)
 
     def list_runs(
@@ -164,11 +164,13 @@ class Store:
         """Record all of these verdicts or none. The run goes on when it is resumed.
 
         Args:
-            verdicts: For each approval's id, `True`, `False`, or the reason for denying it.
+            verdicts: For each approval's id, `True`, `False`, the reason for denying it or a
+                `Grant`. For each question's id, an `Answer`.
 
         Raises:
-            ConfigError: An id is unknown, a verdict contradicts an earlier one, or a reason is
-                only a word for yes.
+            ConfigError: An id is unknown, a verdict is for the other kind of pause or contradicts
+                an earlier one, or a reason is only a word for yes.
+            DataError: An answer or a changed argument does not fit its schema.
         """
         self._runs.decide(id, verdicts)
 

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from rath._base.jsonvalue import dumps, loads
 from rath.errors import StoreError
-from rath.journal.entry import Entry, Pause
+from rath.journal.entry import OPEN_STATES, Entry, Pause
 from rath.journal.journal import Failure, Journal
 from rath.runs.records import LeaseLost, Run, RunRow, Status
 from rath.runs.store.chains import Chain, batches, begins_with, hashed, release
@@ -158,7 +158,7 @@ class Lease:
         return None if steps == self.shown else steps
 
     def save(self, pauses: Sequence[Pause]) -> Future[None]:
-        """Add pauses, or close open ones. Using a grant that is not there any more fails."""
+        """Add pauses, or change their states. Using a grant that is not there any more fails."""
         tried = False
 
         def write(connection: sa.Connection) -> None:
@@ -167,13 +167,21 @@ class Lease:
             for pause in pauses:
                 state = {"state": pause.state, "reason": pause.answer}
                 row = {"run": self.run, "id": pause.id, "call": {**pause.data, "key": pause.key}}
-                if insert_new(connection, approvals, row | state) or pause.state == "pending":
+                if insert_new(connection, approvals, row | state):
                     continue
-                # An earlier try may have been committed.
-                closable = ("pending", "granted", pause.state) if tried else ("pending", "granted")
-                this = is_approval(self.run, pause.id), approvals.c.state.in_(closable)
-                closed = connection.execute(approvals.update().where(*this).values(state)).rowcount
-                if not closed and pause.state == "used":
+                change = approvals.update().where(is_approval(self.run, pause.id))
+                if pause.state == "pending":
+                    if pause.answer is not None:  # Only the verdict that was refused is taken back.
+                        again = {"state": "pending", "reason": None, "call": row["call"]}
+                        refused = change.where(approvals.c.reason == pause.answer)
+                        connection.execute(refused.values(again))
+                    continue
+                # A tool that asks a question gives its grant back.
+                before: tuple[str, ...] = ("used",) if pause.state == "granted" else OPEN_STATES
+                if tried or pause.is_question:  # An earlier try may have been committed.
+                    before += (pause.state,)
+                change = change.where(approvals.c.state.in_(before))
+                if not connection.execute(change.values(state)).rowcount and pause.state == "used":
                     raise StoreError(f"The approval {pause.id!r} was denied, or was used.")
             change_run(connection, self.run, **self._unfinished())
             tried = True

@@ -11,8 +11,9 @@ from typing import Any, get_args
 
 import sqlalchemy as sa
 
+from rath.engine.verdict import decided
 from rath.errors import ConfigError, ConflictError, NotFoundError, RunError, StoreError, describe
-from rath.journal.entry import Entry
+from rath.journal.entry import Entry, Pause
 from rath.journal.errors import error_to_json
 from rath.journal.journal import Journal
 from rath.journal.keys import is_real_call
@@ -41,11 +42,12 @@ from rath.runs.store.rows import (
     is_approval,
     read_entry,
     read_journal,
+    read_pauses,
     reread_run,
     run_record,
 )
 from rath.runs.store.schema import Now, approvals, checked_name, runs, versions
-from rath.runs.store.stored_run import StoredRun, is_leased, pending_approvals
+from rath.runs.store.stored_run import StoredRun, is_leased
 from rath.runs.store.writer import Writer
 from rath.session.approval import Verdict
 from rath.session.budget import Budget
@@ -145,6 +147,11 @@ class RunRows:
         with self.database.guard():
             read = [(row.seq, read_entry(row, chains)) for row in rows]
         return [(seq, entry) for seq, entry in read if not is_real_call(entry.key)]
+
+    def pauses(self, id: str) -> list[Pause]:
+        """All that the run has asked of people, decided or not."""
+        with self.database.transaction("read") as connection:
+            return read_pauses(connection, self._row(connection, id).seq)
 
     def journal(self, id: str) -> tuple[Session, Journal]:
         """The run's input, and a journal that cannot be written to."""
@@ -276,34 +283,39 @@ class RunRows:
 
     def decide(self, id: str, verdicts: Mapping[str, Verdict]) -> None:
         check_verdicts(verdicts)
+        # What a pause asks never changes, so no lock is held while its schema is checked.
+        with self.database.transaction("read") as connection:
+            run = self._row(connection, id)
+            asked = {pause.id: pause for pause in read_pauses(connection, run.seq)}
+        if unknown := verdicts.keys() - asked.keys():
+            waiting = [repr(pause.id) for pause in asked.values() if pause.state == "pending"]
+            raise ConfigError(
+                f"The run {id!r} has no approval or question {min(unknown)!r:.100}. "
+                f"Undecided: {', '.join(waiting[:10]) or 'none'}."
+            )
+        given = [decided(asked[key], verdict) for key, verdict in verdicts.items()]
         with self.database.transaction("write") as connection:
-            run = self._row(connection, id, lock=True)
-            news = [_decide(connection, run, key, verdict) for key, verdict in verdicts.items()]
+            run = self._row(connection, id, run.nonce, lock=True)
+            stored = {pause.id: pause for pause in read_pauses(connection, run.seq)}
+            news = [_decide(connection, run, stored[new.id], new) for new in given]
             if any(news):
                 change_run(connection, run.seq, ready=True)
 
 
-def _decide(connection: sa.Connection, run: Any, id: str, verdict: Verdict) -> bool:
+def _decide(connection: sa.Connection, run: Any, pause: Pause, new: Pause) -> bool:
     """Record one verdict, and say if it is new."""
-    state = connection.scalar(sa.select(approvals.c.state).where(is_approval(run.seq, id)))
-    if state is None:
-        waiting = ", ".join(
-            repr(approval.id) for approval in pending_approvals(connection, run.seq)[:10]
-        )
-        raise ConfigError(
-            f"The run {run.id!r} has no approval {id!r:.100}. Undecided: {waiting or 'none'}."
-        )
-    if state == "withdrawn":
-        raise ConfigError(f"The approval {id!r} was withdrawn: the run no longer makes that call.")
-    if state != "pending":
-        if (state == "denied") == (verdict is True):
-            earlier = "denied" if state == "denied" else "granted"
-            raise ConfigError(f"The approval {id!r} was already {earlier}, and a verdict is final.")
+    what = f"The {'question' if pause.is_question else 'approval'} {pause.id!r}"
+    if pause.state == "withdrawn":
+        does = "asks it" if pause.is_question else "makes that call"
+        raise ConfigError(f"{what} was withdrawn: the run no longer {does}.")
+    if pause.state != "pending":
+        earlier = "answered" if pause.is_question else pause.state.replace("used", "granted")
+        if new.state != earlier or (earlier != "denied" and new.answer != pause.answer):
+            how = " with other arguments" if new.state == earlier == "granted" else ""
+            raise ConfigError(f"{what} was already {earlier}{how}, and a verdict is final.")
         return False
     if run.status in FINAL:
-        raise ConfigError(f"The run {run.id!r} is {run.status}, so {id!r} cannot be decided.")
-    state = "granted" if verdict is True else "denied"
-    reason = verdict if isinstance(verdict, str) and verdict else None
-    change = approvals.update().where(is_approval(run.seq, id))
-    connection.execute(change.values(state=state, reason=reason))
+        raise ConfigError(f"The run {run.id!r} is {run.status}, so {pause.id!r} cannot be decided.")
+    change = approvals.update().where(is_approval(run.seq, pause.id))
+    connection.execute(change.values(state=new.state, reason=new.answer))
     return True

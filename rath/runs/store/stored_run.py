@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rath.engine.approval import approval_of
+from rath.engine.pause import asked_in
 from rath.journal.entry import Entry
 from rath.journal.keys import is_real_call
 from rath.journal.recovery import recovered_session
@@ -17,7 +17,7 @@ from rath.runs.store.chains import Chains, stored_session
 from rath.runs.store.database import Database, clock
 from rath.runs.store.rows import entry_rows, read_entry, read_pauses, read_unfinished, run_record
 from rath.runs.turns import after_unfinished
-from rath.session.approval import Approval
+from rath.session.approval import Approval, Question
 from rath.session.session import Session
 from rath.session.trace import Step, Trace
 
@@ -35,11 +35,11 @@ def is_open(connection: sa.Connection, row: Any) -> bool:
     return bool(row.fence == 0 and row.created + LEASE_SECONDS > clock(connection))
 
 
-def pending_approvals(connection: sa.Connection, run: int) -> tuple[Approval, ...]:
+def pending_of(connection: sa.Connection, run: int) -> tuple[Approval | Question, ...]:
     pauses = read_pauses(connection, run)
-    found = [approval_of(pause.id, pause.data) for pause in pauses if pause.state == "pending"]
+    found = [asked_in(pause) for pause in pauses if pause.state == "pending"]
     # Parallel branches ask in any order.
-    return tuple(sorted(found, key=lambda approval: approval.path))
+    return tuple(sorted(found, key=lambda asked: asked.path))
 
 
 def whole_run(
@@ -47,7 +47,7 @@ def whole_run(
     input: Session,
     session: Session,
     journal: Sequence[Entry],
-    pending: tuple[Approval, ...] = (),
+    pending: tuple[Approval | Question, ...] = (),
     unfinished: Sequence[Step] = (),
 ) -> Run:
     return run_record(
@@ -85,7 +85,7 @@ class StoredRun:
             known=database.recent.of(row),
         )
         unended = row.status in ("running", "waiting")
-        self._pending = pending_approvals(connection, row.seq) if unended else ()
+        self._pending = pending_of(connection, row.seq) if unended else ()
         self._live = row.status == "running" and is_leased(connection, row)
         self._open = self._live or is_open(connection, row)
 

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import attrs
+
 from rath import events
-from rath.engine.calls import arguments_of
+from rath.engine.calls import finished_event
 from rath.engine.scope import Listener
 from rath.flow.router import Decision
 from rath.flow.workflow import Workflow
 from rath.journal import keys
 from rath.journal.entry import Entry
 from rath.journal.trace import steps_of
-from rath.llm.parts import Artifact, Reasoning, ToolOutput
+from rath.llm.parts import Artifact, Reasoning, ToolCall
 from rath.llm.usage import NO_USAGE
 from rath.runs.records import RunRow
+from rath.session.approval import Question
 from rath.session.notes import Route
 
 if TYPE_CHECKING:
@@ -29,7 +32,7 @@ class StepReader:
         self._rows, self._id, self._hear = rows, info.id, hear
         self._workflows = _inner_workflows(workflow)
         self._after = max((seq for seq, _ in rows.entries(info.id)), default=0)
-        self._asked = {approval.id for approval in rows.get(info.id).pending}
+        self._asked = {asked.id for asked in rows.get(info.id).pending}
         self._artifacts: list[events.Event] = []
 
     def read(self, info: RunRow) -> list[events.Event]:
@@ -40,10 +43,14 @@ class StepReader:
             self._after = seq
             if "value" in entry.data:
                 found += self._events(entry)
-        for approval in waiting:
-            if approval.id not in self._asked:
-                self._asked.add(approval.id)
-                found.append(events.ApprovalRequested(approval, path=approval.path))
+        for asked in waiting:
+            if asked.id not in self._asked:
+                self._asked.add(asked.id)
+                found.append(
+                    events.QuestionAsked(asked, path=asked.path)
+                    if isinstance(asked, Question)
+                    else events.ApprovalRequested(asked, path=asked.path)
+                )
         return found + self._artifacts if info.status == "done" else found
 
     def tell(self, found: list[events.Event]) -> None:
@@ -59,12 +66,10 @@ class StepReader:
             if text := entry.chunks[0].text:
                 yield events.TextDelta(text, **where)
         elif step.kind == "tool":
-            [output], call = entry.chunks[0].parts_of(ToolOutput), (detail["call_id"], step.name)
-            arguments = arguments_of(detail.get("arguments", ""))
-            yield events.ToolCallStarted(*call, **where)
-            yield events.ToolCallFinished(
-                *call, arguments, output.text, detail["size_bytes"], output.is_error, **where
-            )
+            call = ToolCall(detail["call_id"], step.name, detail.get("arguments", ""))
+            yield events.ToolCallStarted(call.id, call.name, **where)
+            finished = finished_event(call, entry.chunks[0], detail["size_bytes"], detail)
+            yield attrs.evolve(finished, **where)
             if not keys.is_nested(entry.key):
                 made = entry.chunks[0].parts_of(Artifact)
                 self._artifacts += [events.ArtifactProduced(each, **where) for each in made]
