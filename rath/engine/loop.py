@@ -11,7 +11,7 @@ from rath._base.jsonvalue import dumps, freeze
 from rath._base.schema import json_schema
 from rath._base.threads import call_user_function
 from rath.engine.calls import CheckHandoff
-from rath.engine.middleware import Middleware, with_layers
+from rath.engine.middleware import Layer, Middleware, with_layers
 from rath.engine.request import Model, Response, ask, build_request, require_whole
 from rath.engine.round import Round
 from rath.engine.scope import attach_partial_result, current_scope
@@ -21,9 +21,9 @@ from rath.events import ArtifactProduced, Retrying
 from rath.llm.history import made_call_id
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage
 from rath.llm.provider import Provider
-from rath.session.chunk import as_message, chunk_table_to_messages, reply_chunk
+from rath.session.chunk import Chunk, as_message, chunk_table_to_messages, reply_chunk
 from rath.session.session import Session, continued, parse_answer
-from rath.tools.collect import Collected, expand_tools
+from rath.tools.collect import Collected, collect_tools, expand_tools
 from rath.tools.context import Context
 from rath.tools.result import Handoff
 from rath.tools.tool import Tool
@@ -49,6 +49,25 @@ class Output:
         )
 
 
+class _History:
+    """The loop's state, which is a session, and that session's messages.
+
+    The messages are extended with it, since building them anew in each round would make long
+    histories slow.
+    """
+
+    def __init__(self, start: Session) -> None:
+        self.start, self.session = start, continued(start)
+        self.messages = [*chunk_table_to_messages(start.chunk_table)]
+
+    def add(self, *chunks: Chunk) -> None:
+        self.session = continued(self.start, *chunks, after=self.session)
+        if chunks[0].kind == "note":  # A summary takes the place of earlier messages.
+            self.messages = [*chunk_table_to_messages(self.session.chunk_table)]
+        else:
+            self.messages += filter(None, map(as_message, chunks))
+
+
 async def run_loop(
     session: Session,
     *,
@@ -59,48 +78,56 @@ async def run_loop(
     max_parallel_calls: int = MAX_PARALLEL_CALLS,
     output: Output | None = None,
     middleware: Sequence[Middleware] = (),
+    outermost: Middleware | None = None,
     check_handoff: CheckHandoff | None = None,
 ) -> tuple[Session, Handoff | None]:
     """The loop, in the current scope. Any error that ends it holds the session so far.
 
     It also ends after a round in which a tool returned a hand-off, and gives that.
 
-    Its state is `session`. The messages, the call ids and the artifacts are views of that, which
-    are extended with it, since building them anew in each round would make long histories slow.
+    Args:
+        middleware: The agent's own, which is inside the run's.
+        outermost: Middleware that is outside the run's.
     """
-    scope, start, provider = current_scope(), session, model.provider
+    scope, history, provider = current_scope(), _History(session), model.provider
     layers = with_layers(scope.middleware, middleware, scope.branch) if middleware else None
+    if outermost:
+        layers = (Layer(outermost, scope.branch), *(layers or scope.middleware))
+    if tools and (layers or scope.middleware):
+        tools = _with_middleware_tools(tools, layers or scope.middleware)
     listed = [tool for tool in tools if isinstance(tool, Tool)]
     all_tools = listed if len(listed) == len(tools) else await expand_tools(tools)
     _check_tool_choice(provider, all_tools)
-    messages = [*chunk_table_to_messages((await instructions).chunk_table)]
-    messages += [output.instructions] if output else []
-    history_start = len(messages)
-    messages += chunk_table_to_messages(session.chunk_table)
-    used_ids = {call.id for message in messages for call in message.tool_calls}
+    prompt = chunk_table_to_messages((await instructions).chunk_table)
+    prompt += (output.instructions,) if output else ()
+    used_ids = {call.id for message in history.messages for call in message.tool_calls}
     artifacts, rounds = session.artifacts, list[Round]()
+    partials = None
+    if output and scope.listeners and not scope.in_tool:
+        from rath.engine.partial_output import PartialOutputs
+
+        scope.listeners += (partials := PartialOutputs(scope),)
     try:
         while True:
             context = Context(scope.deps, artifacts=artifacts, path=scope.path)
             offered = await _enabled(all_tools, context)
-            request = build_request(messages, (t._spec for t in offered.values()), provider, "auto")
-            if notes := dict.fromkeys(t._instructions for t in offered.values() if t._instructions):
-                sent = (*messages[:history_start], *notes, *messages[history_start:])
-                request = attrs.evolve(request, messages=sent)
+            notes = dict.fromkeys(t._instructions for t in offered.values() if t._instructions)
+            specs = (tool._spec for tool in offered.values())
+            request, closing = build_request((*prompt, *notes), specs, provider, "auto"), []
             if offered and len(rounds) == max_tool_rounds:
                 # The tools stay in the request, so that its prefix can still be read from a cache.
-                sent = (*request.messages, ANSWER_NOW) if rounds else request.messages
-                request = attrs.evolve(request, messages=sent, tool_choice="none")
-            place = (start.id, scope.path, len(rounds))
+                request = attrs.evolve(request, tool_choice="none")
+                closing = [ANSWER_NOW] if rounds else []
+            place = (session.id, scope.path, len(rounds))
             ids = partial(_with_unique_ids, used=used_ids, place=place, keep=not scope.forked)
-            asking = partial(
-                ask, model.client, scope=scope, session=session, middleware=layers, prepare=ids
-            )
+            asking = partial(ask, model.client, scope=scope, middleware=layers, prepare=ids)
+            response = await _usable_reply(asking, request, history, closing, output)
             # An entry of release 0.1.0 has the server's ids, so a recorded reply needs this too.
-            reply = reply_chunk(ids(await _usable_reply(asking, request, output)), scope.author)
-            session = continued(start, reply, after=session)
+            history.add(reply := reply_chunk(ids(response), scope.author))
             if not (calls := reply.tool_calls):
-                return session, None
+                if partials:
+                    partials.finish(scope.path)
+                return history.session, None
 
             rounds.append(
                 Round(scope, calls, offered, artifacts, layers or scope.middleware, check_handoff)
@@ -114,17 +141,15 @@ async def run_loop(
                 scope.branch.run.providers[id(model.provider)] = model.provider
                 await rounds[-1].run(max_parallel_calls)
             finally:
-                results = rounds[-1].results()
-                session = continued(start, *results, after=session)
+                history.add(*rounds[-1].results())
             if handoff := rounds[-1].handoff:
-                return session, handoff
-            messages += filter(None, map(as_message, (reply, *results)))
+                return history.session, handoff
             used_ids |= {call.id for call in calls}
             artifacts = rounds[-1].artifacts
             if provider.tool_choice not in (None, "auto", "none"):  # Or it could never answer.
                 provider = dataclasses.replace(provider, tool_choice=None)
     except BaseException as error:
-        attach_partial_result(error, session=continued(start, after=session))
+        attach_partial_result(error, session=history.session)
         raise
     finally:  # Also after an error, since a caller may go on with its session.
         for each in rounds if scope.listeners and not scope.in_tool else ():
@@ -133,9 +158,16 @@ async def run_loop(
 
 
 async def _usable_reply(
-    asking: partial[ActiveStep[Response]], request: RathLLMChatRequest, output: Output | None
+    asking: partial[ActiveStep[Response]],
+    request: RathLLMChatRequest,
+    history: _History,
+    closing: list[RathLLMMessage],
+    output: Output | None,
 ) -> Response:
-    """Ask for a reply. An invalid answer goes back to the model, and only its usage is kept."""
+    """Ask for a reply. An invalid answer goes back to the model, and only its usage is kept.
+
+    What is sent is the request's own messages, then the history, and then those of `closing`.
+    """
     mistakes: list[OutputError] = []
 
     def validate(response: Response, step: ActiveStep[Response]) -> None:
@@ -152,18 +184,30 @@ async def _usable_reply(
             if step.shown:
                 step.scope.emit(Retrying(len(mistakes), error))
 
-    if output is not None:
-        request = attrs.evolve(request, output_schema=output.schema)
-    response, asked = await asking(request, validate=validate), 1
-    while len(mistakes) == asked:
-        mend = RathLLMMessage(
-            "user", f"{mistakes[-1]}\nAnswer again, with only the corrected JSON."
-        )
-        messages = (*request.messages, response.primary_choice.message, mend)
-        request, wasted = attrs.evolve(request, messages=messages), response.usage
-        response, asked = await asking(request, validate=validate), asked + 1
-        response = attrs.evolve(response, usage=wasted + response.usage)
-    return response
+    schema, wasted = output.schema if output else None, None
+    while True:
+        messages, known = (*request.messages, *history.messages, *closing), len(mistakes)
+        whole = attrs.evolve(request, messages=messages, output_schema=schema)
+        response = await asking(whole, session=history.session, validate=validate)
+        if response.notes:
+            history.add(Chunk("note", response.notes, current_scope().author))
+        if wasted:
+            response = attrs.evolve(response, usage=wasted + response.usage)
+        if len(mistakes) == known:
+            return response
+        mend = f"{mistakes[-1]}\nAnswer again, with only the corrected JSON."
+        closing += response.primary_choice.message, RathLLMMessage("user", mend)
+        wasted = response.usage
+
+
+def _with_middleware_tools(
+    tools: Sequence[Collected], layers: Sequence[Layer]
+) -> Sequence[Collected]:
+    """The agent's tools and those that middleware adds. Of one class, only the innermost adds."""
+    added = {type(layer.middleware): layer.middleware.tools for layer in layers}
+    if not any(added.values()):
+        return tools
+    return collect_tools([*tools, *(tool for some in added.values() for tool in some)])
 
 
 async def _enabled(tools: Sequence[Tool], context: Context[Any]) -> dict[str, Tool]:

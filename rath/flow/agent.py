@@ -9,6 +9,7 @@ from rath.engine.middleware import Middleware, checked_middleware
 from rath.engine.request import resolve_model
 from rath.engine.scope import current_scope
 from rath.errors import ConfigError
+from rath.flow.compact import Compact
 from rath.flow.workflow import Workflow, workflow_count
 from rath.llm.provider import Provider, as_provider
 from rath.session.session import Session
@@ -39,6 +40,14 @@ async def agent_session(instructions: Instructions, session: Session) -> Session
     return Session.from_agent_prompt(text)
 
 
+def _compaction(compact: object, middleware: tuple[Middleware, ...]) -> Middleware:
+    from rath.flow.compact.in_loop import Compaction
+
+    if not isinstance(compact, Compact):
+        raise ConfigError(f"compact= takes rath.Compact(max_tokens=...), not {compact!r:.100}.")
+    return Compaction(compact, middleware)
+
+
 class Agent(Workflow):
     """Asks the model and runs the tools that it calls, until it answers.
 
@@ -52,6 +61,8 @@ class Agent(Workflow):
             nothing. If it calls a tool even so, `LimitError` is raised.
         max_parallel_calls: How many of one reply's tool calls may run at once.
         middleware: Wraps this agent's own requests and tool calls, inside the run's middleware.
+        compact: Summarises the history before a request that would be too long, and after one
+            that the model refused as too long. Without a provider, it uses the agent's.
     """
 
     description = ""
@@ -69,6 +80,7 @@ class Agent(Workflow):
         max_tool_rounds: int = 10,
         max_parallel_calls: int = MAX_PARALLEL_CALLS,
         middleware: Iterable[Middleware] = (),
+        compact: Compact | None = None,
     ) -> None:
         super().__init__(name=name, description=description)
         self.instructions = checked_instructions(instructions)
@@ -81,6 +93,8 @@ class Agent(Workflow):
             raise ConfigError(f"max_parallel_calls must be 1 or more, not {max_parallel_calls!r}.")
         self.max_parallel_calls = max_parallel_calls
         self.middleware = checked_middleware(middleware)
+        self.compact = compact
+        self._compaction = None if compact is None else _compaction(compact, self.middleware)
 
     async def forward(self, session: Session) -> Session:
         """Run the tool loop, and then any workflow that a tool hands off to."""
@@ -100,6 +114,7 @@ class Agent(Workflow):
             max_parallel_calls=self.max_parallel_calls,
             output=self._output,
             middleware=self.middleware,
+            outermost=self._compaction,
             check_handoff=check,
         )
         if handoff is None:

@@ -1,0 +1,50 @@
+"""The workflow that keeps a long conversation within a model's context."""
+
+from rath.errors import ConfigError
+from rath.flow.compact.cutting import first_to_keep, tokens
+from rath.flow.compact.summary import Summariser
+from rath.flow.workflow import Workflow
+from rath.llm.provider import Provider, as_provider
+from rath.session.chunk import Chunk, chunk_table_to_messages
+from rath.session.session import Session, continued
+
+
+class Compact(Workflow):
+    """Summarises old turns when the session is too long, and else returns it as it is.
+
+    The summary is appended as a note, and requests send it in place of what it covers. A summary
+    that was cut short raises `IncompleteError`, and an empty one `OutputError`. Given to an agent
+    as `compact=`, it also acts between that agent's tool rounds.
+
+    Args:
+        max_tokens: The most history that a request should send, at three bytes a token. The
+            latest turn is kept, and as many before it as fit in half of this.
+        provider: Serves only the summarising.
+    """
+
+    description = ""
+
+    def __init__(
+        self,
+        max_tokens: int = 32_000,
+        *,
+        provider: Provider | str | None = None,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        super().__init__(name=name, description=description)
+        if type(max_tokens) is not int or max_tokens < 1:
+            raise ConfigError(f"Compact's max_tokens must be 1 or more, not {max_tokens!r}.")
+        self.max_tokens, self.provider = max_tokens, as_provider(provider)
+
+    async def forward(self, session: Session) -> Session:
+        """Append a summary, if one is needed and there is something new for it to cover."""
+        table = session.chunk_table
+        if sum(map(tokens, chunk_table_to_messages(table))) <= self.max_tokens:
+            return session
+        cut = first_to_keep(list(table), self.max_tokens, in_loop=False)
+        made = await Summariser(self.name, self.max_tokens, self.provider).summarise(session, cut)
+        if made is None:
+            return session
+        summary, usage = made
+        return continued(session, Chunk("note", [summary], self.name, usage=usage))

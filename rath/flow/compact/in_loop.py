@@ -1,0 +1,88 @@
+"""`Agent(compact=)`: middleware that summarises the history inside an agent's tool loop.
+
+The summary's requests are steps inside the request that needed it, and the summary is recorded
+with that request's reply. So `compact=` can be added to a run that has begun.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from rath.engine.middleware import Middleware, with_layers
+from rath.engine.scope import current_scope
+from rath.errors import ContextOverflowError
+from rath.flow.compact import Compact
+from rath.flow.compact.cutting import first_to_keep, latest_turn, tokens
+from rath.flow.compact.summary import Summariser
+from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse
+from rath.llm.provider import Provider, layered
+from rath.session.chunk import Chunk, as_message, chunk_table_to_messages
+from rath.session.notes import Summary
+from rath.session.session import Session
+from rath.tools.context import Context
+
+_SMALLEST_HISTORY = 100  # In tokens. Below this, the history is not why a request overflows.
+
+
+@attrs.frozen(eq=False)
+class Compaction(Middleware):
+    """It must be the outermost, since it looks for the session's own messages in the request.
+
+    Attributes:
+        inner: The agent's middleware, which sees the summary's requests too.
+    """
+
+    compact: Compact
+    inner: Sequence[Middleware]
+
+    async def model(
+        self, request: RathLLMChatRequest, ctx: Context[Any], call_next: Any
+    ) -> RathLLMChatResponse:
+        assert ctx.session is not None
+        session, limit, notes = ctx.session, self.compact.max_tokens, tuple[Summary, ...]()
+        overflow: ContextOverflowError | None = None
+        while True:
+            size = sum(tokens(each) for each in request.messages if each.role != "system")
+            if overflow:  # The estimate was too low for this model, or the limit too high.
+                limit = min(limit, size) // 2
+                if limit < _SMALLEST_HISTORY:
+                    raise overflow
+            if size > limit and size > _room(session, limit):
+                if summary := await self._summary(session, limit, request.provider):
+                    shorter = Session(session.chunk_table.appended(Chunk("note", [summary])))
+                    request = _with_history(request, session, shorter)
+                    session, notes = shorter, (*notes, summary)
+                elif overflow:
+                    continue
+            elif overflow:
+                continue
+            try:
+                response: RathLLMChatResponse = await call_next(request)
+            except ContextOverflowError as error:
+                overflow = error
+            else:
+                return attrs.evolve(response, notes=(*notes[-1:], *response.notes))
+
+    async def _summary(self, session: Session, limit: int, agents: Provider) -> Summary | None:
+        scope, compact = current_scope(), self.compact
+        layers = with_layers(scope.middleware, self.inner, scope.branch)
+        # The piece of transcript, its instructions and the summary so far must fit in the limit.
+        size, provider = max(limit * 3 // 4, 1), layered(compact.provider, agents)
+        cut = first_to_keep(list(session.chunk_table), limit, in_loop=True)
+        made = await Summariser(compact.name, size, provider, layers).summarise(session, cut)
+        return made[0] if made else None
+
+
+def _room(session: Session, limit: int) -> int:
+    """The user's latest message is never shortened, so a huge one must not cost every round."""
+    table = session.chunk_table
+    return tokens(as_message(table[latest_turn(table)])) + limit // 2 if table else limit
+
+
+def _with_history(request: RathLLMChatRequest, old: Session, new: Session) -> RathLLMChatRequest:
+    """The request with the messages of `new` in the place of those of `old`."""
+    sent, history = request.messages, chunk_table_to_messages(old.chunk_table)
+    at = next(at for at in range(len(sent)) if sent[at : at + len(history)] == history)
+    messages = (*sent[:at], *chunk_table_to_messages(new.chunk_table), *sent[at + len(history) :])
+    return attrs.evolve(request, messages=messages)
