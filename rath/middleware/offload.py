@@ -1,0 +1,115 @@
+"""Keeping large tool results out of the model's context, where it can still read them."""
+
+import re
+from typing import Any
+
+from rath._base.jsonvalue import digest
+from rath.engine.middleware import Middleware, ToolRequest
+from rath.errors import ConfigError, DataError
+from rath.llm.parts import Artifact
+from rath.tools.context import Context
+from rath.tools.result import MAX_RESULT_CHARS, Handoff, ToolFailure, ToolResult, whole_text
+from rath.tools.tool import tool
+
+_READER = "read_result"
+_HANDLE = re.compile(r"result-[0-9a-f]{12}")
+# A page does not end inside a number or an address, whose halves a guard would not recognise.
+_UP_TO_A_BREAK = re.compile(r'.*(?:\n|[.,;]\s|",|[^\W\dA-Z]\s)', re.DOTALL)
+_NOTE_CHARS = 300  # The room for the note that follows each piece of a result.
+_AROUND_CHARS = 150
+_SMALLEST = 500
+_HANDLES_LISTED = 10
+
+
+class Offload(Middleware):
+    """Keeps a large result whole as an artifact, and gives the model its start and a handle.
+
+    Agents under it get the tool `read_result`, with which the model pages through such a result
+    or searches it. The artifact's label is the handle.
+
+    Args:
+        max_chars: The longest result, or page of one, that the model gets at once.
+    """
+
+    def __init__(self, max_chars: int = 8_000) -> None:
+        if type(max_chars) is not int or not _SMALLEST <= max_chars <= MAX_RESULT_CHARS:
+            raise ConfigError(
+                f"Offload's max_chars is from {_SMALLEST} to {MAX_RESULT_CHARS:,}, "
+                f"not {max_chars!r}."
+            )
+        self.max_chars = max_chars
+        self._page = max_chars - _NOTE_CHARS
+        self.tools = (tool(self._read, name=_READER),)
+
+    async def tool(self, call: ToolRequest, ctx: Context[Any], call_next: Any) -> Any:
+        """Give the result as it is if it is short, or if it goes to code and not to the model."""
+        returned = await call_next(call)
+        result = returned if isinstance(returned, ToolResult) else ToolResult(returned)
+        if (
+            call.name == _READER
+            or getattr(ctx, "caller", None)
+            or isinstance(result.value, Handoff)
+        ):
+            return returned
+        try:
+            text, attachments = whole_text(result.value)
+        except DataError:  # The loop reports that to the model.
+            return returned
+        if len(text) <= self.max_chars:
+            return returned
+        kept = Artifact(f"result-{digest(text)[:12]}", text)
+        start = _page(kept.label, text, 0, self._page // 4)
+        value = [start, *attachments] if attachments else start
+        return ToolResult(value, (*result.artifacts, kept), citations=result.citations)
+
+    def _read(self, ctx: Context[Any], handle: str, offset: int = 0, search: str = "") -> str:
+        """Read or search a tool's result that was too long to be shown whole.
+
+        Args:
+            handle: The result's handle, such as result-0123456789ab.
+            offset: The character at which to begin.
+            search: Text to find, in any letter case. Each match is shown with its offset.
+        """
+        text = _kept(handle.strip(), ctx.artifacts)
+        if not 0 <= offset < len(text):
+            raise ToolFailure(f"The offset must be from 0 to {len(text) - 1}.")
+        if search:
+            return _matches(text, search, offset, self._page)
+        return _page(handle.strip(), text, offset, self._page)
+
+
+def _kept(handle: str, artifacts: tuple[Artifact, ...]) -> str:
+    """An offloaded result. Other artifacts are for the program, and the model cannot read them."""
+    results = {a.label: a.data for a in artifacts if _HANDLE.fullmatch(a.label)}
+    if isinstance(text := results.get(handle), str):
+        return text
+    latest = ", ".join(list(results)[-_HANDLES_LISTED:]) or "none"
+    raise ToolFailure(f"No result has the handle {handle!r:.60}. The latest handles are: {latest}.")
+
+
+def _page(handle: str, text: str, offset: int, size: int) -> str:
+    end = min(offset + size, len(text))
+    if end < len(text) and (last := _UP_TO_A_BREAK.match(text, offset + size // 2, end)):
+        end = last.end()
+    note = f"Characters {offset} to {end} of {len(text)}."
+    if end < len(text):
+        note += (
+            f' For more, call {_READER} with handle="{handle}", and offset={end} or search="..."'
+        )
+    return f"{text[offset:end]}\n[{note}]"
+
+
+def _matches(text: str, search: str, offset: int, size: int) -> str:
+    """As many matches as fit in `size`, each with the text around it."""
+    pattern, around = re.compile(re.escape(search), re.IGNORECASE), min(_AROUND_CHARS, size // 8)
+    lines: list[str] = []
+    room = size
+    while found := pattern.search(text, offset):
+        start = max(found.start() - around, 0)
+        end = min(found.end(), found.start() + size // 2) + around
+        line = f"At offset {start}: {text[start:end]}"
+        if (room := room - len(line) - 1) < 0:
+            return "\n".join([*lines, f"[There are more. Search again with offset={offset}.]"])
+        lines.append(line)
+        offset = max(end - len(search) + 1, found.end())  # The matches before it have been shown.
+    return "\n".join([*lines, "[There are no more matches.]" if lines else "[It was not found.]"])
