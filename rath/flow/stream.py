@@ -9,13 +9,16 @@ import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rath._base.threads import cancel_and_wait, cancel_check
 from rath.engine.run import Background, reached, within
 from rath.engine.scope import Listener, Scope
 from rath.errors import ConfigError
 from rath.events import Done, Event, Failed, Waiting
+
+if TYPE_CHECKING:
+    from rath.flow.workflow import Workflow
 
 Start = Callable[[Listener], Coroutine[Any, Any, object]]
 
@@ -26,8 +29,10 @@ class EventStream:
     Closing the stream cancels the run. So does leaving its `with` block, or dropping it.
     """
 
-    def __init__(self, start: Start, scope: Scope | None = None) -> None:
-        self._start, self._scope = start, scope
+    def __init__(
+        self, start: Start, scope: Scope | None = None, *, workflow: Workflow | None = None
+    ) -> None:
+        self._start, self._scope, self._workflow = start, scope, workflow
         self._context = contextvars.copy_context()
         # The generators do not refer to the stream, so dropping it closes them at once.
         self._blocking: Generator[Event, None, None] | None = None
