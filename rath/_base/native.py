@@ -6,12 +6,15 @@ C++ or Rust frames, that aborts the process.
 
 import asyncio
 import atexit
+import os
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_WAIT_SECONDS = 5.0
+_QUIET_SECONDS = 3.0
+_INTERRUPTED = 130
 
 _calls: list[tuple[threading.Thread, threading.Event | None]] = []
 _abandoned: set[threading.Thread] = set()
@@ -35,7 +38,20 @@ def _let_calls_end() -> None:
     for _, stop in list(_calls):
         if stop:
             stop.set()
-    deadline = time.monotonic() + _WAIT_SECONDS
+    try:
+        if not _ended(within=_QUIET_SECONDS):
+            print("rath: waiting for the model to stop. Ctrl-C ends at once.", file=sys.stderr)
+            _ended(within=float("inf"))
+    except KeyboardInterrupt:  # Without the interpreter's shutdown, no thread is unwound.
+        sys.stdout.flush()
+        os._exit(_INTERRUPTED)
+
+
+def _ended(*, within: float) -> bool:
+    deadline = time.monotonic() + within
     # In a forked child, the parent's calls are listed, but their threads are gone.
-    while any(thread.is_alive() for thread, _ in list(_calls)) and time.monotonic() < deadline:
+    while any(thread.is_alive() for thread, _ in list(_calls)):
+        if time.monotonic() > deadline:
+            return False
         time.sleep(0.005)
+    return True

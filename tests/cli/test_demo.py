@@ -99,6 +99,13 @@ def test_model_routes_if_any_part_of_the_routing_extra_is_missing(monkeypatch):
     assert desk_for("openai/any").classifier is None
 
 
+def test_with_rath_model_set_no_chat_model_is_prepared(demo, monkeypatch, tmp_path):
+    monkeypatch.setenv("RATH_CACHE_DIR", str(tmp_path))
+    result = demo("Hi", replies=["-1", "Hello."])
+    assert lines("model", result.output) == ["openai/from-env"] and "Hello." in result.output
+    assert not (tmp_path / "models").exists()
+
+
 def test_debug_lets_the_error_through(demo):
     assert isinstance(demo("--debug", " ").exception, ConfigError)
 

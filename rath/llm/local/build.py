@@ -19,27 +19,22 @@ from pathlib import Path
 from rath.errors import ConfigError
 from rath.llm.local.cache import gist, is_needed, lacking, say
 from rath.llm.local.prompt import Template
+from rath.llm.local.room import check_room, has_room_for_a_copy, needs
+from rath.llm.local.shards import copy_in_shards
 
 _QUANTISE = """
 import sys, mistralrs
 try:
-    which = mistralrs.Which.Plain(sys.argv[1], write_uqff=sys.argv[2])
+    dtype = getattr(mistralrs.ModelDType, sys.argv[3])
+    which = mistralrs.Which.Plain(sys.argv[1], write_uqff=sys.argv[2], dtype=dtype)
     mistralrs.Runner(which, in_situ_quant="Q4K", token_source="none")
 except BaseException as error:
     sys.exit(str(error))
 """
 _PROGRESS_SECONDS = 10
+_LARGE_BYTES = 5e8
 _workers: list[subprocess.Popen[bytes]] = []
 _ending = threading.Lock()
-
-
-def _needs(size: int) -> str:
-    # The ratios were measured on SmolLM2-1.7B. The engine itself takes about 0.3 GB.
-    gb = size / 1e9
-    return (
-        f"It needs about {max(gb * 3, 0.5):.1f} GB of memory to quantise, once, and "
-        f"{max(gb, 0.5):.1f} GB to run. The cache takes about {max(gb * 0.31, 0.1):.1f} GB of disk."
-    )
 
 
 def _already_downloaded(name: str) -> Path | None:
@@ -61,7 +56,7 @@ def _already_downloaded(name: str) -> Path | None:
     return None
 
 
-def _download(name: str) -> Path:
+def _download(name: str, target: Path) -> Path:
     import huggingface_hub as hub
 
     info = hub.model_info(name, files_metadata=True, timeout=30)
@@ -72,7 +67,8 @@ def _download(name: str) -> Path:
         size or hub.get_hf_file_metadata(hub.hf_hub_url(name, file)).size or 0
         for file, size in sizes.items()
     )
-    say(f"downloading {name} ({total / 1e9:.1f} GB). {_needs(total)}")
+    check_room(name, total, target, (Path(hub.constants.HF_HUB_CACHE), total))
+    say(f"downloading {name} ({total / 1e9:.1f} GB). {needs(total)}")
 
     def fetch(file: str) -> Path:
         return Path(hub.hf_hub_download(name, file)).parent
@@ -87,11 +83,11 @@ def _download(name: str) -> Path:
     return folder
 
 
-def _locate(name: str) -> Path:
+def _locate(name: str, target: Path) -> Path:
     if os.path.isabs(name):
         return Path(name)
     try:
-        return _already_downloaded(name) or _download(name)
+        return _already_downloaded(name) or _download(name, target)
     except ConfigError:
         raise
     except Exception as error:
@@ -109,17 +105,36 @@ def _locate(name: str) -> Path:
         ) from None
 
 
+def _half_precision(folder: Path) -> str:
+    """The 16-bit type in which to load the weights. By itself, the engine would take 32 bits."""
+    config = json.loads((folder / "config.json").read_bytes())
+    return "F16" if "float16" in (config.get("dtype"), config.get("torch_dtype")) else "BF16"
+
+
+def _lean_source(folder: Path, size: int, target: Path) -> Path:
+    """The model as the engine loads it in the least memory."""
+    if size < _LARGE_BYTES or not has_room_for_a_copy(size, target):
+        return folder
+    copy_in_shards(folder, target / "source")
+    return target / "source"
+
+
 def _quantise(name: str, folder: Path, target: Path) -> None:
     Template.read(folder)
     size = sum(file.stat().st_size for file in folder.glob("model*.safetensors"))
-    say(f"quantising {name} ({size / 1e9:.1f} GB). {_needs(size)}")
+    check_room(name, size, target)
+    say(f"quantising {name} ({size / 1e9:.1f} GB). {needs(size)}")
+    try:
+        source, dtype = _lean_source(folder, size, target), _half_precision(folder)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ConfigError(f"The model files in {folder} are damaged: {gist(error)}") from None
     with _ending:
         worker = subprocess.Popen(
-            [sys.executable, "-P", "-c", _QUANTISE, str(folder), str(target / "model.uqff")],
+            [sys.executable, "-P", "-c", _QUANTISE, source, target / "model.uqff", dtype],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            env={"RUST_LOG": "error", **os.environ},
+            env={"RUST_LOG": "error", "MISTRALRS_NO_MMAP": "1", **os.environ},
         )
         _workers.append(worker)
     start = time.monotonic()
@@ -129,10 +144,12 @@ def _quantise(name: str, folder: Path, target: Path) -> None:
             break
         except subprocess.TimeoutExpired:
             say(f"still quantising ({time.monotonic() - start:.0f} s)")
+    if source != folder:
+        shutil.rmtree(source)
     if worker.returncode < 0:
         raise ConfigError(
             f"Quantising {name} was killed by signal {-worker.returncode}, perhaps for lack of "
-            f"memory. {_needs(size)} Free some, or choose a smaller model."
+            f"memory. {needs(size)} Free some, or choose a smaller model."
         )
     if worker.returncode or not any(target.glob("*.uqff")):
         raise ConfigError(
@@ -163,7 +180,7 @@ def _main(name: str, target: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, args=(target,), daemon=True).start()
     try:
-        _quantise(name, _locate(name), target)
+        _quantise(name, _locate(name, target), target)
     except (ConfigError, OSError) as error:
         with _ending:
             shutil.rmtree(target, ignore_errors=True)

@@ -25,6 +25,7 @@ class Engine:
             import huggingface_hub  # noqa: F401
             import jinja2  # noqa: F401
             import mistralrs
+            import psutil  # noqa: F401
 
         self.source = source
         self._api: Any = mistralrs
