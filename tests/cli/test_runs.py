@@ -83,7 +83,7 @@ def test_questions_are_answered_and_calls_edited_by_their_schemas(project):
     assert pausing_app.effects(project) == ["cancel--7", "look-up", "redirect-007", "refund-120"]
     shown = runs("show", "r").stdout
     assert "question Which order? -> -7" in shown
-    assert 'refund (asked {"amount":250}, ran {"amount":120})' in shown
+    assert 'refund (asked {"amount": 250}, ran {"amount":120})' in shown
     runner.store.close()
 
 

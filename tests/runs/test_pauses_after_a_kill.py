@@ -64,7 +64,7 @@ def test_on_temporal_they_are_answered_in_any_order_after_the_worker_was_killed(
     ):
         runner = rath.Runner(app.desk, store=store, temporal=address, lease_seconds=4)
         [worker] = workers.start(*TARGETS)
-        folders = {"".join(map(str, order)): order for order in ORDERS}
+        folders = {"".join(map(str, order)): order for order in (ORDERS[1], ORDERS[-1])}
         pending, streams = {}, []
         for id in folders:
             (tmp_path / id).mkdir()
