@@ -1,0 +1,123 @@
+"""Redaction: a check that puts a label in the place of personal data."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+import attrs
+
+from rath.errors import ConfigError
+from rath.middleware.redact.finders import Emails, Finder, Ibans, OwnPattern, Span
+from rath.middleware.redact.numbers import Cards, Phones
+
+_KINDS = ("email", "phone", "card", "iban")
+_SHORT_TAIL = 256  # Up to this many held characters are looked at again with each delta.
+
+
+def redact(
+    *kinds: str | re.Pattern[str],
+    regions: Iterable[str] = ("US",),
+    max_length: int | None = None,
+    **patterns: str | re.Pattern[str],
+) -> Redactor:
+    """A check for `Guard` that replaces personal data with labels such as `[CARD]`.
+
+    Args:
+        kinds: Any of `"email"`, `"phone"`, `"card"` and `"iban"`, and compiled patterns, whose
+            label is `[REDACTED]`. With no kind and no pattern, it finds all four.
+        regions: The countries whose phone numbers are found without their country code.
+        max_length: The most characters that any of your patterns reads for one match. Without it,
+            a reply under your own patterns is held back until it is whole.
+        patterns: Regular expressions by name. A match of `ticket=` becomes `[TICKET]`.
+
+    Raises:
+        ConfigError: A kind, region or pattern is not valid, or the `redact` extra is missing.
+    """
+    if max_length is not None and (type(max_length) is not int or max_length < 1):
+        raise ConfigError(f"max_length must be 1 or more, not {max_length!r:.40}.")
+    makers: dict[str, Callable[[], Finder]] = {
+        "email": Emails,
+        "phone": lambda: Phones(regions),
+        "card": Cards,
+        "iban": Ibans,
+    }
+    finders: list[Finder] = []
+    for kind in kinds or (() if patterns else _KINDS):
+        if isinstance(kind, re.Pattern):
+            finders.append(OwnPattern("redacted", kind, max_length))
+        elif isinstance(kind, str) and kind in makers:
+            finders.append(makers[kind]())
+        else:
+            raise ConfigError(
+                f"redact knows {', '.join(_KINDS)}, and not {kind!r:.60}. "
+                'Give a pattern of your own a name: redact(ticket=r"T-\\d{6}").'
+            )
+    finders += [OwnPattern(name, pattern, max_length) for name, pattern in patterns.items()]
+    return Redactor(tuple(finders), context=(max_length or 0) + 2)
+
+
+@attrs.frozen(repr=False)
+class Redactor:
+    """What `rath.redact` gives. Call it with a text to redact that."""
+
+    _finders: tuple[Finder, ...]
+    _context: int
+
+    def __call__(self, text: str, ctx: object = None) -> str:
+        """The text with a label in the place of each find."""
+        return _labelled(text, 0, len(text), _spans(self._finders, text, 0))
+
+    def stream(self) -> Callable[[str], str]:
+        """A function that takes each piece of one text, and gives what can be shown by then.
+
+        All that it gives is the beginning of the redacted text, however the text goes on.
+        """
+        return _Stream(self._finders, self._context)
+
+
+class _Stream:
+    """Shows the text up to the last place that no find can span.
+
+    Attributes:
+        shown: The end of what has been shown, since a finder looks at what precedes a find.
+        wanted: The size at which a long held tail is next looked at, which keeps the time linear.
+    """
+
+    def __init__(self, finders: Sequence[Finder], context: int) -> None:
+        self.finders, self.context = finders, context
+        self.shown, self.held = "", list[str]()
+        self.size = self.wanted = 0
+
+    def __call__(self, piece: str) -> str:
+        self.held.append(piece)
+        self.size += len(piece)
+        if self.size < self.wanted:
+            return ""
+        text, start = self.shown + "".join(self.held), len(self.shown)
+        end = max(start, min(finder.undecided(text) for finder in self.finders))
+        spans = _spans(self.finders, text, start) if end > start else []
+        for span in reversed(spans):
+            if span.start < end < span.end:
+                end = span.start
+        self.shown, self.held = text[max(end - self.context, 0) : end], [text[end:]]
+        self.size = len(text) - end
+        self.wanted = self.size * 5 // 4 if self.size > _SHORT_TAIL else 0
+        return _labelled(text, start, end, spans)
+
+
+def _spans(finders: Iterable[Finder], text: str, start: int) -> list[Span]:
+    """All spans in order, the longer first. Each finder reads the original, so none hides a find."""
+    spans = [span for finder in finders for span in finder.spans(text, start)]
+    return sorted(spans, key=lambda span: (span.start, -span.end))
+
+
+def _labelled(text: str, start: int, end: int, spans: Iterable[Span]) -> str:
+    """`text[start:end]` with one label for each group of finds that overlap."""
+    pieces, at = [], start
+    for span in spans:
+        if span.label and span.start < end:
+            if span.start >= at:
+                pieces += text[at : span.start], f"[{span.label}]"
+            at = max(at, span.end)
+    return "".join(pieces) + text[at:end]
