@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import attrs
 
@@ -15,14 +16,18 @@ from rath.engine.scope import Branch, Listener, Scope
 from rath.errors import ConfigError
 from rath.events import Event, ReasoningDelta, TextDelta
 from rath.llm.messages import RathLLMChatRequest
+from rath.llm.parts import File, Image, Text
 from rath.tools.context import Context
 from rath.tools.tool import Tool
 
 if TYPE_CHECKING:
     from rath.engine.step import ActiveStep
 
-Hook = Literal["model", "tool"]
+Hook = Literal["model", "tool", "screen_input", "screen_reply", "screen_tool"]
 CallNext = Callable[..., Awaitable[Any]]
+
+# A screen is running, so the text of this work may not be kept anywhere.
+off_the_record: ContextVar[bool] = ContextVar("rath_off_the_record", default=False)
 
 
 @attrs.frozen
@@ -55,6 +60,10 @@ class Middleware:
     `call_next` several times, or answer without it. A durable run records what it returned. An
     exception that it raises itself ends the run that the middleware was given to.
 
+    The three `screen_` methods are for text that must not be kept. They see it first, wherever the
+    middleware stands in its list, and only what they give reaches other middleware, events, spans,
+    logs and the store. Of a workflow that they run, nothing is recorded but its usage.
+
     Attributes:
         tools: Functions or tools that each agent under this middleware gets beside its own.
     """
@@ -77,13 +86,42 @@ class Middleware:
         """
         return call_next(call)
 
+    def screen_input(self, part: Text | Image | File, ctx: Context[Any]) -> Any:
+        """Give the part to use in place of one that the user has sent.
+
+        It gets each part of the user's messages, and each text in an answer to a question.
+        """
+        return part
+
+    def screen_reply(
+        self, request: RathLLMChatRequest, ctx: Context[Any], items: AsyncIterator[Any]
+    ) -> AsyncIterator[Any]:
+        """An async generator that yields events, and last a response, as a `ChatClient` does.
+
+        `items` are the client's, across its retries, and reading them raises its errors. A reply
+        that other middleware has made or changed passes through too, with no deltas.
+        """
+        return items
+
+    def screen_tool(self, call: ToolRequest, ctx: Context[Any], item: Any) -> Any:
+        """Give what to use in place of a tool's `ToolResult`, its exception, or an event of its.
+
+        For an event it may give `None`. A result that other middleware has made passes through too.
+        """
+        return item
+
 
 @attrs.frozen
 class Layer:
-    """Middleware, and the branch of the run that was given it."""
+    """Middleware, and the branch of the run that was given it.
+
+    Attributes:
+        screened: What `screen_input` has given for each part, so that no request asks it again.
+    """
 
     middleware: Middleware
     owner: Branch
+    screened: dict[object, Any] = attrs.field(factory=dict, init=False, eq=False, repr=False)
 
 
 def checked_middleware(given: Iterable[Middleware] | None) -> tuple[Middleware, ...]:
@@ -99,7 +137,7 @@ def checked_middleware(given: Iterable[Middleware] | None) -> tuple[Middleware, 
             raise ConfigError(
                 f"middleware= takes instances of rath.Middleware, not {each!r:.100}.{hint}"
             )
-        if not (_wraps(each, "model") or _wraps(each, "tool")):
+        if not hooks_of(each):
             raise ConfigError(
                 f"{type(each).__name__} would do nothing. Give it a method model(request, ctx, "
                 "call_next) or tool(call, ctx, call_next)."
@@ -117,6 +155,11 @@ def with_layers(
 
 def _wraps(middleware: Middleware, hook: Hook) -> bool:
     return getattr(getattr(middleware, hook), "__func__", None) is not getattr(Middleware, hook)
+
+
+def hooks_of(middleware: Middleware) -> list[Hook]:
+    """The methods that it has of its own."""
+    return [hook for hook in get_args(Hook) if _wraps(middleware, hook)]
 
 
 def wrapping(layers: Iterable[Layer], hook: Hook) -> list[Layer]:

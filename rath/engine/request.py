@@ -6,7 +6,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -30,8 +30,11 @@ from rath.llm.messages import (
 from rath.llm.parts import Text
 from rath.llm.provider import Provider, ToolChoice, as_provider, choose_provider
 from rath.llm.usage import NO_USAGE, UNKNOWN_USAGE, total_usage
-from rath.session.chunk import Chunk, as_message, reply_chunk
+from rath.session.chunk import Chunk, as_message, part_from_json, part_to_json, reply_chunk
 from rath.session.session import Session
+
+if TYPE_CHECKING:
+    from rath.engine.screens.request import RequestScreens
 
 Response = RathLLMChatResponse
 Validator = Callable[[Response, ActiveStep[Response]], object]
@@ -93,13 +96,16 @@ def ask(
     """
     layers = scope.middleware if middleware is None else middleware
     work = _Request(client, request, session or scope.input, layers, emit_deltas, prepare, validate)
-    return step(
-        "request",
-        "/".join(scope.path),
-        lambda: input_of(key or scope.input, _prompt(request, menu)),
-        work,
-        scope,
-    )
+    if layers and (wrapping(layers, "screen_input") or wrapping(layers, "screen_reply")):
+        from rath.engine.screens.request import RequestScreens  # Most runs have none.
+
+        work.screens = RequestScreens(layers, request, work.session)
+
+    def input() -> StepInput:
+        given = input_of(key or scope.input, _prompt(request, menu))
+        return attrs.evolve(given, last=None) if work.screens and work.screens.inputs else given
+
+    return step("request", "/".join(scope.path), input, work, scope)
 
 
 @attrs.define
@@ -109,8 +115,9 @@ class _Reply(Work[Response]):
     author: str = attrs.field(init=False, default="")
 
     def encode(self, result: Response) -> Saved:
-        message = result.primary_choice.message
-        return {"refusal": message.refusal}, reply_chunk(result, self.author)
+        value: dict[str, Any] = {"refusal": result.primary_choice.message.refusal}
+        value |= {"notes": list(map(part_to_json, result.notes))} if result.notes else {}
+        return value, reply_chunk(result, self.author)
 
     def decode(self, entry: Entry, step: ActiveStep[Response]) -> Response:
         chunk = entry.chunks[0]
@@ -118,9 +125,9 @@ class _Reply(Work[Response]):
         assert message is not None
         message = attrs.evolve(message, name=None, refusal=entry.data["value"]["refusal"])
         choice = RathLLMChoice(message, chunk.finish_reason or "stop")
-        return Response(
-            choice, chunk.usage or UNKNOWN_USAGE, id=chunk.response_id, model=chunk.model
-        )
+        notes = tuple(map(part_from_json, entry.data["value"].get("notes", ())))
+        usage = chunk.usage or UNKNOWN_USAGE
+        return Response(choice, usage, id=chunk.response_id, model=chunk.model, notes=notes)
 
 
 @attrs.define
@@ -143,6 +150,7 @@ class _Request(_Reply):
         streamed: The text that listeners have been sent, and that no `Retrying` has voided.
         speaking: A request is streaming to the listeners now.
         heard: The whole text of the reply that was streamed.
+        screens: They stand between the client and everything else.
     """
 
     client: ChatClient
@@ -156,6 +164,7 @@ class _Request(_Reply):
     streamed: list[str] = attrs.field(init=False, factory=list)
     speaking: bool = attrs.field(init=False, default=False)
     heard: str | None = attrs.field(init=False, default=None)
+    screens: RequestScreens | None = attrs.field(init=False, default=None)
 
     def encode(self, result: Response) -> Saved:
         """A stream that is made from the journal leaves out the text of a quiet request."""
@@ -165,10 +174,14 @@ class _Request(_Reply):
     async def run(self, step: ActiveStep[Response]) -> Response:
         self.author, step.title = step.outer.author, self.request.provider.model or ""
         layers = wrapping(self.layers, "model") if self.layers and not step.is_rehearsal else []
-        if layers or (step.journal and not step.is_rehearsal and recorded_calls(step)):
-            response = await self._with_middleware(step, layers)
-        else:
-            response = await self._send(step, self.request, self.emit_deltas, step)
+        try:
+            if layers or (step.journal and not step.is_rehearsal and recorded_calls(step)):
+                response = await self._with_middleware(step, layers)
+            else:
+                response = await self._send(step, self.request, self.emit_deltas, step)
+        finally:
+            if self.screens:
+                await self.screens.charge(step, [reply.usage for reply in self.replies])
         step.usage = total_usage(reply.usage for reply in self.replies)
         if step.scope.steps or response.usage is not step.usage:  # A session has what was spent.
             response = attrs.evolve(response, usage=total_usage([step.usage, step.inner_usage]))
@@ -208,10 +221,12 @@ class _Request(_Reply):
         )
         said = response.primary_choice.message
         real = [reply.primary_choice.message for reply in self.replies]
-        if said.receipt and said not in real:  # It may quote the text that was replaced.
+        if said in real:
+            return response
+        if said.receipt:  # It may quote the text that was replaced.
             choice = attrs.evolve(response.primary_choice, message=attrs.evolve(said, receipt=None))
             response = attrs.evolve(response, primary_choice=choice)
-        return response
+        return await self.screens.made_up(step, response) if self.screens else response
 
     async def _send(
         self,
@@ -227,6 +242,10 @@ class _Request(_Reply):
             request = attrs.evolve(request, provider=provider)
             if any(getattr(provider, name) != getattr(own, name) for name in _CLIENT_SETTINGS):
                 client = client_for(provider)
+        if self.screens:
+            await call.begin()
+            request = await self.screens.request(call, request)
+            client = self.screens.client(call, client)
 
         async def last(request: RathLLMChatRequest, *, stream: bool = True) -> Response:
             await call.begin()
@@ -237,7 +256,9 @@ class _Request(_Reply):
                 response = await self._stream(step, client, request, speaks)
             finally:
                 self.speaking = self.speaking and not speaks
-            self.heard = response.primary_choice.message.content if speaks else self.heard
+            if speaks:  # A screen's deltas need not add up to the reply that it gives.
+                text = response.primary_choice.message.content
+                self.heard = "".join(self.streamed) if self.screens else text
             # A user's executor may have asked through rath's own, which has counted that.
             return attrs.evolve(response, usage=NO_USAGE) if call.scope.steps else response
 
@@ -272,6 +293,8 @@ class _Request(_Reply):
                     if type(item) is Retrying:
                         step.retries, step.error = step.retries + 1, describe(item.error)
                         self.streamed = [] if emit_deltas else self.streamed
+                        if not emit_deltas and isinstance(cut := item.error, IncompleteError):
+                            item = Retrying(item.attempt, IncompleteError(cut.reason))
                     scope.emit(item)
         if response is None:
             raise IncompleteError("cut")

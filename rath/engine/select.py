@@ -55,9 +55,8 @@ async def ask_for_index(
     history = as_plain_text([*rules, *chunk_table_to_messages(session.chunk_table)])
     messages = [*history, RathLLMMessage("user", menu)]
     request = build_request(messages, (), without_tools(model.provider), "none")
-    if names:
-        choices = tuple(map(str, range(-1, len(lines))))
-        request = attrs.evolve(request, choices=choices, menu=tuple(names))
+    choices = tuple(map(str, range(-1, len(lines)))) if names else ()
+    request = attrs.evolve(request, choices=choices, menu=tuple(names or descriptions))
     return await ask(
         model.client,
         request,

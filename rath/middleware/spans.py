@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from rath._base.extras import needs_extra
 from rath._base.jsonvalue import loads
-from rath.engine.middleware import Layer, Middleware, ToolRequest
+from rath.engine.middleware import Layer, Middleware, ToolRequest, off_the_record
 from rath.engine.scope import Scope, current_scope
 from rath.errors import ConfigError, DataError, Paused
 from rath.llm.masking import masked
@@ -70,6 +70,10 @@ def _active() -> bool:
     return _tracer is not None
 
 
+def _has_content() -> bool:
+    return _content and not off_the_record.get()
+
+
 class Span:
     """`with` makes it the current span. This one is for when nobody listens, and does nothing."""
 
@@ -94,7 +98,7 @@ class _Live(Span):
         )  # `instrument` may come at any time.
         kind = SpanKind.CLIENT if client else SpanKind.INTERNAL
         self.span = tracer.start_span(name.strip(), kind=kind, attributes=_known(attributes))
-        self.content = _content and self.span.is_recording()
+        self.content = _has_content() and self.span.is_recording()
         # OpenTelemetry's own record of an exception holds its message and its traceback.
         self.current = use_span(self.span, True, False, False)
 
@@ -218,7 +222,7 @@ def _tool_span(call: ToolRequest) -> _Live:
         "gen_ai.tool.name": name,
         "gen_ai.tool.type": "function",
         "gen_ai.tool.call.id": call.id,
-        "gen_ai.tool.call.arguments": _json(call.arguments) if _content else None,
+        "gen_ai.tool.call.arguments": _json(call.arguments) if _has_content() else None,
     }
     return _Live(f"execute_tool {name}", facts)
 

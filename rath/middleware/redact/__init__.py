@@ -107,14 +107,14 @@ class _Stream:
 
 
 def _spans(finders: Iterable[Finder], text: str, start: int) -> list[Span]:
-    """All spans in order, the longer first. Each finder reads the original, so none hides a find."""
+    """All spans in order, the longer first. Each finder reads the original, so none is hidden."""
     spans = [span for finder in finders for span in finder.spans(text, start)]
     return sorted(spans, key=lambda span: (span.start, -span.end))
 
 
 def _labelled(text: str, start: int, end: int, spans: Iterable[Span]) -> str:
     """`text[start:end]` with one label for each group of finds that overlap."""
-    pieces, at = [], start
+    pieces, at = list[str](), start
     for span in spans:
         if span.label and span.start < end:
             if span.start >= at:

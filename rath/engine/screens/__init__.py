@@ -1,0 +1,1 @@
+"""Screens: the methods of middleware that see text before anything keeps or shows it."""

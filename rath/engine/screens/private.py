@@ -1,0 +1,141 @@
+"""Running a screen off the record.
+
+A screen may give the text that it is about to remove to a workflow, such as a judge. So what it
+runs has no journal, no listeners, none of the user's middleware and no content in its spans. Only
+the usage of its requests is kept.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import attrs
+
+from rath._base.jsonvalue import FrozenDict
+from rath._base.threads import call_user_function
+from rath.engine.middleware import Layer, off_the_record
+from rath.engine.scope import Branch, RunState, Scope, active_scope
+from rath.engine.step import ActiveStep, Saved, Work
+from rath.errors import ConfigError, Paused
+from rath.journal.entry import Entry, StepInput
+from rath.session.chunk import Chunk
+from rath.session.session import Session
+from rath.session.trace import Step, StepStatus, Trace
+from rath.tools.context import Context
+
+
+class Private:
+    """The place in which screens run beside some work of a run."""
+
+    def __init__(self, outer: Scope, session: Session | None = None) -> None:
+        self._scope = attrs.evolve(
+            outer,
+            branch=Branch(RunState()),
+            parent=None,
+            step=None,
+            middleware=(),
+            listeners=(),
+            in_tool=True,
+        )
+        self.context: Context[Any] = self._scope.context(session or Session())
+
+    def entered(self) -> AbstractContextManager[None]:
+        """Run a screen's own code in the block."""
+        return within(self._scope, private=True)
+
+    async def call(self, layer: Layer, hook: str, *arguments: object) -> Any:
+        """What a blocking or async screen gives."""
+        try:
+            with self.entered():
+                return await call_user_function(getattr(layer.middleware, hook), *arguments)
+        except BaseException as error:
+            failure = self.own_error(error)
+        raise failure
+
+    def own_error(self, error: BaseException) -> BaseException:
+        """The error that a screen has raised, without the work of the workflows that it ran."""
+        for job in self._scope.jobs:
+            job.cancel()
+        if isinstance(error, Paused):
+            return ConfigError(
+                "A guard, or another screen, cannot wait for a person: the text that it is "
+                "checking may not be stored. Ask in a tool, or pass approve= or answer=."
+            )
+        for name in ("session", "trace"):
+            if isinstance(vars(error).get(name), Session | Trace):
+                del vars(error)[name]
+        return error
+
+    def take_requests(self) -> list[Step]:
+        """The model requests that have been made here since the last call, with no text."""
+        requests = [step for step in self._scope.steps if step.kind == "request"]
+        self._scope.steps.clear()
+        detail = FrozenDict(screen=True)
+        return [
+            attrs.evolve(step, detail=detail, error=step.error and "The request failed.")
+            for step in requests
+        ]
+
+
+@contextmanager
+def within(scope: Scope | None, *, private: bool) -> Iterator[None]:
+    # An abandoned generator may be closed in another context, where a token could not be reset.
+    before = active_scope.get(), off_the_record.get()
+    active_scope.set(scope)
+    off_the_record.set(private)
+    try:
+        yield
+    finally:
+        active_scope.set(before[0])
+        off_the_record.set(before[1])
+
+
+def halt(layer: Layer, step: ActiveStep[Any], error: BaseException) -> None:
+    """An error of the screen's own ends the run that its middleware was given to."""
+    if isinstance(error, Exception):
+        layer.owner.contained.append(error)
+        step.branch.halt_with(error)
+
+
+def checked(value: Any, kind: Any, layer: Layer, hook: str, wanted: str) -> Any:
+    if not isinstance(value, kind):
+        name = f"{type(layer.middleware).__name__}.{hook}"
+        raise ConfigError(f"{name} must give {wanted}, not a {type(value).__name__}.")
+    return value
+
+
+async def charge(step: ActiveStep[Any], requests: Iterable[Step]) -> None:
+    """Record requests that screens have made as steps inside this one."""
+    for request in requests:
+        await _Charge(step, request)
+
+
+class _Usage(Work[None]):
+    async def run(self, step: ActiveStep[None]) -> None:
+        pass
+
+    def encode(self, result: None) -> Saved:
+        return {"refusal": None, "quiet": True}, Chunk("assistant", ())
+
+    def decode(self, entry: Entry, step: ActiveStep[None]) -> None:
+        pass
+
+
+class _Charge(ActiveStep[None]):
+    """A request that has been made already. Its key is new each time, so none is replayed."""
+
+    def __init__(self, step: ActiveStep[Any], request: Step) -> None:
+        name = os.urandom(6).hex()
+        key = f"{step.key}/m{name}.1/1"
+        branch, self._request = Branch(step.branch.run, step.branch, key), request
+        path = "/".join(request.path)
+        super().__init__("request", path, StepInput(name), _Usage(), step.scope, branch, key)
+
+    async def begin(self) -> None:
+        """It has no effect, so it waits for nothing, and is recorded even after a stop."""
+
+    def _traced(self, status: StepStatus, error: str | None) -> Step:
+        return attrs.evolve(self._request, id=self.id)

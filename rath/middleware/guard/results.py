@@ -1,0 +1,111 @@
+"""Checking attachments, and all that a tool gives: its result, its error and its events."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from rath._base.jsonvalue import freeze
+from rath._base.text import decode_text
+from rath.engine.scope import current_scope
+from rath.errors import DataError
+from rath.events import Event, FileSearchDone, SearchResult, ToolProgress
+from rath.llm.masking import masked
+from rath.llm.parts import Artifact, Citation, File, Image, Text, text_in
+from rath.middleware.guard.checker import Checker, as_text, retold
+from rath.tools.result import Handoff, ToolResult, as_json
+
+
+async def checked_part(checker: Checker, part: Text | Image | File) -> Text | Image | File:
+    """Text, or an attachment with its name and, if it is a text file, its content checked."""
+    if isinstance(part, Text):
+        return Text(await checker.text(part.text))
+    data, name = part.data, await checker.aside(part.filename or "") or None
+    if (text := text_in(part)) is not None and (new := await checker.text(text)) != text:
+        data = new.encode(errors="replace")
+    if (data, name) == (part.data, part.filename):
+        return part
+    return type(part)(part.url or data or b"", media_type=part.media_type, filename=name)
+
+
+async def checked_item(checker: Checker, item: ToolResult | Exception | Event) -> Any:
+    if isinstance(item, Exception):
+        return await _checked_error(checker, item)
+    if isinstance(item, Event):
+        return await checked_event(checker, item)
+    value = await _checked_value(checker, item.value)
+    artifacts = [await _checked_artifact(checker, artifact) for artifact in item.artifacts]
+    return ToolResult(value, artifacts, citations=await passing_sources(checker, item.citations))
+
+
+async def checked_event(checker: Checker, event: Event) -> Event | None:
+    if isinstance(event, ToolProgress):
+        text = await checker.aside(event.text)
+        return attrs.evolve(event, text=text) if text else None
+    if not isinstance(event, FileSearchDone) or checker.check is None:
+        return event
+    texts = [*event.queries, *(text for hit in event.results for text in (hit.text, hit.filename))]
+    if await checker.aside(whole := "\n".join(texts)) == whole:
+        return event
+    new = {text: await checker.aside(text) for text in dict.fromkeys(texts)}
+    results = (SearchResult(new[hit.text], hit.score, new[hit.filename]) for hit in event.results)
+    return attrs.evolve(event, queries=tuple(new[q] for q in event.queries), results=tuple(results))
+
+
+async def passing_sources(checker: Checker, sources: Collection[Citation]) -> list[Citation]:
+    """A source that the check would change is left out, since it would lead nowhere."""
+    return await checker.passing(sources, lambda s: " ".join(filter(None, attrs.astuple(s))))
+
+
+async def _checked_value(checker: Checker, value: Any) -> Any:
+    """A value that passes stays the object that it is, for other middleware to work with."""
+    if isinstance(value, Handoff):
+        return attrs.evolve(value, reason=await checker.text(value.reason))
+    if isinstance(value, Image | File):
+        return await checked_part(checker, value)
+    try:
+        plain, attached = as_json(value)
+    except DataError:  # It is refused later, unless middleware converts it. That is then checked.
+        return value
+    new = await checker.value(plain)
+    files = tuple([await checked_part(checker, each) for each in attached])
+    if new == plain and files == attached:
+        return value
+    return [new, *files] if files else new
+
+
+async def _checked_artifact(checker: Checker, artifact: Artifact) -> Artifact:
+    label, data = await checker.aside(artifact.label), artifact.data
+    if not isinstance(data, bytes):
+        return Artifact(label, await checker.value(data))
+    if not data.startswith(b"%PDF-"):
+        try:
+            text = decode_text(data, "The artifact")
+        except DataError:
+            text = ""
+        if (new := await checker.text(text)) != text:
+            data = new.encode(errors="replace")
+    return Artifact(label, data)
+
+
+async def _checked_error(checker: Checker, error: Exception) -> Exception:
+    """The model gets an error's message, the log its traceback, and a journal its attributes."""
+    providers, facts = current_scope().known_providers(), {}
+    for name, value in {**vars(error), "args": list(map(str, error.args))}.items():
+        with suppress(DataError):
+            if isinstance(value, str | int | float | list | dict | None) and name != "__notes__":
+                facts[name] = freeze(value)
+    # A judge is a model, so it gets no keys.
+    texts = str(error), "".join(traceback.format_exception(error)), as_text(facts)
+    message, trace, attributes = (masked(text, providers) for text in texts)
+    new_message = await checker.text(message)
+    rest = f"{trace}Its attributes: {attributes}"
+    if (new_rest := await checker.aside(rest)) == rest and new_message == message:
+        return error
+    plain = {name: value for name, value in facts.items() if name != "args"}
+    kept = await checker.passing(list(plain.items()), lambda fact: as_text(fact[1]))
+    return retold(type(error), new_message, dict(kept), new_rest)
