@@ -11,6 +11,7 @@ from rath._base.jsonvalue import digest, dumps, freeze
 from rath.errors import ConfigError, StoreError
 from rath.journal.entry import Entry
 from rath.routing.traffic import Source
+from rath.llm.usage import Usage
 from rath.session.approval import Approval, Question, Verdict, check_meaning
 from rath.session.budget import Budget
 from rath.session.notes import Decider, Outcome
@@ -200,6 +201,11 @@ class Run(RunInfo):
     pending: tuple[Approval | Question, ...]
     trace: Trace = attrs.field(repr=False)
     _entries: tuple[Entry, ...] = attrs.field(default=(), repr=False, eq=False)
+
+    @property
+    def usage(self) -> Usage:
+        """What this run has spent in all its attempts, without the earlier turns of its session."""
+        return self.trace.usage
 
 
 @attrs.frozen

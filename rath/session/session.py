@@ -22,6 +22,7 @@ from rath.session.message_dicts import read_messages, write_message
 from rath.session.notes import Route, ServerHistory
 from rath.session.session_json import Lineage, read_session, write_session
 from rath.session.table import ChunkTable
+from rath.session.tool_calls import ToolUse, tool_uses
 
 T = TypeVar("T")
 _VALUE = ("chunk_table", "provider", "lineage")
@@ -178,6 +179,11 @@ class Session(Viewable):
         """What tools produced beside their answers, in order."""
         results = [chunk for chunk in self.chunk_table if chunk.kind == "tool"]
         return tuple(artifact for chunk in results for artifact in chunk.parts_of(Artifact))
+
+    @property
+    def tool_calls(self) -> tuple[ToolUse, ...]:
+        """Each tool call in it, with its `name`, `arguments` and `result`, in order."""
+        return tool_uses(self.chunk_table)
 
     @property
     def citations(self) -> tuple[Citation, ...]:

@@ -2,6 +2,6 @@
 
 from rath.testing.overriding import override
 from rath.testing.replaying import replay
-from rath.testing.script import call, route, scripted
+from rath.testing.script import Script, call, route, scripted
 
-__all__ = ["call", "override", "replay", "route", "scripted"]
+__all__ = ["Script", "call", "override", "replay", "route", "scripted"]

@@ -4,7 +4,9 @@ import inspect
 import json
 import re
 import threading
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
+from itertools import takewhile
 from typing import Any
 
 import attrs
@@ -18,6 +20,8 @@ from rath.llm.parts import ToolCall
 from rath.llm.provider import Provider
 from rath.llm.usage import Usage
 from rath.session.notes import Route
+
+_ACCIDENT = re.compile(r'{"error":"(AssertionError\b|There is no tool named)')
 
 
 @attrs.frozen
@@ -55,21 +59,45 @@ def route(name: str | None, /) -> Reply:
 
 
 def scripted(*replies: Reply) -> Provider:
-    """A provider that gives these replies in order. `provider.client.requests` holds its requests.
+    """A provider that gives these replies in order. Its `client` is a `Script`.
 
     A reply is a string, a `route(...)`, a `call(...)`, a list of calls, a whole
     `RathLLMChatResponse`, an exception to raise, or a function of the request that returns one of
     those but a route. Usage counts a word as a token. Nothing is retried, and running out of
     replies is a `ConfigError`.
     """
-    return Provider("scripted", client=_Script(replies), max_retries=0)
+    return Provider("scripted", client=Script(replies), max_retries=0)
 
 
-class _Script:
+class Script:
+    """The client of a `scripted` provider.
+
+    Attributes:
+        requests: Each request that it has been sent.
+    """
+
     def __init__(self, replies: Sequence[Reply]) -> None:
         self.requests: list[RathLLMChatRequest] = []
-        self._replies, self._left = replies, iter(replies)
+        self._replies, self._left = replies, deque(replies)
         self._lock = threading.Lock()
+
+    def assert_done(self) -> None:
+        """Fail the test unless the run went as it was scripted.
+
+        Raises:
+            AssertionError: Replies are left, a call named a tool that does not exist, or an
+                `assert` failed inside a tool. A run only reports the last two to the model.
+        """
+        __tracebackhide__ = True  # pytest then points at the test's own line.
+        for request in self.requests:
+            for result in takewhile(lambda m: m.role != "assistant", reversed(request.messages)):
+                if result.is_error and _ACCIDENT.match(result.content or ""):
+                    raise AssertionError(f"The call of {result.name!r} gave {result.content}")
+        if self._left:
+            raise AssertionError(
+                f"{len(self._left)} of the script's {len(self._replies)} replies were not used. "
+                f"The first is {self._left[0]!r:.200}."
+            )
 
     async def stream(
         self, request: RathLLMChatRequest
@@ -88,8 +116,8 @@ class _Script:
         yield response
 
     def _next(self, request: RathLLMChatRequest) -> Reply:
-        for reply in self._left:
-            if not isinstance(reply, _Route):
+        while self._left:
+            if not isinstance(reply := self._left.popleft(), _Route):
                 return reply
             if (index := _index_of(reply.name, request.menu)) is not None:
                 return str(index)

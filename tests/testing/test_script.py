@@ -61,3 +61,40 @@ def test_routes_serve_nested_routers_and_hops():
 def test_a_mistake_says_what_to_do(mistake, message):
     with pytest.raises(rath.ConfigError, match=message):
         mistake()
+
+
+def shelf(item: str) -> int:
+    """How many there are."""
+    assert item != "forbidden"
+    return {"tea": 3}[item]
+
+
+@pytest.mark.parametrize(
+    ("replies", "message"),
+    [
+        (["Yes.", "Unused."], "1 of the script's 2 replies were not used. The first is 'Unused.'"),
+        ([call("shelv", item="tea"), "Yes."], "There is no tool named 'shelv'"),
+        ([call("shelf", item="forbidden"), "Yes."], "'shelf' gave .*AssertionError"),
+    ],
+)
+def test_assert_done_fails_a_test_that_would_pass_by_accident(replies, message):
+    model = scripted(*replies)
+    assert rath.Agent(tools=[shelf]).run("Tea?", provider=model).text == "Yes."
+    with pytest.raises(AssertionError, match=message):
+        model.client.assert_done()
+
+
+def test_a_session_lists_its_calls_and_an_ordinary_error_passes_assert_done():
+    model = scripted([call("shelf", item="tea"), call("shelf", item="jam")], "Only tea.")
+    tea, jam = rath.Agent(tools=[shelf]).run("What?", provider=model).tool_calls
+    model.client.assert_done()
+    assert (tea.name, tea.arguments, tea.result) == ("shelf", {"item": "tea"}, "3")
+    assert jam.is_error and "KeyError" in jam.result and not tea.is_error
+
+
+def test_a_run_has_the_usage_of_its_own_turn():
+    with rath.open_store(":memory:") as store:
+        runner = rath.Runner(rath.Agent(), store=store, provider=scripted("One two.", "Three."))
+        first, second = (runner.run("Hi", conversation="c") for _ in range(2))
+        assert (first.usage.output_tokens, second.usage.output_tokens) == (2, 1)
+        assert store.get_run(second.id).usage == second.usage != second.session.usage

@@ -1,0 +1,49 @@
+"""A session's tool calls, each with its result."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from rath._base.jsonvalue import FrozenDict, freeze, loads
+from rath.errors import DataError
+from rath.llm.parts import ToolOutput
+from rath.session.chunk import Chunk
+
+
+@attrs.frozen
+class ToolUse:
+    """A call that the model made, and what came of it.
+
+    Attributes:
+        arguments: As the model wrote them. Empty if that was not a JSON object.
+        result: The text that the model got, or `None` if the session has none.
+        is_error: Whether the call failed, or was refused.
+    """
+
+    name: str
+    arguments: Mapping[str, Any]
+    result: str | None = None
+    is_error: bool = False
+    id: str = attrs.field(default="", eq=False)
+
+
+def tool_uses(chunks: Iterable[Chunk]) -> tuple[ToolUse, ...]:
+    uses: list[ToolUse] = []
+    unanswered: dict[str, int] = {}
+    for chunk in chunks:
+        for call in chunk.tool_calls:
+            unanswered[call.id] = len(uses)
+            uses.append(ToolUse(call.name, _arguments(call.arguments), id=call.id))
+        for output in chunk.parts_of(ToolOutput):
+            if (at := unanswered.pop(output.call_id, None)) is not None:
+                uses[at] = attrs.evolve(uses[at], result=output.text, is_error=output.is_error)
+    return tuple(uses)
+
+
+def _arguments(text: str) -> Mapping[str, Any]:
+    with suppress(DataError):
+        if isinstance(arguments := freeze(loads(text)), dict):
+            return arguments
+    return FrozenDict()
