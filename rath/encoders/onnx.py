@@ -25,6 +25,7 @@ _QUANTIZED, _FULL = "onnx/model_quantized.onnx", "onnx/model.onnx"
 _SAFETENSORS, _CONFIG, _POOLING = "model.safetensors", "config.json", "1_Pooling/config.json"
 _TOKENIZER = "tokenizer.json"
 _BATCH = 32
+_THREADS = min(os.cpu_count() or 1, 4)
 _MIDDLE_WEIGHT = 0.8
 _MAX_TOKENS = 256
 _MAX_CHARS = 16 * _MAX_TOKENS
@@ -78,11 +79,12 @@ class OnnxEncoder:
         tokenizer, weights = _fetch(name, _TOKENIZER), _weights(name)
         self._built = weights.endswith(_SAFETENSORS)
         options = onnxruntime.SessionOptions()
+        # One short text is too little work to share out, and idle threads would spin for ten times
+        # as long as it takes. Batches get a thread each.
+        options.intra_op_num_threads = 1
         if self._built:
             with needs_extra("routing", "The sentence encoder"):
                 from rath.encoders.graph import bert_graph
-            # One short text is too little work to share out. Batches get a thread each.
-            options.intra_op_num_threads = 1
         try:
             self._tokenizer = Tokenizer.from_file(tokenizer)
             pooling = _at_hand(name, _POOLING)
@@ -102,6 +104,13 @@ class OnnxEncoder:
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A unit vector for each text, from its first 256 tokens."""
         return self._layers(texts)[:, 0]
+
+    def embed_singly(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
+        """As `embed`, but no text affects another: a quantised model rounds a batch as a whole."""
+        if len(texts) == 1:
+            return list(self.embed(texts))
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(pool.map(lambda text: self.embed([text])[0], texts))
 
     def features(self, texts: Sequence[str], done: _Done | None = None) -> NDArray[np.float32]:
         """Longer vectors, for a classifier to learn from.
@@ -134,7 +143,7 @@ class OnnxEncoder:
         # Texts of like length share a batch, so that little time goes on padding.
         order = sorted(range(len(cut)), key=lambda index: len(self._tokenizer.encode(cut[index])))
         batches = [[cut[i] for i in order[at : at + _BATCH]] for at in range(0, len(cut), _BATCH)]
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 4) if self._built else 1) as pool:
+        with ThreadPoolExecutor(_THREADS) as pool:
             rows = []
             for batch in pool.map(self._batch, batches):
                 rows.append(batch)

@@ -14,22 +14,21 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from rath._base.cache import cache_dir
-from rath._base.extras import needs_extra
 from rath._base.progress import progress_bar
-from rath.encoders.onnx import load_encoder
 from rath.errors import ConfigError, RathError
 from rath.events import SearchResult
 from rath.llm.encoder import Encoder
 from rath.search.documents import Stamp, in_words, no_text, read_passages, readable, walk
+from rath.search.embedder import Embedder, load_embedder
+from rath.search.keywords import MAX_QUERY_CHARS
 from rath.search.passages import FORMAT, PassageIndex
 
 if TYPE_CHECKING:
-    from rath.search.vectors import Vectors
+    from rath.search.vectors import PassageVectors
 
 T = TypeVar("T")
 logger = logging.getLogger("rath.tools.search")
@@ -37,11 +36,10 @@ logger = logging.getLogger("rath.tools.search")
 _BATCH = 128
 _CANDIDATES = 100
 _REPEAT = 0.9  # Marks down a file's later passages, so that one long file cannot fill the results.
-_MAX_QUERY_CHARS = 2000
+_KEYWORD_WEIGHT = 0.3
 _LARGE_FOLDER = 1000
 _MAX_WARNINGS = 20
 _CLOCK_TICK_NS = 2 * 10**9  # The coarsest that file systems keep times.
-_ENCODER_MODULES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
 _NO_ACCESS = ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM", "SQLITE_FULL", "SQLITE_IOERR")
 
 
@@ -54,7 +52,7 @@ class Index:
         self._folder, self._encoder, self._home, self._progress = folder, encoder, home, progress
         self._may_move = home is None
         self._lock = threading.Lock()
-        self._vectors: Vectors | None = None
+        self._vectors: PassageVectors | None = None
         self._version: int | None = None  # Of the store, when memory last agreed with it.
         self._seen: dict[str, Stamp] = {}  # Files that need no reading while they keep this stamp.
         self._failures: dict[str, str] = {}
@@ -67,14 +65,15 @@ class Index:
 
     def search(self, query: str, limit: int) -> dict[int, SearchResult]:
         """The best passages, best first, by numbers that rise through each file."""
-        return self._with_store(lambda store: self._search(store, query[:_MAX_QUERY_CHARS], limit))
+        return self._with_store(lambda store: self._search(store, query[:MAX_QUERY_CHARS], limit))
 
     def _search(self, store: PassageIndex, query: str, limit: int) -> dict[int, SearchResult]:
         if time.monotonic() >= self._next_look or store.version() != self._version:
             self._catch_up(store)
         wanted = max(limit, _CANDIDATES)
         if self._vectors and any(map(str.isalnum, query)):
-            scores = self._vectors.blend(query, store.evidence(query, wanted), wanted)
+            keywords = store.evidence(query, wanted)
+            scores = self._vectors.blend(query, keywords, _KEYWORD_WEIGHT, wanted)
         else:
             scores = store.match(query, wanted)
         results = {}
@@ -91,7 +90,8 @@ class Index:
         """Run `work` on a connection of its own, so the file may be replaced between two uses."""
         with self._lock:
             if self._encoder is not None:
-                self._vectors, self._encoder = _vectors(self._encoder), None
+                self._vectors = _vectors(load_embedder(self._encoder, "File search"))
+                self._encoder = None
             key = hashlib.sha256(os.fsencode(os.path.realpath(self._folder))).hexdigest()[:32]
             for retries in (2, 1, 0):
                 self._home = self._home or cache_dir() / "search"
@@ -212,23 +212,9 @@ class Index:
                 advance(len(batch))
 
 
-def _vectors(encoder: str | Encoder) -> Vectors | None:
-    if encoder == "auto":
-        encoder = os.environ.get("RATH_SEARCH_ENCODER", "").strip() or "auto"
-        if encoder.lower() == "none":
-            return None
-    if encoder == "auto":
-        if not all(map(find_spec, _ENCODER_MODULES)):
-            return None
-        try:
-            encoder = load_encoder()
-        except ConfigError as error:
-            logger.warning("File search uses keywords alone. %s", error)
-            return None
-    with needs_extra("search", "File search with an encoder"):
-        from rath.search.vectors import Vectors
+def _vectors(embedder: Embedder | None) -> PassageVectors | None:
+    if embedder is None:
+        return None
+    from rath.search.vectors import PassageVectors
 
-        for module in _ENCODER_MODULES if isinstance(encoder, str) else ():
-            if not find_spec(module):  # Or else the error would name the `routing` extra.
-                raise ImportError(f"No module named {module!r}")
-    return Vectors(load_encoder(encoder) if isinstance(encoder, str) else encoder)
+    return PassageVectors(embedder)

@@ -1,44 +1,80 @@
-"""Passages ranked by meaning. Only this part of file search needs numpy."""
+"""Numbered texts ranked by meaning. Only this part of a search needs numpy."""
 
 from __future__ import annotations
 
 import re
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from rath.encoders.onnx import OnnxEncoder, unit_vectors
-from rath.llm.encoder import Encoder
+from rath.search.embedder import Embedder
 from rath.search.passages import PassageIndex
 
-_PROBE = "How many days of paid leave does a new parent get, and who approves them?"
 _MARKUP = re.compile(r"</?[a-z][^<>]{0,200}>|\]\([^()\s]*\)|https?://\S+|[*`\[\]]")
-_MEANING_WEIGHT = 0.7
-_UNRELATED = 0.2  # Below this cosine, a passage must share a word with the query to be found.
+_UNRELATED = 0.2  # Below this cosine, a text must share a word with the query to be found.
 
 
 class Vectors:
-    """One encoder's vectors: kept in the store, and searched in memory."""
+    """One encoder's vectors, searched in memory."""
 
-    def __init__(self, encoder: Encoder) -> None:
-        self._embed: Callable[[Sequence[str]], ArrayLike] = encoder.embed
-        if isinstance(encoder, OnnxEncoder):
-            # A quantised model rounds a batch as a whole, so one file would change another's rank.
-            self._embed = lambda texts: [encoder.embed([text])[0] for text in texts]
-        self._probe = unit_vectors(self._embed, [_PROBE])[0]
+    def __init__(self, embedder: Embedder) -> None:
+        self._embedder = embedder
         self._ids: NDArray[np.int64] = np.empty(0, np.int64)
-        self._matrix: NDArray[np.float32] = np.empty((0, len(self._probe)), np.float32)
-        self._key = 0
+        self._matrix = self._rows([])  # Its rows past those of `_ids` are room to grow.
+
+    def _rows(self, vectors: Collection[bytes]) -> NDArray[np.float32]:
+        size = len(self._embedder.probe)
+        if any(len(vector) != size for vector in vectors):
+            raise sqlite3.DatabaseError("a vector has the wrong length")
+        rows = np.frombuffer(b"".join(vectors), np.float32).reshape(len(vectors), size // 4)
+        if not (np.einsum("ij,ij->i", rows, rows) < 1.01).all():  # NaN fails too.
+            raise sqlite3.DatabaseError("a vector is longer than 1")
+        return rows
+
+    def extend(self, vectors: Mapping[int, bytes]) -> None:
+        """Add vectors by their texts' numbers. A damaged one is a `sqlite3.DatabaseError`."""
+        rows, start = self._rows(vectors.values()), len(self._ids)
+        if (end := start + len(rows)) > len(self._matrix):
+            grown = np.empty((end + end // 8, rows.shape[1]), np.float32)
+            grown[:start], self._matrix = self._matrix[:start], grown
+        self._matrix[start:end] = rows
+        self._ids = np.concatenate([self._ids, np.array(list(vectors), np.int64)])
+
+    def remove(self, numbers: Collection[int]) -> None:
+        """Forget these texts. The last rows take their places, so the others are not copied."""
+        gone = np.isin(self._ids, list(numbers))
+        end = len(gone) - int(gone.sum())
+        holes, last = np.flatnonzero(gone[:end]), end + np.flatnonzero(~gone[end:])
+        self._ids[holes], self._matrix[holes] = self._ids[last], self._matrix[last]
+        self._ids = self._ids[:end]
+
+    def blend(
+        self, query: str, keywords: Mapping[int, float], weight: float, limit: int
+    ) -> dict[int, float]:
+        """The best texts by meaning and by keyword score. Both that and its `weight` are 0 to 1."""
+        asked = np.frombuffer(self._embedder.embed([query])[0], np.float32)
+        # einsum, because BLAS would wake a pool of threads for a millisecond's work.
+        cosines = np.einsum("ij,j->i", self._matrix[: len(self._ids)], asked).clip(0)
+        matched = np.flatnonzero(np.isin(self._ids, list(keywords)))
+        words = np.zeros(len(cosines))
+        words[matched] = [keywords[number] for number in self._ids[matched].tolist()]
+        scores = (1 - weight) * cosines / max(cosines.max(initial=0), _UNRELATED) + weight * words
+        related = np.flatnonzero((cosines >= _UNRELATED) | (words > 0))
+        order = np.lexsort((self._ids[related], -scores[related]))
+        best = related[order[: min(limit, len(related))]]
+        return dict(zip(self._ids[best].tolist(), scores[best].tolist(), strict=True))
+
+
+class PassageVectors(Vectors):
+    """The vectors of a folder's passages, which its index file keeps."""
+
+    _key = 0
 
     def missing(self, store: PassageIndex) -> list[int]:
         """The passages that this encoder has not yet seen."""
-        if (key := self._find(store)) is None:
-            with store.writing():
-                add = "INSERT INTO encoders (probe) VALUES (?)"
-                key = self._find(store) or store.db.execute(add, (self._probe.tobytes(),)).lastrowid
-        self._key = key or 0
+        self._key = self._embedder.key_in(store)
         rows = store.rows(
             "SELECT id FROM passages WHERE NOT EXISTS "
             "(SELECT 1 FROM vectors WHERE passage = id AND encoder = ?)",
@@ -47,51 +83,23 @@ class Vectors:
         )
         return [number for (number,) in rows]
 
-    def _find(self, store: PassageIndex) -> int | None:
-        # An encoder is known by what it makes of one sentence: a name can come to mean another.
-        for key, blob in store.rows("SELECT id, probe FROM encoders", (int, bytes)):
-            if len(blob) == self._probe.nbytes and np.allclose(
-                np.frombuffer(blob, np.float32), self._probe, atol=2e-3
-            ):
-                return int(key)
-        return None
-
     def add(self, store: PassageIndex, numbers: Iterable[int]) -> None:
         """Embed these passages, each under its file's name, and store the vectors."""
         found = {number: passage for number in numbers if (passage := store.passage(number))}
         if not found:
             return
-        rows = unit_vectors(self._embed, [_prose(name, text) for name, text in found.values()])
+        rows = self._embedder.embed([_prose(name, text) for name, text in found.values()])
         with store.writing():
             store.db.executemany(
                 "INSERT OR IGNORE INTO vectors SELECT id, ?, ? FROM passages WHERE id = ?",
-                [(self._key, row.tobytes(), n) for n, row in zip(found, rows, strict=True)],
+                [(self._key, row, n) for n, row in zip(found, rows, strict=True)],
             )
 
     def load(self, store: PassageIndex) -> None:
-        """Bring the stored vectors into memory."""
+        """Bring the stored vectors into memory, in place of those that were there."""
         query = "SELECT passage, vector FROM vectors WHERE encoder = ? ORDER BY passage"
-        rows = store.rows(query, (int, bytes), self._key)
-        if any(len(blob) != self._probe.nbytes for _, blob in rows):
-            raise sqlite3.DatabaseError("a vector has the wrong length")
-        self._ids = np.array([number for number, _ in rows], np.int64)
-        flat = np.frombuffer(b"".join(blob for _, blob in rows), np.float32)
-        self._matrix = flat.reshape(len(rows), len(self._probe))
-        if not (np.einsum("ij,ij->i", self._matrix, self._matrix) < 1.01).all():  # NaN fails too.
-            raise sqlite3.DatabaseError("a vector is longer than 1")
-
-    def blend(self, query: str, keywords: dict[int, float], limit: int) -> dict[int, float]:
-        """The best passages by meaning and by keyword score, which is from 0 to 1."""
-        # einsum, because BLAS would wake a pool of threads for a millisecond's work.
-        cosines = np.einsum("ij,j->i", self._matrix, unit_vectors(self._embed, [query])[0]).clip(0)
-        matched = np.flatnonzero(np.isin(self._ids, list(keywords)))
-        words = np.zeros(len(cosines))
-        words[matched] = [keywords[number] for number in self._ids[matched].tolist()]
-        scores = _MEANING_WEIGHT * cosines / max(cosines.max(initial=0), _UNRELATED)
-        scores = scores + (1 - _MEANING_WEIGHT) * words
-        related = np.flatnonzero((cosines >= _UNRELATED) | (words > 0))
-        best = related[np.argsort(-scores[related], kind="stable")[: min(limit, len(related))]]
-        return dict(zip(self._ids[best].tolist(), scores[best].tolist(), strict=True))
+        stored = dict(store.rows(query, (int, bytes), self._key))
+        self._ids, self._matrix = np.array(list(stored), np.int64), self._rows(stored.values())
 
 
 def _prose(filename: str, text: str) -> str:

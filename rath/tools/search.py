@@ -57,7 +57,7 @@ class FileSearch:
         index_dir: str | os.PathLike[str] | None = None,
         progress: bool = True,
     ) -> None:
-        self._limit = _checked(limit)
+        self._limit = checked_limit(limit)
         self._name, self._description = name, description
         self._hosted: Tool | None = None
         self._index: Index | None = None
@@ -70,18 +70,14 @@ class FileSearch:
                 raise ConfigError("encoder= and index_dir= are for a folder, not vector_store_ids.")
             self._hosted = _hosted_tool(vector_store_ids, name, description, limit)
             return
-        if not isinstance(encoder, str | Encoder | None) or encoder == "":
-            raise ConfigError(
-                "encoder must be a Hugging Face id, a folder's name, an object with embed(texts), "
-                f"or None, not {encoder!r}."
-            )
-        from rath.search import documents, index  # Keeps sqlite3 out of `import rath`.
+        from rath.search import documents, embedder, index  # Keeps sqlite3 out of `import rath`.
 
-        root = _path(folder, "FileSearch")
+        embedder.check_encoder(encoder)
+        root = checked_folder(folder, "FileSearch")
         problems: dict[str, str] = {}
         if not any(documents.walk(root, problems)):
             raise documents.no_text(root, documents.in_words(problems))
-        home = None if index_dir is None else _path(index_dir, "index_dir=")
+        home = None if index_dir is None else checked_folder(index_dir, "index_dir=")
         self._index = index.Index(root, encoder, home, progress)
 
     @staticmethod
@@ -106,7 +102,7 @@ class FileSearch:
             ConfigError: The folder has nothing to upload, or the provider has no vector stores.
             ProviderError: The store cannot be made or found.
         """
-        root = _path(folder, "FileSearch.upload")
+        root = checked_folder(folder, "FileSearch.upload")
         return upload_folder(root, provider, name, vector_store_id, max_wait)
 
     def index(self) -> tuple[str, ...]:
@@ -127,9 +123,8 @@ class FileSearch:
         Raises:
             ConfigError: As for `index`.
         """
-        if not isinstance(query, str):
-            raise DataError(f"A search query is a string, not {type(query).__name__}.")
-        return list(self._local().search(query, _checked(limit)).values())
+        query, limit = checked_query(query), checked_limit(limit)
+        return list(self._local().search(query, limit).values())
 
     def as_tool(self) -> Tool:
         """The tool. Each search sends `FileSearchStarted` and `FileSearchDone`."""
@@ -185,13 +180,22 @@ def _hosted_tool(vector_store_ids: Iterable[str], name: str, description: str, l
     return made
 
 
-def _path(folder: object, taker: str) -> Path:
+def checked_folder(folder: object, taker: str) -> Path:
+    """What a program passed as a folder, as an absolute path, or a `ConfigError`."""
     if not isinstance(folder, str | os.PathLike) or folder == "" or "\0" in str(folder):
         raise ConfigError(f"{taker} needs the path of a folder, not {folder!r}.")
     return Path(os.path.expanduser(folder)).absolute()
 
 
-def _checked(limit: int) -> int:
+def checked_query(query: str) -> str:
+    """What a program passed as a search's query, or a `DataError`."""
+    if not isinstance(query, str):
+        raise DataError(f"A search query is a string, not {type(query).__name__}.")
+    return query
+
+
+def checked_limit(limit: int) -> int:
+    """What a program passed as a search's limit, or a `ConfigError`."""
     if not isinstance(limit, int) or limit is True or limit < 1:
         raise ConfigError(f"A search's limit must be a whole number from 1, not {limit!r}.")
     return limit

@@ -17,7 +17,9 @@ from rath.runs.store.schema import (
     approvals,
     conversations,
     due_index,
+    encoders,
     entries,
+    memories,
     menus,
     metadata,
     routes,
@@ -30,14 +32,14 @@ from rath.runs.store.schema import (
 def _to_version_2(connection: sa.Connection) -> None:
     """A run gains its unfinished steps, and an approval its step's key and the model's text.
 
-    The tables for routing decisions are new, and start empty.
+    The tables for routing decisions and for memories are new, and start empty.
     """
     connection.exec_driver_sql(
         "ALTER TABLE rath_runs ADD COLUMN unfinished TEXT DEFAULT 'null' NOT NULL"
     )
     due_index.create(connection)
     _add_conversations(connection)
-    metadata.create_all(connection, [menus, routes], checkfirst=False)
+    metadata.create_all(connection, [menus, routes, encoders, memories], checkfirst=False)
     unended = sa.select(runs.c.seq).where(runs.c.status.not_in(("done", "cancelled")))
     going_on = set(connection.scalars(unended))
     for run in list(connection.scalars(sa.select(approvals.c.run).distinct())):

@@ -207,6 +207,18 @@ routes = _numbered(
     sa.UniqueConstraint("run", "key_digest"),
     sa.Index("ix_rath_routes_router", "router", "seq"),
 )
+# Each encoder that has made vectors, known by its vector for one fixed sentence.
+encoders = _numbered("rath_encoders", _column("probe", sa.LargeBinary))
+memories = _numbered(
+    "rath_memories",
+    _column("owner", Escaped),
+    _column("id", Text, unique=True),  # A digest of the owner and the text.
+    _column("text", Escaped),
+    _column("created", Double),
+    _column("encoder", _Serial, null=True),
+    _column("vector", sa.LargeBinary, null=True),
+    sa.Index("ix_rath_memories_owner", "owner", "seq"),
+)
 HEADS = (sessions.c.head, runs.c.input_head, runs.c.head, entries.c.head)
 
 
