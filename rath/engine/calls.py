@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -47,6 +47,9 @@ from rath.tools.result import (
     render,
 )
 from rath.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from rath.engine.screens.tool import ToolScreens
 
 log = logging.getLogger("rath.tools")
 
@@ -109,7 +112,7 @@ class ToolWork(Work[Chunk]):
         layers = wrapping(self._layers, "tool")
         if step.is_rehearsal:  # Middleware may have effects, so take the call that it made.
             value = await self._real(step, self._first_call(step), step)
-        elif layers:
+        elif layers or wrapping(self._layers, "screen_tool"):
             value = await self._with_middleware(step, layers)
         elif step.earlier or step.pauses or recorded_calls(step):
             value = await self._as_begun(step)
@@ -133,15 +136,29 @@ class ToolWork(Work[Chunk]):
     async def _with_middleware(self, step: ActiveStep[Chunk], layers: Sequence[Layer]) -> Any:
         await step.begin()
         calls = step.calls = RealCalls(step)
-        asked = self._request(self._call)
+        asked, real_values = self._request(self._call), list[Any]()
 
         async def last(request: ToolRequest, *, stream: bool) -> Any:
             call = self._call if request == asked else self._changed(request, asked)
             self._note_first(step, self._first or call)
-            return await self._record(step, calls, call)
+            real_values.append(value := await self._record(step, calls, call))
+            return value
 
         context = self._context(step.scope, self._call)
-        return await through(layers, "tool", step, context, lambda value, _: value, last, asked)
+        value = await through(layers, "tool", step, context, lambda value, _: value, last, asked)
+        is_real = any(value is real for real in real_values)
+        if not is_real and (screens := self._screens(step, self._call, context)):
+            return await screens.value(value)
+        return value
+
+    def _screens(
+        self, step: ActiveStep[Chunk], call: ToolCall, context: Context[Any]
+    ) -> ToolScreens | None:
+        if step.is_rehearsal or not (layers := wrapping(self._layers, "screen_tool")):
+            return None
+        from rath.engine.screens.tool import ToolScreens  # Most runs have none.
+
+        return ToolScreens(layers, step, self._request(call), context)
 
     async def _as_begun(self, step: ActiveStep[Chunk]) -> Any:
         """Go on with the last call that was begun, which middleware that is gone may have made."""
@@ -244,6 +261,8 @@ class ToolWork(Work[Chunk]):
         self._announce(step)
         self.running = True
         try:
+            if screens := self._screens(step, call, context):
+                return await screens.run(real, lambda ctx: tool._invoke(tool._bind(values, ctx)))
             return await tool._invoke(tool._bind(values, context))
         except AnswerRequired:
             if grant:  # It was not cut off, so it starts again with the answer under this grant.

@@ -71,6 +71,10 @@ async def answered(
 
         verdict = await _verdict_of(respond, option, asked)
         try:
+            if isinstance(verdict, Answer):
+                from rath.engine.screens.input import screened_answer
+
+                verdict = Answer(await screened_answer(step.outer, verdict.value))
             return (given := decided(pause, verdict)), accept(given)
         except DataError as error:
             pause = _refused(pause, error)

@@ -117,7 +117,12 @@ class RealCall(ActiveStep[T]):
     def withhold(self) -> None:
         """Record that it ran, and not what it gave."""
         if self.made and self.returned:
-            self._keep({"error": error_to_json(RunError(_WITHHELD)), "withheld": True}, _WITHHELD)
+            self.withhold_unchecked()
+
+    def withhold_unchecked(self) -> None:
+        """The tool has run, and a screen has refused what it gave, or was cut off."""
+        self.returned = True
+        self._keep({"error": error_to_json(RunError(_WITHHELD)), "withheld": True}, _WITHHELD)
 
     def _keep(self, outcome: dict[str, Any], error: str) -> None:
         traced = self._traced("failed", error)
@@ -144,6 +149,8 @@ class RealCall(ActiveStep[T]):
             self._keep({"error": error_to_json(RunError(_LOST)), "withheld": True}, _LOST)
 
     async def _fail(self, error: BaseException) -> None:
+        if self.returned:
+            return
         if self.journal is None or self.branch.halted or isinstance(error, ConfigError):
             return
         if isinstance(error, Exception):
