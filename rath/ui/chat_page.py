@@ -1,4 +1,4 @@
-"""The chat. A script run only draws; work begins in a widget's callback, which runs once."""
+"""The chat: its menu, its turns and its message box."""
 
 from __future__ import annotations
 
@@ -9,22 +9,25 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any
 
-import attrs
 import streamlit as st
 
 from rath._base.terminal import one_line
-from rath.errors import ConfigError, RathError, StoreError
+from rath.errors import ConfigError, StoreError
 from rath.flow import Middleware, Workflow
 from rath.llm import Provider
-from rath.runs import Run, Runner, Store, open_store
-from rath.session import Approval
+from rath.llm.parts import name_of
+from rath.runs import Runner, Store, open_store
 from rath.ui import access
-from rath.ui.conversations import RUN_PREFIX, Conversations, Tree, TurnRef, live, unrecorded_error
-from rath.ui.markup import MAX_CHARS, exact, figures, tag, text
-from rath.ui.reply import draw_artifact, draw_error, draw_note, draw_reply, draw_style
-from rath.ui.transcript import Transcript
+from rath.ui.actions import Actions, Rights, Sending
+from rath.ui.branches import Place, link_to
+from rath.ui.browser import draw_script, watch
+from rath.ui.conversations import Conversations
+from rath.ui.files import MAX_MIB
+from rath.ui.markup import MAX_CHARS, text
+from rath.ui.reply import draw_error, draw_note, draw_refusal, draw_style
+from rath.ui.tab import Action, Tab
+from rath.ui.turn import TurnView
 
-_ID = "[0-9a-f]{24}"
 _TURNS = 20
 _CHATS = 100
 _shared_store = cache(open_store)
@@ -42,6 +45,8 @@ def chat(
     key: str = "chat",
     owner: str | None = None,
     can_approve: bool = False,
+    can_correct: bool = False,
+    can_attach: bool = True,
     sidebar: bool = False,
 ) -> None:
     """Draw a chat with a workflow in the current Streamlit page or container.
@@ -57,8 +62,10 @@ def chat(
         key: Tells chats on one page apart, and names the URL parameter with the place in the chat.
         owner: The signed-in user, who alone can list and open these conversations. Without one,
             a conversation opens only in the browser that began it.
-        can_approve: Whoever uses the page may grant and deny tool calls. Without it, a turn waits
-            for a verdict from elsewhere, such as `rath runs approve`.
+        can_approve: Whoever uses the page may grant, edit and deny tool calls. Without it, a turn
+            waits for a verdict from elsewhere, such as `rath runs approve`.
+        can_correct: Whoever uses the page may correct a turn's route, for a classifier to learn.
+        can_attach: Messages may have images and files.
         sidebar: Put the list of conversations in the sidebar, and not above the chat.
 
     Raises:
@@ -69,229 +76,159 @@ def chat(
         raise ConfigError(f"key= names a URL parameter, such as 'chat'. {key!r} cannot be one.")
     if owner is not None and not (isinstance(owner, str) and owner.strip()):
         raise ConfigError(f"owner= takes a user's id as text, or None, not {owner!r}.")
-    if not isinstance(can_approve, bool):
-        raise ConfigError(f"can_approve= takes True or False, not {can_approve!r}.")
+    allowed = {"can_approve": can_approve, "can_correct": can_correct, "can_attach": can_attach}
+    for name, value in allowed.items():
+        if not isinstance(value, bool):
+            raise ConfigError(f"{name}= takes True or False, not {value!r}.")
     if isinstance(store, str | os.PathLike):
         store = _shared_store(os.fspath(store))
     runner = Runner(
         workflow, store=store, provider=provider, make_deps=make_deps, middleware=middleware
     )
+    rights = Rights(can_approve, can_correct, can_attach)
+    draw_chat(runner, rights, deps=deps, context=context, key=key, owner=owner, sidebar=sidebar)
+
+
+def draw_chat(
+    runner: Runner,
+    rights: Rights,
+    *,
+    deps: Any = None,
+    context: Any = None,
+    key: str = "chat",
+    owner: str | None = None,
+    sidebar: bool = False,
+) -> None:
+    """As `chat`, with arguments that have been checked."""
     draw_style()
-    visitor = owner or access.visitor()
+    with st.container(key=f"rath-{key}-cookie-unseen"):
+        visitor = owner or access.visitor()
     chats = Conversations(runner, key=key, owner=owner, visitor=visitor, deps=deps, context=context)
-    try:
-        _Page(chats, key, can_approve).draw(sidebar)
-    except StoreError as error:
-        draw_error(str(error))
-
-
-@attrs.frozen
-class _Ended:
-    """A turn that nothing here works on, without its sessions."""
-
-    question: str
-    shown: Transcript
-    status: str
-    error: str | None = None
-    pending: tuple[Approval, ...] = ()
-    figures: str = ""
-
-
-@attrs.define
-class _Memory:
-    """What a tab keeps between script runs."""
-
-    pages: int = 1
-    problem: str | None = None
-    done: dict[str, _Ended] = attrs.Factory(dict)
-
-
-def _question(run: Run) -> str:
-    return run.input.chunk_table[-1].text
+    before: Tab | None = st.session_state.get(f"rath-{key}")
+    tab = before if before and before.space == chats.space else Tab(chats.space)
+    actions = Actions(chats, tab, key, rights)
+    if tab is not before:
+        if before and before.link == actions.link:  # It leads to the last user's conversation.
+            actions.go("")
+        st.session_state[f"rath-{key}"] = tab
+    _Page(actions).draw(sidebar)
 
 
 class _Page:
-    def __init__(self, chats: Conversations, key: str, can_approve: bool) -> None:
-        self.chats, self.key, self.can_approve = chats, key, can_approve
-        self.memory: _Memory = st.session_state.setdefault(f"rath-{key}", _Memory())
+    def __init__(self, actions: Actions) -> None:
+        self._actions, self._chats, self._tab = actions, actions.chats, actions.tab
 
     def draw(self, sidebar: bool) -> None:
-        self.chats.claim_migrated()
-        place = st.query_params.get(self.key, "")
-        found = re.fullmatch(rf"({_ID})(?:\.({_ID}))?", place)
-        tree = self.chats.tree(found[1]) if found else Tree([])
-        tip = None
-        if found and tree.turns:
-            tip = tree.turns.get(f"{RUN_PREFIX}{found[2]}") or list(tree.turns.values())[-1]
-        with (st.sidebar if sidebar else st).container(horizontal=not sidebar):
-            self._menu(tip, "stretch" if sidebar else "content")
-        busy = False
+        menu = (st.sidebar if sidebar else st).container(horizontal=not sidebar)
         with st.container():
-            if tip is not None:
-                busy = self._turns(tree, tip)
-            elif place:
-                draw_error("This link's conversation is not in the store, or is not yours.")
-            else:
-                workflow = self.chats.runner.workflow
-                st.html(f"<h3>{text(workflow.name)}</h3>")
-                draw_note(workflow.description or "Send a message to begin.")
-            if self.memory.problem:
-                draw_error(self.memory.problem)
-                self.memory.problem = None
-        st.chat_input(
-            "Message",
-            key=self._key("input"),
-            max_chars=MAX_CHARS,
-            disabled=busy,
-            on_submit=self._guarded(self._ask, tip),
-        )
-
-    def _key(self, *parts: object) -> str:
-        return "-".join(map(str, ("rath", self.key, *parts)))
-
-    def _guarded(self, action: Callable[..., object], *args: object) -> Callable[[], None]:
-        def callback() -> None:
             try:
-                action(*args)
-            except RathError as error:  # Such as a verdict that another tab has given otherwise.
-                self.memory.problem = str(error)
+                self._chats.claim_migrated()
+                self._actions.catch_up()
+                place = self._chats.place(link := self._actions.link)
+                self._tab.link = link if place else ""
+                with menu:
+                    self._menu(place, "stretch" if sidebar else "content")
+                with st.container():
+                    self._turns(place, link)
+                self._notices()
+            except StoreError as error:
+                draw_error(str(error))
+        draw_script(self._tab)
+        self._message_box()
 
-        return callback
-
-    def _button(
-        self, label: str, id: str, action: Callable[..., object], *args: object, **looks: Any
-    ) -> None:
-        st.button(label, key=self._key(label, id), on_click=self._guarded(action, *args), **looks)
-
-    def _go(self, turn: TurnRef | None) -> None:
-        if turn is None:
-            st.query_params.pop(self.key, None)
-        else:
-            st.query_params[self.key] = turn.link
-
-    def _ask(self, after: TurnRef | None) -> None:
-        if (question := st.session_state[self._key("input")] or "").strip():
-            self._go(self.chats.ask(question, after))
-
-    def _menu(self, tip: TurnRef | None, width: str) -> None:
+    def _menu(self, place: Place | None, width: Any) -> None:
+        tab, current = self._tab, place.end.chat if place else None
         labels: dict[str, str] = {}
-        for id, listed in self.chats.recent(_CHATS).items():
+        for id, listed in self._chats.recent(_CHATS).items():
             day = time.strftime("%d %b", time.localtime(listed.updated))
-            label = f"{one_line(listed.title, 60)} · {day}"
+            label = f"{one_line(listed.title, 60) or 'Attached files'} · {day}"
             labels[id] = f"{label} ({len(labels) + 1})" if label in labels.values() else label
-        key = self._key("list")
+        tab.button("New chat", "", partial(Actions.go, link=""), icon=":material/add:", width=width)
+        key = tab.key("list", current)  # So it starts from the conversation that is open.
 
-        def chosen() -> None:
-            if chat := st.session_state[key]:
-                st.query_params[self.key] = chat
+        def draw(callback: Callable[[], None]) -> str | None:
+            chosen = st.selectbox(  # Its options are plain text, as a button's label is not.
+                "Conversations",
+                list(labels),
+                index=list(labels).index(current) if current in labels else None,
+                format_func=labels.__getitem__,
+                key=key,
+                on_change=callback,
+                placeholder="Earlier conversations",
+                label_visibility="collapsed",
+                disabled=not labels,
+            )
+            return None if chosen == current else chosen
 
-        self._button("New chat", "", self._go, None, icon=":material/add:", width=width)
-        st.session_state[key] = tip.chat if tip and tip.chat in labels else None
-        st.selectbox(  # Its options are plain text, as a button's label is not.
-            "Conversations",
-            list(labels),
-            index=None,
-            format_func=labels.__getitem__,
-            key=key,
-            on_change=self._guarded(chosen),
-            placeholder="Earlier conversations",
-            label_visibility="collapsed",
-            disabled=not labels,
-        )
+        tab.widget(key, draw, lambda chosen: partial(Actions.go, link=chosen or ""))
+        if current:
+            looks: Any = {"icon": ":material/delete:", "width": width}
+            with st.popover("Delete", key=tab.key("delete", current), **looks):
+                draw_note("This deletes the conversation, with all of its branches and runs.")
+                delete = partial(Actions.delete, chat=current)
+                tab.button("Delete for good", current, delete, type="primary")
 
-    def _turns(self, tree: Tree, tip: TurnRef) -> bool:
-        """Draw the branch that ends at `tip`, and tell whether it is too busy for a question."""
-        path, count = tree.path(tip), self.memory.pages * _TURNS
-        if len(path) > count:
-            more = partial(setattr, self.memory, "pages", self.memory.pages + 1)
-            self._button("Show earlier turns", "", more)
-        busy = False
-        for turn in path[-count:]:
-            ended = None if live(turn) else self._ended(turn)
-            with st.chat_message("user"):
-                question = ended.question if ended else _question(self.chats.run(turn))
-                st.html(tag("div", "plain", text(question)))
-                self._siblings(tree, turn)
-            with st.chat_message("assistant"):
-                if ended:
-                    self._reply(turn, ended, turn is tip, turn.id in tree.children)
-                else:
-                    st.fragment(self._streaming, run_every=0.25)(turn)
-                    self._button("Stop", turn.id, self.chats.stop, turn, icon=":material/stop:")
-            busy = ended is None or bool(ended.pending)
-        if tip.id in tree.children:
+    def _turns(self, place: Place | None, link: str) -> None:
+        if place is None and link:
+            draw_error("This link's conversation is not in the store, or is not yours.")
+        elif place is None:
+            workflow = self._chats.runner.workflow
+            st.html(f"<h3>{text(workflow.name)}</h3>")
+            draw_note(workflow.description or "Send a message to begin.")
+        else:
+            self._branch(place)
+
+    def _branch(self, place: Place) -> None:
+        if len(place.shown) > (count := self._tab.pages * _TURNS):
+            self._tab.button("Show earlier turns", "", Actions.show_earlier)
+        for turn in place.shown[-count:]:
+            TurnView(self._actions, place, turn).draw()
+        if place.hidden:
             with st.container(horizontal=True, vertical_alignment="center"):
                 draw_note("Later turns are hidden. Your next message starts a new branch.")
-                self._button("Show later turns", "", self._go, tree.end(tip))
-        return busy
+                show = partial(Actions.go, link=link_to(place.end))
+                self._tab.button("Show later turns", "", show)
 
-    def _ended(self, turn: TurnRef) -> _Ended:
-        if turn.id in self.memory.done:
-            return self.memory.done[turn.id]
-        run, error = self.chats.run(turn), unrecorded_error(turn)
-        question, shown = _question(run), self.chats.transcript(run)
-        spent = figures(run.trace.usage, run.seconds)
-        ended = _Ended(question, shown, run.status, run.error or error, run.pending, spent)
-        if run.status == "done":
-            self.memory.done[turn.id] = ended
-        return ended
+    def _notices(self) -> None:
+        tab = self._tab
+        with st.container(key=tab.key("notices")):
+            if tab.sending:
+                self._sending(tab.sending)
+            if tab.refusal is not None:
+                draw_refusal(tab.refusal)
+            if tab.problem:
+                draw_error(tab.problem)
+            if tab.unsent:
+                with st.container(horizontal=True, vertical_alignment="center"):
+                    draw_note(
+                        f"Attached to your next message: {', '.join(map(name_of, tab.unsent))}"
+                    )
+                    tab.button("Remove", "unsent", Actions.drop_unsent, type="tertiary")
 
-    def _siblings(self, tree: Tree, turn: TurnRef) -> None:
-        if len(siblings := tree.children[turn.parent]) == 1:
-            return
-        at = siblings.index(turn)
-        with st.container(horizontal=True, vertical_alignment="center"):
-            draw_note(f"Branch {at + 1} of {len(siblings)}")
-            for label, to in (("Previous", at - 1), ("Next", at + 1)):
-                end, off = tree.end(siblings[to % len(siblings)]), not 0 <= to < len(siblings)
-                self._button(label, turn.id, self._go, end, type="tertiary", disabled=off)
+    def _sending(self, sending: Sending) -> None:
+        """The message itself is not shown, since a guard may yet replace or block it."""
+        draw = partial(draw_note, "Working… Your message is being checked.")
 
-    def _streaming(self, turn: TurnRef) -> None:
-        if (shown := live(turn)) is None:
-            st.rerun()
-        with st.container():
-            draw_reply(shown, live=True)
-            draw_note(shown.retrying or "Working…")
+        def is_settled() -> bool:
+            return sending.attempt.ended.is_set() or self._chats.is_stored(sending.turn)
 
-    def _reply(self, turn: TurnRef, ended: _Ended, last: bool, continued: bool) -> None:
-        draw_reply(ended.shown, live=False)
-        for at, artifact in enumerate(ended.shown.artifacts):
-            draw_artifact(artifact, self._key("artifact", turn.id, at))
-        for approval in ended.pending:
-            self._approval(turn, approval)
-        if ended.pending and not self.can_approve:
-            self._button("Stop", turn.id, self.chats.stop, turn, icon=":material/stop:")
-        if ended.status == "cancelled":
-            draw_note("Stopped.")
-        elif ended.status == "done":
-            if not ended.shown.answers:
-                draw_note("The workflow gave no answer.")
-        elif ended.error or not ended.pending:
-            if ended.error:
-                draw_error(ended.error)
-            else:
-                draw_note("This turn has not finished. It can go on from its last step.")
-            if not continued:  # Later turns were answered without the rest of this one.
-                label = "Retry" if ended.error else "Resume"
-                self._button(label, turn.id, self.chats.resume, turn, type="primary")
-        with st.container(horizontal=True, vertical_alignment="center"):
-            draw_note(ended.figures)
-            if not last:
-                looks = {"type": "tertiary", "icon": ":material/call_split:"}
-                self._button("Branch from here", turn.id, self._go, turn, **looks)
+        watch(self._tab, "sending", draw, is_settled)
 
-    def _approval(self, turn: TurnRef, approval: Approval) -> None:
-        whose = "your" if self.can_approve else "someone else's"
-        asked = f"<b>{text(approval.name)}</b> needs {whose} approval."
-        st.html(tag("div", "approval", asked, exact(approval.arguments)))
-        if approval.warning:
-            draw_error(approval.warning)
-        if not self.can_approve:
-            return
-        id, decide = f"{turn.id}-{approval.id}", partial(self.chats.decide, turn, approval.id)
-        key = self._key("reason", id)
-        with st.container(horizontal=True):
-            self._button("Approve", id, decide, True, type="primary")
-            self._button("Deny", id, lambda: decide(st.session_state[key].strip() or False))
-            why = "Reason for denying (optional)"
-            st.text_input(why, key=key, placeholder="Reason to deny", label_visibility="collapsed")
+    def _message_box(self) -> None:
+        """It is never disabled, since that would take the focus from it."""
+        key, can_attach = self._tab.key("input"), self._actions.rights.can_attach
+        files: Any = {"accept_file": "multiple", "max_upload_size": MAX_MIB} if can_attach else {}
+
+        def draw(callback: Callable[[], None]) -> object:
+            return st.chat_input(
+                "Message", key=key, max_chars=MAX_CHARS, on_submit=callback, **files
+            )
+
+        self._tab.widget(key, draw, _send)
+
+
+def _send(value: Any) -> Action:
+    if value is None or isinstance(value, str):
+        return partial(Actions.send, text=value or "", uploads=())
+    uploads = [(file.name, file.getvalue()) for file in value.files]
+    return partial(Actions.send, text=value.text, uploads=uploads)

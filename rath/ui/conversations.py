@@ -1,90 +1,42 @@
-"""The browser's view of the store's conversations, and the threads that work on their turns."""
+"""One user's conversations in the store, as the browser reads and changes them."""
 
 from __future__ import annotations
 
-import asyncio
 import secrets
-import threading
-from contextlib import suppress
 from typing import Any
 
 import attrs
 
 from rath import events
-from rath.errors import NotFoundError, RathError
-from rath.flow.stream import EventStream
+from rath.errors import GuardError, NotFoundError
+from rath.journal.errors import error_from_json
 from rath.runs import ConversationInfo, Run, Runner
 from rath.runs.records import checked_context
 from rath.runs.store import chats, rows_of
+from rath.runs.store.chat_queries import Routing, routings_of
 from rath.runs.store.schema import MAX_NAME
 from rath.session import Session
-from rath.ui.transcript import Transcript, stored
-
-RUN_PREFIX = "chat-"
-
-
-@attrs.frozen
-class TurnRef:
-    """A turn's place: its conversation, and the ids of its run and its parent, or `""` for none."""
-
-    chat: str
-    id: str
-    parent: str
-
-    @property
-    def link(self) -> str:
-        """What names it in the URL."""
-        return f"{self.chat}.{self.id.removeprefix(RUN_PREFIX)}"
-
-
-class Tree:
-    """The turns of one conversation."""
-
-    def __init__(self, turns: list[TurnRef]) -> None:
-        self.turns = {turn.id: turn for turn in turns}
-        self.children: dict[str, list[TurnRef]] = {}
-        for turn in turns:
-            self.children.setdefault(turn.parent, []).append(turn)
-
-    def path(self, turn: TurnRef) -> list[TurnRef]:
-        path = [turn]
-        while parent := self.turns.get(path[-1].parent):
-            path.append(parent)
-        return path[::-1]
-
-    def end(self, turn: TurnRef) -> TurnRef:
-        """The last turn of the newest branch that goes through this one."""
-        while later := self.children.get(turn.id):
-            turn = later[-1]
-        return turn
-
-
-# Attempts belong to the process and not to a script run, which any click or reload ends.
-_lock = threading.Lock()
-_live: dict[str, Transcript] = {}
-_unrecorded: dict[str, str] = {}
-
-
-def live(turn: TurnRef) -> Transcript | None:
-    """What the turn has shown so far, if this process is working on it."""
-    with _lock:
-        return _live[turn.id].copy() if turn.id in _live else None
-
-
-def unrecorded_error(turn: TurnRef) -> str | None:
-    """Why the last attempt failed, if the store could not take that down."""
-    return _unrecorded.get(turn.id)
+from rath.session.approval import Verdict
+from rath.ui.attempts import Attempt, work_on
+from rath.ui.branches import RUN_PREFIX, Place, Tree, TurnRef, chat_of
+from rath.ui.recorded import recorded
+from rath.ui.transcript import Said, Transcript
 
 
 class Conversations:
-    """The conversations that one user, or else one browser, has with one workflow."""
+    """The conversations that one user, or else one browser, has with one workflow.
+
+    Attributes:
+        space: Stands for the workflow, the chat's key and the signed-in user.
+    """
 
     def __init__(
         self, runner: Runner, *, key: str, owner: str | None, visitor: str, deps: Any, context: Any
     ) -> None:
         self.runner, self.store, self._rows = runner, runner.store, rows_of(runner.store)
         self._deps, self._context = deps, checked_context(context)
-        self._prefix = f"ui/{chats.name_digest(runner.workflow.name, key, owner)}/"
+        self.space = chats.name_digest(runner.workflow.name, key, owner)
+        self._prefix = f"ui/{self.space}/"
         self._owner = chats.hashed_owner(visitor)
         if owner is not None and len(owner) <= MAX_NAME:
             self._owner = owner
@@ -102,70 +54,89 @@ class Conversations:
             if len(found) >= limit or (after := page.next) is None:
                 return {each.name.removeprefix(self._prefix): each for each in found[:limit]}
 
-    def tree(self, chat: str) -> Tree:
-        """It is empty if the conversation is not there, or is another's."""
+    def place(self, link: str) -> Place | None:
+        """Where a link leads, unless its conversation is not there or is another's."""
+        if (chat := chat_of(link)) is None:
+            return None
         try:
             turns = self.store.list_turns(self._prefix + chat, owner=self._owner)
         except NotFoundError:
-            return Tree([])
-        return Tree([TurnRef(chat, turn.id, turn.parent or "") for turn in turns])
+            return None
+        return Tree([TurnRef(chat, turn.id, turn.parent or "") for turn in turns]).place(link)
 
-    def run(self, turn: TurnRef) -> Run:
-        return self.store.get_run(turn.id)
+    def delete(self, chat: str) -> None:
+        self.store.delete_conversation(self._prefix + chat, owner=self._owner)
 
-    def transcript(self, run: Run) -> Transcript:
-        return stored(run, map(_search, chats.searches_of(self._rows.database, run.id)))
+    def is_stored(self, turn: TurnRef) -> bool:
+        try:
+            self._rows.info(turn.id)
+        except NotFoundError:
+            return False
+        return True
 
-    def ask(self, question: str, after: TurnRef | None) -> TurnRef:
-        """Add a turn, and start on it. If `after` has a next turn already, this is a branch."""
+    def ask(self, message: Session, place: Place | None) -> tuple[TurnRef, Attempt]:
+        """Start on a turn. It is stored a moment later, unless a guard or the store refuses it."""
         id = secrets.token_hex(12)
-        turn = TurnRef(after.chat if after else id, RUN_PREFIX + id, after.id if after else "")
-        message, workflow = Session.from_user_message(question), self.runner.workflow.name
-        # The run is stored before the thread begins, so that the page can draw it at once.
-        self._rows.create(
-            *(turn.id, workflow, message, self._context, None, self._owner),
+        after = place.shown[-1].id if place and place.shown else ""
+        turn = TurnRef(place.end.chat if place else id, RUN_PREFIX + id, after)
+        stream = self.runner.stream(
+            message,
+            id=turn.id,
             conversation=self._prefix + turn.chat,
-            after=turn.parent,
+            owner=self._owner,
+            after=after,
+            context=self._context,
+            deps=self._deps,
         )
-        self.resume(turn)
-        return turn
-
-    def decide(self, turn: TurnRef, approval_id: str, verdict: bool | str) -> None:
-        self.store.decide(turn.id, {approval_id: verdict})
-        self.resume(turn)
-
-    def stop(self, turn: TurnRef) -> None:
-        self.store.cancel_run(turn.id)
+        return turn, work_on(self, turn.id, stream, Transcript())
 
     def resume(self, turn: TurnRef) -> None:
-        """Work on the turn in a thread, unless one does. No recorded step runs again."""
-        shown = self.transcript(self.run(turn))
-        stream = self.runner.stream_resume(turn.id, deps=self._deps)
-        with _lock:
-            if _live.setdefault(turn.id, shown) is shown:
-                _unrecorded.pop(turn.id, None)
-                work = (turn, stream, shown)
-                threading.Thread(target=self._work, args=work, name="rath-ui", daemon=True).start()
+        """Work on the turn again. No recorded step runs twice."""
+        shown = recorded(self.store.get_run(turn.id), self._searches(turn.id))
+        work_on(self, turn.id, self.runner.stream_resume(turn.id, deps=self._deps), shown)
 
-    def _work(self, turn: TurnRef, stream: EventStream, shown: Transcript) -> None:
-        try:
-            with stream:
-                for event in stream:
-                    with _lock:
-                        shown.hear(event)
-                    if isinstance(event, events.FileSearchDone):
-                        chats.add_search(self._rows.database, turn.id, attrs.asdict(event))
-        except asyncio.CancelledError:
-            pass  # The process is exiting. The run is left to be resumed.
-        except Exception as error:
-            run = None
-            with suppress(RathError):
-                run = self.run(turn)
-            if run is None or run.status not in ("failed", "cancelled"):
-                _unrecorded[turn.id] = f"{type(error).__name__}: {error}"
-        finally:
-            with _lock:
-                del _live[turn.id]
+    def decide(self, turn: TurnRef, id: str, verdict: Verdict) -> None:
+        self.store.decide(turn.id, {id: verdict})
+        self.resume(turn)
+
+    def refusal(self, run: Run) -> str | None:
+        """What a guard said, if it blocked this run."""
+        failure = self._rows.info(run.id).failure if run.status == "failed" else None
+        error = failure and error_from_json(failure)
+        return str(error) if isinstance(error, GuardError) else None
+
+    def routings(self, run: Run) -> list[Routing]:
+        return routings_of(self._rows.database, run.id)
+
+    # A journal has neither the scores of a search nor the text of a reply that never ended. So
+    # they are kept beside the run, and are deleted with it.
+
+    def keep_search(self, run_id: str, search: events.FileSearchDone) -> None:
+        chats.add_search(self._rows.database, run_id, attrs.asdict(search))
+
+    def keep_unfinished(self, run: Run, shown: Transcript) -> None:
+        # A `forward` that raises may have rejected a whole reply.
+        whole = {step.id for step in run.trace if step.status == "done" and run.status == "failed"}
+        kept = {
+            name: [attrs.asdict(said) for said in texts.values() if said.step not in (*whole, "")]
+            for name, texts in (("answers", shown.answers), ("reasoning", shown.reasoning))
+        }
+        chats.add_search(self._rows.database, run.id, kept)
+
+    def transcript(self, run: Run) -> Transcript:
+        shown = recorded(run, self._searches(run.id))
+        if run.status in ("failed", "cancelled"):
+            notes = chats.searches_of(self._rows.database, run.id)
+            for kept in [note for note in notes if "answers" in note][-1:]:
+                answers, reasoning = (
+                    [Said(**said) for said in kept[name]] for name in ("answers", "reasoning")
+                )
+                shown.add_unfinished(answers, reasoning)
+        return shown
+
+    def _searches(self, run_id: str) -> list[events.FileSearchDone]:
+        notes = chats.searches_of(self._rows.database, run_id)
+        return [_search(note) for note in notes if "results" in note]
 
 
 def _search(kept: Any) -> events.FileSearchDone:

@@ -32,6 +32,15 @@ def text(value: str) -> str:
     return html.escape(_cut(value))
 
 
+def literal(value: str) -> str:
+    """One line of outside text as a button's label, which is Markdown.
+
+    Streamlit replaces some of its directives before it parses, so a backslash cannot disarm them.
+    A zero-width space after each mark does.
+    """
+    return re.sub(r"[!-/:-@\[-`{-~]", "\\\\\\g<0>\u200b", value)
+
+
 def tag(name: str, kind: str, *inner: str) -> str:
     """An element of the class `rath-KIND` around what is HTML already."""
     return f'<{name} class="rath-{kind}">{"".join(inner)}</{name}>'

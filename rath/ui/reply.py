@@ -1,4 +1,4 @@
-"""Drawing a turn's transcript."""
+"""Drawing a turn's transcript, and the page's messages."""
 
 import json
 import re
@@ -11,10 +11,12 @@ from rath._base.jsonvalue import loads
 from rath._base.terminal import one_line
 from rath.errors import DataError
 from rath.events import FileSearchDone, FileSearchStarted
-from rath.llm import Artifact
+from rath.llm.parts import Citation
 from rath.session import Route
 from rath.ui.markup import code, exact, markdown, tag, text
-from rath.ui.transcript import Call, Item, Transcript
+from rath.ui.transcript import Answered, Call, Item, Said, Transcript
+
+_MAX_SOURCES = 100
 
 
 def draw_style() -> None:
@@ -29,57 +31,69 @@ def draw_note(message: str) -> None:
     st.html(tag("div", "muted", text(message)))
 
 
-def draw_reply(shown: Transcript, *, live: bool) -> None:
+def draw_refusal(message: str) -> None:
+    why = text(message or "This request is not allowed.")
+    st.html(f'<div class="rath-refusal" role="alert">{tag("span", "warn", "Refused")}{why}</div>')
+
+
+def draw_reply(shown: Transcript, *, live: bool, mark: str = "") -> None:
+    """Draw the steps, the answers and their sources. `mark` labels an unfinished answer."""
     # Each step is its own element, so that one which the reader opened stays open.
     if shown.reasoning or shown.steps:
         with st.container(gap="xsmall"):
             if thoughts := [said.text.strip() for said in shown.reasoning.values()]:
                 body = tag("div", "plain", text("\n\n".join(thoughts)))
-                st.html(_step("Reasoning", "", body, opened=live and not shown.answers))
+                st.html(step_row("Reasoning", "", body, opened=live and not shown.answers))
             for item in shown.steps.values():
                 st.html(_item(item))
     for said in shown.answers.values():
         author = tag("div", "muted", text(said.author)) if len(shown.answers) > 1 else ""
-        st.html(author + markdown(said.text))
+        end = ""
+        if said.unfinished:
+            why = "This answer is not part of the conversation, and may be incomplete."
+            end = tag("div", "unfinished", tag("span", "warn", mark), tag("span", "muted", why))
+        st.html(author + markdown(said.text) + end)
+    if sources := [_source(citation) for citation in shown.citations[:_MAX_SOURCES]]:
+        if (more := len(shown.citations) - _MAX_SOURCES) > 0:
+            sources.append(f"<li>and {more:,} more</li>")
+        st.html(tag("div", "sources", "Sources", f"<ol>{''.join(sources)}</ol>"))
 
 
-def draw_artifact(artifact: Artifact, key: str) -> None:
-    data, suffix = artifact.data, ".bin"
-    if isinstance(data, str):
-        data, suffix = data.encode(errors="replace"), ".txt"
-    elif not isinstance(data, bytes):
-        data, suffix = json.dumps(data, indent=2).encode(), ".json"
-    name = re.sub(r"[^\w.-]+", "_", artifact.label).strip("._")[-100:] or "artifact"
-    name += "" if re.search(r"\.[A-Za-z]\w{0,7}$", name) else suffix
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.html(_step("Artifact", f"{artifact.label} ({len(data):,} bytes)"))
-        st.download_button(
-            "Download", data, name, "application/octet-stream", key=key, on_click="ignore"
-        )
-
-
-def _step(
-    label: str, title: str, body: str = "", *, opened: bool = False, bad: bool = False
+def step_row(
+    label: str, title: str, body: str = "", *, opened: bool = False, tone: str = "label"
 ) -> str:
-    head = tag("span", "failed" if bad else "label", label) + text(one_line(title, 200))
+    """One line with a label, which opens to show its `body`. `tone` is the label's class."""
+    head = tag("span", tone, label) + text(one_line(title, 200))
     if not body:
         return tag("div", "step", head)
     state = " open" if opened else ""
     return f'<details class="rath-step"{state}><summary>{head}</summary>{body}</details>'
 
 
+def _source(source: Citation) -> str:
+    name = text(one_line(source.title or source.filename or source.url or "No title", 200))
+    if source.url and re.match(r"https?://", source.url, re.IGNORECASE):
+        url = text(source.url)  # The title shows where the link leads, whatever its words say.
+        name = f'<a href="{url}" title="{url}" target="_blank" rel="noopener noreferrer">{name}</a>'
+    elif source.filename and source.title not in (None, source.filename):
+        name += f" ({text(one_line(source.filename, 200))})"
+    return f"<li>{name}</li>"
+
+
 def _item(item: Item) -> str:
     match item:
         case Route(outcome="unreadable"):
-            return _step("Route", f"unreadable: the model replied {item.reply!r}", bad=True)
+            return step_row("Route", f"unreadable: the model replied {item.reply!r}", tone="failed")
         case Route(outcome="unsure"):
-            return _step("Route", "unsure, so the user is asked")
+            return step_row("Route", "unsure, so the user is asked")
         case Route():
             sure = "not known" if item.confidence is None else f"{item.confidence:.2f}"
             name = item.workflow or "none applies"
-            return _step("Route", f"{name} · chosen by the {item.decided_by} · confidence {sure}")
+            return step_row(
+                "Route", f"{name} · chosen by the {item.decided_by} · confidence {sure}"
+            )
         case FileSearchStarted():
-            return _step("Search", "searching…")
+            return step_row("Search", "searching…")
         case FileSearchDone(_, queries, results):
             passages = [
                 tag("div", "muted", text(f"{hit.filename} · score {hit.score:.3g}"))
@@ -89,17 +103,41 @@ def _item(item: Item) -> str:
             count = f"{len(results)} passage{'' if len(results) == 1 else 's'}"
             asked = ", ".join(f"“{query}”" for query in queries)
             body = tag("div", "muted", "Queries") + code("\n".join(queries)) + "".join(passages)
-            return _step("Search", f"{asked} · {count}", body)
-        case Call(result=str(result)):
-            arguments = item.arguments
-            if isinstance(arguments, str):  # As the model wrote them, which may not be JSON.
-                with suppress(DataError):
-                    arguments = loads(arguments)
-            body = tag("div", "muted", text(f"Arguments, from {' › '.join(item.path)}"))  # noqa: RUF001
-            body += exact(arguments) + tag("div", "muted", "Result") + code(result)
-            label = "Tool error" if item.failed else "Tool"
-            return _step(label, f"{item.name} → {result[:400]}", body, bad=item.failed)
+            return step_row("Search", f"{asked} · {count}", body)
         case Call():
-            return _step("Tool", f"{item.name} is running…")
+            return _call(item)
+        case Answered(question, answer):
+            said = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+            body = tag("div", "plain", text(question)) + code(said)
+            return step_row("Question", f"{one_line(question, 120)} → {said[:400]}", body)
+        case Said(author, said):
+            return step_row("Inner answer", f"{author} → {said[:400]}", markdown(said))
         case _:
             return markdown(item)
+
+
+def _call(call: Call) -> str:
+    name, short = call.name, call.text[:400]
+    if call.outcome == "running":
+        return step_row("Tool", f"{name} is running… {short}")
+    label, tone, title, heading = {
+        "done": ("Tool", "label", f"{name} → {short}", "Result"),
+        "failed": ("Tool error", "failed", f"{name} → {short}", "Error"),
+        "denied": ("Denied", "warn", f"{name}: {short}" if short else name, "Reason"),
+        "unknown": ("Outcome unknown", "warn", f"{name} may have taken effect", "What happened"),
+    }[call.outcome]
+    body = tag("div", "muted", text(f"Arguments, from {' › '.join(call.path)}"))  # noqa: RUF001
+    body += _arguments(call.arguments)
+    if call.edited is not None:
+        label += ", edited"
+        body += tag("div", "muted", "Arguments that ran") + _arguments(call.edited)
+    if call.text:
+        body += tag("div", "muted", heading) + code(call.text)
+    return step_row(label, title, body, tone=tone)
+
+
+def _arguments(arguments: object) -> str:
+    if isinstance(arguments, str):  # As the model wrote them, which may not be JSON.
+        with suppress(DataError):
+            arguments = loads(arguments)
+    return exact(arguments)

@@ -1,6 +1,8 @@
-"""A Streamlit process, and Chromium."""
+"""A Streamlit process, Chromium, and what a user does on the page."""
 
+import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -10,15 +12,19 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from rath.llm import ToolCall
+
 ROOT = Path(__file__).parents[2]
 RATH = [sys.executable, "-c", "from rath.cli import main; main()"]
+IN_A_BROWSER = [pytest.mark.service, pytest.mark.timeout(240)]
 _FLAGS = "gpu quic background-networking component-update sync"
 
 
 @contextmanager
 def chromium():
-    from playwright.sync_api import expect, sync_playwright
-
     program = shutil.which("chromium")
     assert program, "These tests need `chromium` on the PATH: apt-get install chromium"
     expect.set_options(timeout=45_000)
@@ -69,6 +75,56 @@ class App:
         self.__exit__()
         self.__enter__()
 
+    def let_tools_go_on(self):
+        """The tool `export` waits for this."""
+        (self.folder / "go.txt").touch()
+
     def read(self, name):
         path = self.folder / name
         return path.read_text() if path.exists() else ""
+
+
+def call(name, **arguments):
+    return ToolCall(f"call-{name}", name, json.dumps(arguments))
+
+
+def say(page, message):
+    box = page.get_by_placeholder("Message")
+    box.fill(message)
+    box.press("Enter")
+
+
+def button(page, name):
+    return page.get_by_role("button", name=re.compile(rf"^(\w+ icon )?{name}$"))
+
+
+def settled(page, *answers):
+    """Wait until these are the answers on the page, and the script has drawn all of it."""
+    expect(page.locator(".rath-answer")).to_have_text(list(answers))
+    expect(button(page, "Stop")).to_have_count(0)
+    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+
+
+def opened(page, label):
+    step = page.locator("details", has=page.get_by_text(label, exact=True))
+    step.locator("summary").click()
+    return step
+
+
+def sent(request):
+    """What the user and the model had said, in a request's body."""
+    return [m["content"] for m in request["messages"] if m["role"] != "system"]
+
+
+def downloaded(page, at=0):
+    with page.expect_download() as download:
+        button(page, "Download").nth(at).click()
+    return download.value.suggested_filename, download.value.path().read_bytes()
+
+
+def attach(page, files):
+    """Attach files, from their names to their content, and wait until they are uploaded."""
+    chosen = [{"name": n, "mimeType": "", "buffer": data} for n, data in files.items()]
+    page.locator("input[type=file]").set_input_files(chosen)
+    expect(page.get_by_test_id("stFileChip")).to_have_count(len(files))
+    expect(page.get_by_test_id("stChatInputSubmitButton")).to_be_enabled()

@@ -1,7 +1,11 @@
 """The workflow that the browser tests talk to. It writes its effects to files in the folder."""
 
 import sys
+import time
 from pathlib import Path
+from typing import Literal
+
+import pydantic
 
 import rath
 from rath.routing import Classifier
@@ -52,6 +56,46 @@ def echo(text: str) -> rath.ToolResult:
     return rath.ToolResult(text, [rath.Artifact(text, b"\0")])
 
 
+@rath.tool
+def export(ctx: rath.Context[str]) -> str:
+    """Export the sheets, once the test lets it."""
+    ctx.progress("1 of 2 sheets")
+    while not Path("go.txt").exists():
+        time.sleep(0.02)
+    _effect("export")
+    return "Exported."
+
+
+@rath.tool(approval=True)
+def refund(amount: int, note: str = "") -> str:
+    """Pay money back."""
+    _effect(f"refund {amount} {note!r}")
+    return f"Refunded {amount}."
+
+
+class Trip(pydantic.BaseModel):
+    city: str
+    nights: int = pydantic.Field(ge=1, description="At least one.")
+    by: Literal["train", "plane"]
+    note: str | None = None
+
+
+@rath.tool
+def plan_trip(ctx: rath.Context[str]) -> str:
+    """Plan a trip with the user."""
+    _effect(f"{ctx.ask('Which trip?', Trip)} {ctx.ask('Book it?', bool)}")
+    return "Planned."
+
+
+class Report(rath.Workflow):
+    """A clerk works in a session of its own, and two agents answer in the user's."""
+
+    def forward(self, session):
+        rath.Agent(name="clerk", tools=[echo]).run("Collect the files.")
+        draft = rath.Agent(name="writer").run(session)
+        return rath.Agent(name="critic").run(draft.user("Review it."))
+
+
 handbook = search_over(
     Path("handbook").absolute(),
     {
@@ -60,6 +104,7 @@ handbook = search_over(
     },
 )
 tools = [leave_balance, book, echo, handbook, rath.Agent(name="expert").as_tool()]
+tools += [export, refund, plan_trip, rath.ask_user]
 leave = rath.Agent(name="leave", description="Time off", tools=tools)
 both = rath.Parallel(
     [rath.Agent("Be for.", name="pro"), rath.Agent("Be against.", name="con")],
@@ -68,10 +113,11 @@ both = rath.Parallel(
 )
 examples = {
     "leave": ["vacation days", "book a day", "how many days do I have", "tell me", "carry over"],
+    "report": ["write a report", "write the report", "write report", "report", "write"],
     "debate": ["debate it", "debate this", "debate that", "debate now", "debate both sides"],
 }
 desk = rath.Router(
-    [leave, both],
+    [leave, both, Report()],
     name="hr_desk",
     description="Ask about time off.",
     classifier=Classifier.fit(

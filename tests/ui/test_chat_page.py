@@ -6,8 +6,10 @@ import time
 import pytest
 
 import rath
+from rath.llm import Citation
 from rath.testing import call, scripted
 from rath.ui import chat_page
+from tests.support.chat_server import DONE, ChatServer, chunk, events
 from tests.support.documents import search_over
 from tests.support.shop import Shout
 
@@ -168,7 +170,12 @@ def test_by_default_a_visitor_cannot_approve_but_can_stop_or_go_on_after_a_verdi
     model = scripted(call("pay", to="a"), call("pay", to="b"), "Done.")
     page = open_page(rath.Agent(tools=[pay]), store=store, provider=model)
     assert "someone else" in ask(page, "Pay a")
-    assert [button.label for button in page.button] == ["New chat", "Stop"]
+    assert [button.label for button in page.button] == [
+        "New chat",
+        "Delete for good",
+        "Edit",
+        "Stop",
+    ]
     assert "Stopped." in press(page, "Stop")
     ask(page, "Pay b")
     [run] = store.list_runs(status="waiting")
@@ -180,7 +187,7 @@ def test_by_default_a_visitor_cannot_approve_but_can_stop_or_go_on_after_a_verdi
 def test_an_approval_shows_all_of_its_arguments_and_takes_a_verdict(store, button, said):
     model = scripted(call("pay", to="a\u200bb"), "Done.")
     page = open_page(rath.Agent(tools=[pay]), store=store, provider=model, can_approve=True)
-    assert "a\\u200bb" in ask(page, "Pay") and page.chat_input[0].disabled
+    assert "a\\u200bb" in ask(page, "Pay")
     page.text_input[0].set_value("Too much.")
     assert "Done." in press(page, button)
     assert said in model.client.requests[1].messages[-1].content
@@ -210,7 +217,14 @@ def test_a_huge_answer_is_cut_and_says_so(store):
 
 @pytest.mark.parametrize(
     "options",
-    [{"key": "a b"}, {"key": "embed"}, {"owner": ""}, {"owner": 7}, {"can_approve": "no"}],
+    [
+        {"key": "a b"},
+        {"key": "embed"},
+        {"owner": ""},
+        {"owner": 7},
+        {"can_approve": "no"},
+        {"can_correct": 1},
+    ],
 )
 def test_a_bad_argument_is_named(options):
     with pytest.raises(rath.ConfigError, match=f"{next(iter(options))}="):
@@ -220,3 +234,53 @@ def test_a_bad_argument_is_named(options):
 def test_middleware_wraps_each_turn(store):
     page = open_page(rath.Agent(provider=scripted("Quiet.")), store=store, middleware=[Shout()])
     assert "QUIET." in ask(page, "Hi")
+
+
+def test_an_answer_that_the_workflow_withheld_is_not_shown(store):
+    class Checked(rath.Workflow):
+        def forward(self, session):
+            rath.Agent().run(session)
+            if session.user_text == "Fail":
+                raise ValueError("Not fit to show.")
+            return session.assistant("I cannot say.")
+
+    page = open_page(Checked(), store=store, provider=scripted("Secret.", "Secret."))
+    assert "I cannot say." in ask(page, "Tell") and "Not fit to show." in ask(page, "Fail")
+    assert "Secret." not in shown(page)
+
+
+def test_text_that_the_providers_filter_stopped_is_not_kept(store):
+    with ChatServer(events(chunk("content_filter", content="Vile"), DONE)) as server:
+        model = rath.Provider("openai/m", base_url=server.url)
+        said = ask(open_page(rath.Agent(), store=store, provider=model), "Go")
+    assert "content filter" in said and "Vile" not in said
+
+
+def test_only_a_web_address_of_a_source_is_a_link(store):
+    def look() -> rath.ToolResult:
+        """Look it up."""
+        urls = 'https://a.example/?q="x"', "javascript:alert(1)"
+        return rath.ToolResult("Found.", citations=[Citation(url=u, title="<i>") for u in urls])
+
+    page = open_page(rath.Agent(tools=[look]), store=store, provider=scripted(call("look"), "So."))
+    said = ask(page, "Why?")
+    assert re.findall(r'<(?:i>|a href="(.*?)")', said) == ["https://a.example/?q=&quot;x&quot;"]
+    assert said.count("&lt;i&gt;") == 2
+
+
+def test_a_click_counts_with_the_rights_that_the_user_has_when_it_arrives(store):
+    model = scripted(call("pay", to="a"))
+    page = open_page(rath.Agent(tools=[pay]), store=store, provider=model, can_approve=True)
+    ask(page, "Pay")
+    page.args[1]["can_approve"] = False
+    assert "Someone else must approve" in press(page, "Approve")
+    assert store.get_run(store.list_runs()[0].id).pending
+
+
+def test_a_message_that_cannot_be_sent_goes_back_into_the_box(store):
+    model = scripted(call("pay", to="a"))
+    page = open_page(rath.Agent(tools=[pay]), store=store, provider=model, can_attach=False)
+    ask(page, "Pay")
+    assert "has not ended" in ask(page, "Hurry")
+    assert page.chat_input[0].proto.value == "Hurry" and not page.chat_input[0].proto.accept_file
+    assert len(store.list_runs()) == 1

@@ -25,7 +25,7 @@ def start(monkeypatch):
     def run(target, args, **options):
         seen.append((options, Path(target).read_text()))
 
-    def start(store=None):
+    def start(store=":memory:"):
         monkeypatch.setattr(cli.main_run, "callback", run)
         server.serve(rath.Agent(), store, 8501)
         return seen[0]
