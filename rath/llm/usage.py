@@ -51,7 +51,7 @@ class Usage(_Deferred):
     Attributes:
         cached_tokens: The part of `input_tokens` that the server had cached.
         reasoning_tokens: The part of `output_tokens` that went on reasoning.
-        cost: In US dollars, at the prices of the request's time.
+        cost: In US dollars, at the prices of the request's time. It is 0 if there are no tokens.
         cache_write_tokens: The part of `input_tokens` that the server wrote to its cache. It is 0
             if the server reports its input and no writes.
     """
@@ -66,6 +66,8 @@ class Usage(_Deferred):
     def __attrs_post_init__(self) -> None:
         if self.input_tokens is None:
             object.__setattr__(self, "cache_write_tokens", None)
+        elif self.cost is None and self.input_tokens == self.output_tokens == 0:
+            object.__setattr__(self, "cost", 0.0)
 
     @property
     def total_tokens(self) -> int | None:

@@ -10,7 +10,7 @@ import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
-from rath import Agent, ConfigError, Price, Provider, Session, Usage
+from rath import Agent, ConfigError, Price, Provider, Session, Usage, Workflow
 from rath.llm import RathLLMChatResponse, RathLLMChoice, RathLLMMessage
 from rath.llm.client import has_price, priced
 from rath.llm.prices import cost_of
@@ -155,3 +155,12 @@ def test_every_kind_of_listed_price_gives_what_genai_prices_gives():
         )
         ours = cost_of(usage, None, None, f"{seller.id}/{model.id}", "", now.timestamp())
         assert ours == pytest.approx(float(theirs.total_price)), (seller.id, model.id)
+
+
+def test_a_turn_with_no_model_call_costs_nothing():
+    class Canned(Workflow):
+        def forward(self, session):
+            return session.assistant("Closed today.")
+
+    *_, done = Canned().stream("Hi")
+    assert done.usage.cost == done.session.usage.cost == Session().usage.cost == 0

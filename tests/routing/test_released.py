@@ -43,7 +43,9 @@ def behaviour(classifier):
 def assert_holds(new, old, tolerance):
     """All of the old JSON value is in the new one, whose objects may have more keys."""
     if isinstance(old, dict):
-        for key, value in old.items():
+        # Release 0.1.0 gave no cost for work that made no request.
+        free = {"cost": 0.0} if old.get("input_tokens") == 0 and "cost" in old else {}
+        for key, value in (old | free).items():
             assert_holds(new[key], value, tolerance)
     elif isinstance(old, list):
         for pair in zip(new, old, strict=True):
