@@ -11,6 +11,7 @@ from rath.cli import routes, runs
 from rath.cli.chat import chat
 from rath.cli.demo import demo
 from rath.cli.eval import evaluate_command
+from rath.cli.mcp import mcp
 from rath.cli.serve import serve
 from rath.cli.ui import ui
 from rath.cli.worker import worker
@@ -28,6 +29,7 @@ app.command()(demo)
 app.command()(chat)
 app.command("eval")(evaluate_command)
 app.command()(serve)
+app.command()(mcp)
 app.command()(worker)
 app.command()(ui)
 app.add_typer(runs.app, name="runs")

@@ -33,7 +33,11 @@ def serve(
     model: DefaultModel = None,
     store: Annotated[
         str | None,
-        _option("URL", "A SQLite file or a postgresql:// URL. It adds /runs.", "RATH_STORE"),
+        _option(
+            "URL",
+            "A SQLite file or a postgresql:// URL. It adds conversations and /runs.",
+            "RATH_STORE",
+        ),
     ] = None,
     temporal: Annotated[
         str | None,
@@ -61,7 +65,7 @@ def serve(
     ] = 25.0,
     debug: Debug = False,
 ) -> None:
-    """Serve workflows to any OpenAI client, each as a model of its name."""
+    """Serve workflows over HTTP, to OpenAI, AG-UI and MCP clients."""
     with exit_on_error(debug):
         from rath.serve import create_app
         from rath.serve.access import is_loopback

@@ -1,9 +1,10 @@
-"""Workflows over HTTP, for any OpenAI client."""
+"""Workflows for the clients of OpenAI's two APIs, of AG-UI and of MCP."""
 
 from rath._base.extras import needs_extra
 
 with needs_extra("serve", "The server"):
     from rath.serve.access import Caller
+    from rath.serve.agui.routes import ag_ui
     from rath.serve.app import create_app
 
-__all__ = ["Caller", "create_app"]
+__all__ = ["Caller", "ag_ui", "create_app"]

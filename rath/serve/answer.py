@@ -1,15 +1,31 @@
 """What a client is shown of a run: the answer that it returns, and early what is sure to be it."""
 
+from collections import deque
+from collections.abc import Iterator
+
 from rath.engine.scope import current_scope
 from rath.errors import ConfigError
-from rath.events import Event, ReasoningDelta, Retrying, RouteChosen, TextDelta, ToolCallFinished
+from rath.events import (
+    ApprovalRequested,
+    Event,
+    PartialOutput,
+    ReasoningDelta,
+    Retrying,
+    RouteChosen,
+    TextDelta,
+    ToolCallFinished,
+    ToolCallStarted,
+    ToolProgress,
+)
 from rath.flow import Agent, Parallel, Router, Workflow
 from rath.llm.openai.wire import well_formed
 from rath.llm.parts import Reasoning
 from rath.session.session import Session
 
 Paths = set[tuple[str, ...]]
-_BETWEEN = "\n\n"
+BETWEEN = "\n\n"
+_PIECE = 2**14
+_ACTIVITY = (ToolCallStarted, ToolCallFinished, ApprovalRequested, PartialOutput)
 
 
 def live_paths(workflow: Workflow) -> Paths:
@@ -73,7 +89,7 @@ def answer_of(session: Session) -> tuple[str, str]:
         if chunk.kind == "assistant":
             texts.append(chunk.text)
             thoughts.append("".join(part.text for part in chunk.parts_of(Reasoning)))
-    text, thought = (_BETWEEN.join(filter(str.strip, said[::-1])) for said in (texts, thoughts))
+    text, thought = (BETWEEN.join(filter(str.strip, said[::-1])) for said in (texts, thoughts))
     return text, thought
 
 
@@ -93,7 +109,7 @@ class Channel:
         if self.in_reply:
             self.pieces.append(text)
         elif text.strip():
-            self.pieces.append((_BETWEEN if self.pieces else "") + self._blank + text)
+            self.pieces.append((BETWEEN if self.pieces else "") + self._blank + text)
         else:
             self._blank += text
 
@@ -103,22 +119,27 @@ class Channel:
     def void_reply(self) -> None:
         del self.pieces[self._reply_at :]
 
-    def take(self) -> str:
-        """All that has come since the last call."""
-        new = self.pieces[self._taken :]
+    def take(self, end: int) -> Iterator[str]:
+        """What has come since the last call, up to that piece. A slow reader gets larger ones."""
+        new = self.pieces[self._taken : end]
         self._taken += len(new)
-        return "".join(new)
+        text = "".join(new)
+        return (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
 
-    def complete(self, whole: str) -> bool:
-        """Add the rest of `whole`, if it begins with what has come."""
+    def complete(self, whole: str, *, resumed: bool = False) -> bool:
+        """Add the rest of `whole`, if it begins with what has come.
+
+        The answer of a run that was `resumed` may begin with words from before its pause.
+        """
         said, whole = well_formed("".join(self.pieces)), well_formed(whole)
-        if fits := whole.startswith(said):
-            self.pieces.append(whole[len(said) :])
+        at = max(0, (BETWEEN + whole).rfind(BETWEEN + said)) if resumed and said else 0
+        if fits := whole.startswith(said, at):
+            self.pieces.append(whole[at + len(said) :])
         return fits
 
 
 class Answer:
-    """The live part of a run's answer, from one agent at a time.
+    """The live part of a run's answer, from one agent at a time, and what those agents do.
 
     Attributes:
         withdrawn: A reply was tried again after its text had begun. Nothing is added after that.
@@ -130,9 +151,13 @@ class Answer:
         self.withdrawn = False
         self._paths, self._final = paths, final
         self._floor, self._contested = "", False
+        # Each with how much reasoning and text had come before it.
+        self._activity: deque[tuple[Event, int, int]] = deque()
 
     def hear(self, event: Event) -> None:
         """Take an event. Call it where the event is emitted, since it reads that scope."""
+        if self._is_shown(event):
+            self._activity.append((event, len(self.reasoning.pieces), len(self.text.pieces)))
         if type(event) is RouteChosen and event.decision.decided_by == "handoff":
             self._follow(event)
         elif self.withdrawn or not (event.scope_id == self._floor or self._takes_floor(event)):
@@ -148,6 +173,28 @@ class Answer:
             if not self._final:
                 self.text.void_reply()
             self._end_reply()
+
+    def news(self) -> Iterator[Event]:
+        """What a client may be shown of all that has come since the last call, in order."""
+        ends = len(self.reasoning.pieces), len(self.text.pieces)
+        while self._activity:
+            event, *before = self._activity.popleft()
+            following = self._activity[0][0] if self._activity else None
+            if not (type(event) is PartialOutput and type(following) is PartialOutput):
+                yield from self._deltas(*before)
+                yield event
+        yield from self._deltas(*ends)
+
+    def _deltas(self, reasoning_end: int, text_end: int) -> Iterator[Event]:
+        yield from map(ReasoningDelta, self.reasoning.take(reasoning_end))
+        yield from map(TextDelta, self.text.take(text_end))
+
+    def _is_shown(self, event: Event) -> bool:
+        if type(event) is RouteChosen:
+            return any(path[: len(event.path)] == event.path for path in self._paths)
+        return type(event) is ToolProgress or (
+            type(event) in _ACTIVITY and event.path in self._paths
+        )
 
     def _follow(self, event: RouteChosen) -> None:
         """After a live agent's hand-off, the workflow that takes over is the one to hear."""

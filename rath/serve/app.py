@@ -6,31 +6,41 @@ import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware as AsgiMiddleware
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from rath._base.threads import in_thread
 from rath.engine.middleware import Middleware, checked_middleware
 from rath.errors import ConfigError
 from rath.flow.workflow import Workflow, distinct_workflows
 from rath.llm.provider import Provider, as_provider
 from rath.runs.store import Store, open_store
-from rath.serve.access import Caller, require_host, require_origin
-from rath.serve.answer import live_paths
-from rath.serve.chat.routes import complete, list_models, show_model
-from rath.serve.errors import FINAL, ApiError, Json, public_error
+from rath.serve.access import Caller
+from rath.serve.agui.routes import ag_ui_endpoints
+from rath.serve.bodies import Shape
+from rath.serve.chat.routes import chat_endpoints
+from rath.serve.endpoints import Endpoint, routes_of
+from rath.serve.errors import FINAL, Json
+from rath.serve.gate import Gate, http_error
+from rath.serve.mcp.routes import mcp_endpoints
+from rath.serve.openapi import document
+from rath.serve.responses.routes import responses_endpoints
 from rath.serve.runs.routes import RunsApi
-from rath.serve.runs.work import Work
 from rath.serve.service import Service
 from rath.session.budget import Budget
+
+
+class Health(Shape):
+    """Whether the server takes runs."""
+
+    status: Literal["ok", "draining"]
 
 
 def create_app(
@@ -50,11 +60,11 @@ def create_app(
     allowed_hosts: Iterable[str] = (),
     drain_seconds: float = 25.0,
 ) -> Starlette:
-    """An ASGI app that serves each workflow as a model of its name.
+    """An ASGI app that serves each workflow over OpenAI's two APIs, AG-UI and MCP.
 
     Args:
         provider: For the workflows that have none of their own.
-        store: A `Store`, or its URL or path. With it the app has `/runs`.
+        store: A `Store`, or its URL or path. With it the app keeps conversations, and has `/runs`.
         temporal: The address of a Temporal server, whose workers then execute `/runs`.
         api_key: What clients must send as their key. By default, `RATH_API_KEY`.
         identify: Turns a Starlette request into a `Caller`, or `None` for a 401. It may be async.
@@ -103,7 +113,6 @@ def create_app(
     members = distinct_workflows("the server", workflows)
     service = Service(
         workflows={member.name: member for member in members},
-        live_paths={member.name: live_paths(member) for member in members},
         provider=as_provider(provider),
         store=store if isinstance(store, Store | None) else open_store(store),
         temporal=temporal,
@@ -121,17 +130,35 @@ def create_app(
 
 
 def _app(service: Service, hosts: list[str], origins: list[str], *, owns_store: bool) -> Starlette:
-    routes = [
-        Route("/v1/chat/completions", partial(complete, service), methods=["POST"]),
-        Route("/v1/models", partial(list_models, service)),
-        Route("/v1/models/{model:path}", partial(show_model, service)),
-        Route("/health", partial(_health, service)),
-        Route("/openapi.json", partial(_openapi, service)),
+    async def health(caller: Caller, request: Request) -> Response:
+        return (
+            Json(Health(status="draining"), 503) if service.draining else Json(Health(status="ok"))
+        )
+
+    async def openapi(request: Request) -> Response:
+        await service.caller(request)  # It names the workflows.
+        root = request.scope.get("root_path") or "/"
+        return Json(await in_thread(lambda: document(endpoints, [*service.workflows], root)))
+
+    runs = None if service.store is None else RunsApi(service)
+    work = runs.work if runs else None
+    endpoints = [
+        *chat_endpoints(service),
+        *responses_endpoints(service),
+        *ag_ui_endpoints(service),
+        *mcp_endpoints(service),
+        *(runs.endpoints if runs else ()),
+        Endpoint(
+            "GET",
+            "/health",
+            health,
+            "health",
+            "Check the server",
+            answer=Health,
+            statuses=(200, 503),
+            is_public=True,
+        ),
     ]
-    work = None
-    if service.store is not None:
-        runs = RunsApi(service, service.store)
-        work, routes = runs.work, routes + runs.routes
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
@@ -156,11 +183,14 @@ def _app(service: Service, hosts: list[str], origins: list[str], *, owns_store: 
     )
     # A page has no way to the key, but a browser adds the cookies that `identify` may read.
     hosts = hosts or (["*"] if service.api_key or service.identify else [])
-    guard = AsgiMiddleware(_Guard, work, hosts, ["*"] if service.api_key else origins)
+    # A mounted app gets no lifespan, so its first request starts the work.
+    gate = AsgiMiddleware(
+        Gate, work.start if work else None, hosts, ["*"] if service.api_key else origins
+    )
     app = Starlette(
-        routes=routes,
-        middleware=[cors, guard] if origins else [guard],
-        exception_handlers={HTTPException: _http_error},
+        routes=[*routes_of(service, endpoints), Route("/openapi.json", openapi)],
+        middleware=[cors, gate] if origins else [gate],
+        exception_handlers={HTTPException: http_error},
         lifespan=lifespan,
     )
     app.router.redirect_slashes = False
@@ -174,60 +204,3 @@ def _names(given: Iterable[str], pattern: str, kind: str, example: str) -> list[
         if name != "*" and not re.fullmatch(pattern, name):
             raise ConfigError(f"Write an allowed {kind} like {example}, not {name!r}.")
     return names
-
-
-class _Guard:
-    """Keeps other sites out, and gives every error OpenAI's shape."""
-
-    def __init__(
-        self, app: ASGIApp, work: Work | None, hosts: list[str], origins: list[str]
-    ) -> None:
-        self.app, self.work, self.hosts, self.origins = app, work, hosts, origins
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        begun = False
-
-        async def watched(message: Message) -> None:
-            nonlocal begun
-            begun = True
-            await send(message)
-
-        try:
-            request = Request(scope)
-            if scope["path"] != scope.get("root_path", "") + "/health":  # Probes go by address.
-                require_host(request, self.hosts)
-            require_origin(request, self.origins)
-            if self.work:  # A mounted app gets no lifespan.
-                self.work.start()
-            await self.app(scope, receive, watched)
-        except ClientDisconnect:
-            pass
-        except Exception as error:
-            if begun:
-                raise
-            await public_error(error).response()(scope, receive, send)
-        return None
-
-
-async def _http_error(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    message = f"{error.detail}: {request.method} {request.scope['path']:.200}."
-    if error.status_code == 404:
-        message += " A client's base URL ends in /v1, and /runs needs a server with a store."
-    code = {404: "unknown_url", 405: "method_not_allowed"}.get(error.status_code)
-    return ApiError(error.status_code, message, code=code, headers=error.headers).response()
-
-
-async def _openapi(service: Service, request: Request) -> Response:
-    from rath.serve.openapi import document
-
-    await service.caller(request)  # It names the workflows.
-    return Json(document(service, request.scope.get("root_path") or "/"))
-
-
-async def _health(service: Service, request: Request) -> Response:
-    if service.draining:
-        return Json({"status": "draining"}, 503)
-    return Json({"status": "ok"})

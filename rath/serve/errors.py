@@ -5,23 +5,29 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import BaseModel
 from starlette.responses import JSONResponse
 
 from rath._base.jsonvalue import dumps
 from rath._base.terminal import one_line
 from rath.errors import (
-    ApprovalRequired,
     ContextOverflowError,
+    DivergedError,
+    GuardError,
     IncompleteError,
     LimitError,
     OutputError,
+    Paused,
     ProviderError,
     RathError,
     RoutingError,
     StopRun,
     StoreError,
 )
+from rath.journal.errors import error_from_json
 from rath.llm.parts import UnreadableAttachment
+from rath.runs.records import RunRow
+from rath.session.approval import Approval
 
 log = logging.getLogger("rath.serve")
 
@@ -34,7 +40,7 @@ class Json(JSONResponse):
     """JSON in ASCII, since a model's or a user's text may hold half of a surrogate pair."""
 
     def render(self, content: Any) -> bytes:
-        return dumps(content).encode()
+        return dumps(content.model_dump() if isinstance(content, BaseModel) else content).encode()
 
 
 class ApiError(RathError):
@@ -72,7 +78,11 @@ def public_error(error: BaseException) -> ApiError:
     """What a client may know of a failure. The error's own words go only to the log."""
     if isinstance(error, ApiError):
         return error
-    status, code, message = _told(error)
+    status, code, message = told(error)
+    if isinstance(error, GuardError):  # It is no fault, and its words are meant for the user.
+        refusal = ApiError(status, message, code=code, headers=FINAL)
+        refusal.__cause__ = error
+        return refusal
     reference = os.urandom(6).hex()
     if isinstance(error, RathError):
         log.warning("Error %s: %s: %s", reference, type(error).__name__, one_line(str(error)))
@@ -82,24 +92,37 @@ def public_error(error: BaseException) -> ApiError:
     return ApiError(status, message, code=code, headers=FINAL)
 
 
-def _told(error: BaseException) -> tuple[int, str, str]:
+def stored_error(run: RunRow) -> Exception:
+    """What a failed run failed with. Release 0.1.0 may have kept only the name of its class."""
+    name = (run.error or "").partition(":")[0]
+    classes = [f"{module}:{name}" for module in ("rath.errors", "rath.llm.parts")]
+    return error_from_json(run.failure or {"classes": classes, "args": [], "fields": {}})
+
+
+def told(error: BaseException) -> tuple[int, str, str]:
+    """The status, the code and the message for a failure."""
     match error:
-        case ApprovalRequired():
-            names = ", ".join(dict.fromkeys(repr(approval.name) for approval in error.approvals))
-            return (
-                400,
-                "approval_required",
-                f"A call of {names} needs approval, and a chat completion cannot wait for one. "
-                "Start the run with POST /runs, on a server that has a store.",
-            )
+        case GuardError():
+            return 400, "blocked_by_guard", str(error) or "A guard blocked this request."
+        case Paused():
+            calls = dict.fromkeys(repr(p.name) for p in error.pending if isinstance(p, Approval))
+            advice = "and this request cannot wait. Use /runs or /ag-ui, on a server with a store."
+            if calls:
+                message = f"A call of {', '.join(calls)} needs approval, {advice}"
+                return 400, "approval_required", message
+            return 400, "answer_required", f"The workflow has a question for the user, {advice}"
         case UnreadableAttachment():
             return 400, "unsupported_content", "The model cannot read an image or file like this."
         case ContextOverflowError():
             return 400, "context_length_exceeded", "The conversation is too long for the model."
-        case IncompleteError(reason="content_filter" | "refusal"):
+        case (
+            IncompleteError(reason="content_filter" | "refusal")
+            | ProviderError(code="content_filter" | "content_policy_violation")
+        ):
             return 400, "content_filter", "The model or its content filter refused to answer."
         case IncompleteError():
-            return 502, "incomplete_answer", f"The model's reply is not whole ({error.reason})."
+            reason = getattr(error, "reason", "cut")
+            return 502, "incomplete_answer", f"The model's reply is not whole ({reason})."
         case ProviderError(status=429, transient=True):
             return 429, "rate_limit_exceeded", "The model's provider is limiting its rate."
         case ProviderError():
@@ -112,6 +135,8 @@ def _told(error: BaseException) -> tuple[int, str, str]:
             return 422, "run_limit_reached", "The run reached one of its limits."
         case StopRun():
             return 422, "run_stopped", "The workflow stopped the run."
+        case DivergedError():
+            return 409, "workflow_changed", "The workflow's code has changed since the run began."
         case StoreError():
             return 503, "store_unavailable", "The store cannot be read or written."
     return 500, "internal_error", "The server failed to answer."

@@ -6,58 +6,66 @@ import asyncio
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import attrs
 from starlette.requests import Request
 
-from rath._base.jsonvalue import MAX_DEPTH, loads, too_deep
-from rath._base.threads import call_user_function, in_thread
+from rath._base.threads import call_user_function
 from rath.engine.middleware import Middleware
-from rath.errors import ConfigError, DataError
+from rath.errors import ConfigError
 from rath.flow.workflow import Workflow
 from rath.llm.provider import Provider
-from rath.runs.store import Store
+from rath.runs.attempt import AttemptRunner
+from rath.runs.records import Executor
+from rath.runs.store import Store, rows_of
 from rath.serve.access import Caller, require_key
-from rath.serve.answer import Paths
+from rath.serve.answer import Paths, live_paths
 from rath.serve.errors import ApiError
 from rath.session.budget import Budget
 
-T = TypeVar("T")
-BODY_SECONDS = 60.0
-_LARGE_BYTES = 2**18  # Reading more than this would hold up the other requests.
+if TYPE_CHECKING:
+    from rath.runs.store.run_rows import RunRows
+
 _SOON = {"retry-after": "1"}
 
 
 @attrs.define(kw_only=True, repr=False)
 class Service:
-    """The settings and the state of one app.
+    """The settings and the state of one server. On stdio it has none of the limits of HTTP.
 
     Attributes:
         live_paths: For each workflow, the agents whose words a client may see as they come.
+        executor: What the store is told will finish a run that outlives its request.
+        attended: The ids of the stored runs that a request is taking further.
         running: How many of the `max_runs` slots are taken.
         bodies: How many requests to /runs hold a body.
         cut_offs: Called when `drain_seconds` have passed since the server began to stop.
     """
 
     workflows: Mapping[str, Workflow]
-    live_paths: Mapping[str, Paths]
-    provider: Provider | None
-    store: Store | None
-    temporal: str | None
-    api_key: str | None
-    identify: Callable[[Request], Any] | None
-    can_approve: bool
-    make_deps: Callable[[Any], Any] | None
-    budget: Budget | None
-    middleware: tuple[Middleware, ...]
-    max_body_bytes: int
-    max_runs: int
-    drain_seconds: float
+    live_paths: Mapping[str, Paths] = attrs.field(init=False)
+    provider: Provider | None = None
+    store: Store | None = None
+    temporal: str | None = None
+    api_key: str | None = None
+    identify: Callable[[Request], Any] | None = None
+    can_approve: bool = False
+    make_deps: Callable[[Any], Any] | None = None
+    budget: Budget | None = None
+    middleware: tuple[Middleware, ...] = ()
+    max_body_bytes: int = 0
+    max_runs: int = 0
+    drain_seconds: float = 0.0
+    executor: Executor = "server"
+    attended: set[str] = attrs.field(factory=set)
     running: int = 0
     bodies: int = 0
     cut_offs: set[Callable[[], None]] = attrs.field(factory=set)
     _deadline: asyncio.TimerHandle | None = attrs.field(init=False, default=None)
+
+    def __attrs_post_init__(self) -> None:
+        self.live_paths = {name: live_paths(each) for name, each in self.workflows.items()}
 
     @property
     def draining(self) -> bool:
@@ -88,6 +96,21 @@ class Service:
         message = f"There is no {param} {name!r:.80}. Use one of: {', '.join(self.workflows)}."
         raise ApiError(404, message, code=f"{param}_not_found", param=param)
 
+    @property
+    def rows(self) -> RunRows:
+        """The stored runs, or a 400 from a server that has no store."""
+        if self.store is None:
+            message = (
+                "This server has no store (--store), so it keeps no conversation to go on with."
+            )
+            raise ApiError(400, message, code="no_store")
+        return rows_of(self.store)
+
+    def attempts(self, name: str) -> AttemptRunner:
+        """What executes the stored runs of a workflow."""
+        workflow = self.workflow(name, "workflow")
+        return AttemptRunner(workflow, self.rows, self.provider, self.make_deps, self.middleware)
+
     async def caller(self, request: Request) -> Caller:
         """Who is asking, or a 401. With both a key and `identify`, both must pass."""
         if self.api_key is not None:
@@ -107,33 +130,7 @@ class Service:
     async def deps(self, caller: Caller) -> Any:
         if self.make_deps is None:
             return None
-        return await call_user_function(
-            self.make_deps, copy.deepcopy(caller.context)
-        )  # As a Runner's is.
-
-    async def read_json(self, request: Request, read: Callable[[dict[str, Any]], T]) -> T:
-        """What `read` makes of the body, which must be a JSON object within the limits."""
-        body = await self._read(request)
-        if len(body) > _LARGE_BYTES:
-            return await in_thread(lambda: read(_parsed(body)))
-        return read(_parsed(body))
-
-    async def _read(self, request: Request) -> bytearray:
-        body, stated = bytearray(), request.headers.get("content-length", "")
-        if not (stated.isdecimal() and float(stated) > self.max_body_bytes):
-            try:
-                async with asyncio.timeout(BODY_SECONDS):
-                    async for piece in request.stream():
-                        body += piece
-                        if len(body) > self.max_body_bytes:
-                            break
-                    else:
-                        return body
-            except TimeoutError:
-                message = f"The body took over {BODY_SECONDS:g} s to arrive."
-                raise ApiError(408, message, code="body_too_slow") from None
-        message = f"The body is larger than this server's limit of {self.max_body_bytes} bytes."
-        raise ApiError(413, message, code="body_too_large")
+        return await call_user_function(self.make_deps, copy.deepcopy(caller.context))
 
     @contextmanager
     def slot(self) -> Iterator[None]:
@@ -160,18 +157,3 @@ class Service:
             yield
         finally:
             self.bodies -= 1
-
-
-def _parsed(body: bytearray) -> dict[str, Any]:
-    try:
-        value = loads(body.decode("utf-8-sig") or "{}")
-    except UnicodeDecodeError:
-        raise ApiError(400, "The body must be JSON in UTF-8.", code="invalid_json") from None
-    except DataError as error:
-        raise ApiError(400, f"The body cannot be read. {error}", code="invalid_json") from None
-    if not isinstance(value, dict):
-        raise ApiError(400, "The body must be a JSON object.", code="invalid_json")
-    if too_deep(value):
-        message = f"The body is nested more than {MAX_DEPTH} levels deep."
-        raise ApiError(400, message, code="invalid_json")
-    return value

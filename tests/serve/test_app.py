@@ -13,7 +13,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 import rath
-from rath.serve import Caller, create_app, service
+from rath.serve import Caller, bodies, create_app
 from rath.testing import scripted
 from tests.support.chat_server import ChatServer
 from tests.support.serving import serving, until
@@ -129,7 +129,7 @@ def test_bodies_past_the_limits_are_refused():
 
 
 def test_a_body_that_never_ends_is_refused(monkeypatch):
-    monkeypatch.setattr(service, "BODY_SECONDS", 0.01)
+    monkeypatch.setattr(bodies, "BODY_SECONDS", 0.01)
 
     async def endless():
         yield b"{"

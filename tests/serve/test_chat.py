@@ -13,8 +13,7 @@ from pydantic import BaseModel
 import rath
 from rath.llm import ToolCall
 from rath.llm import client as retry
-from rath.serve import create_app
-from rath.serve.chat import routes as chat
+from rath.serve import create_app, replies, turn
 from rath.testing import call, scripted
 from tests.support.chat_server import DONE, ChatServer, chunk, drop, error, events, stall, usage
 from tests.support.serving import serving, until
@@ -288,12 +287,25 @@ def test_max_tokens_reaches_the_model_and_a_cut_answer_says_length():
     assert 7 in (model.requests[0].get(name) for name in ("max_tokens", "max_completion_tokens"))
 
 
+@pytest.mark.parametrize("own", [None, 500, 5])
+def test_max_tokens_caps_the_answer_and_not_a_route_or_a_workflow_in_a_tool(own):
+    inner = rath.Agent(name="inner")
+    desk = rath.Router([rath.Agent(name="a", tools=[inner.as_tool()]), rath.Agent(name="b")])
+    with ChatServer("0", ToolCall("c", "inner", '{"input": "x"}'), "In.", "Out.") as model:
+        provider = rath.Provider("openai/m", base_url=model.url, max_tokens=own)
+        with client_of(desk, provider=provider) as client:
+            assert client.ask(max_tokens=7).choices[0].message.content == "Out."
+    caps = [sent.get("max_tokens", sent.get("max_completion_tokens")) for sent in model.requests]
+    assert caps == [own, min(7, own or 7)] * 2
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
     ("reply", "status", "code"),
     [
         (error(401, f"Bad key {KEY} of org-private"), 502, "provider_error"),
         (error(429, "org-private is busy"), 429, "rate_limit_exceeded"),
+        (error(400, "org-private's policy", code="content_filter"), 400, "content_filter"),
         (error(400, code="context_length_exceeded"), 400, "context_length_exceeded"),
     ],
 )
@@ -347,7 +359,7 @@ def test_a_call_that_needs_approval_does_not_run_and_points_at_runs():
 
 
 def test_a_silent_run_sends_pings(monkeypatch):
-    monkeypatch.setattr(chat, "PING_SECONDS", 0.02)
+    monkeypatch.setattr(turn, "PING_SECONDS", 0.02)
     with over_model(stall("")) as (client, _):
         body = {"model": "agent", "messages": HI, "stream": True}
         with httpx2.stream("POST", f"{client.base_url}chat/completions", json=body) as response:
@@ -356,8 +368,8 @@ def test_a_silent_run_sends_pings(monkeypatch):
 
 def test_fields_are_refused_by_name_unless_harmless():
     refused = {
-        "tools": [{"type": "function", "function": {"name": "f"}}],
         "tool_choice": "required",
+        "function_call": {"name": "f"},
         "n": 2,
         "stop": ["x"],
         "logprobs": True,
@@ -372,7 +384,8 @@ def test_fields_are_refused_by_name_unless_harmless():
             with pytest.raises(openai.BadRequestError, match=name) as raised:
                 client.ask(extra_body={name: value})
             assert raised.value.param == name
-        harmless = client.ask(tools=[], n=1, stop=None, temperature=0.7, user="u", store=False)
+        offered = [{"type": "function", "function": {"name": "get_current_timestamp"}}]
+        harmless = client.ask(tools=offered, n=1, stop=None, temperature=0.7, user="u", store=False)
         assert harmless.choices[0].message.content == "Fine."
         with pytest.raises(openai.BadRequestError, match="must be a data:"):
             client.ask([{"role": "user", "content": [{"type": "image_url", "image_url": "a.png"}]}])
@@ -398,7 +411,7 @@ def test_a_reader_that_stalls_holds_up_nobody_and_is_dropped(monkeypatch):
             assert text_of(client.ask(stream=True)) == "Short."
             until(lambda: client.service.running == 1)
             assert text_of(slow) == long
-        monkeypatch.setattr(chat, "STALL_SECONDS", 0.05)
+        monkeypatch.setattr(replies, "STALL_SECONDS", 0.05)
         with client.ask(stream=True) as slow:
             until(lambda: client.service.running == 0)
             with pytest.raises((openai.APIError, httpx2.TransportError)):

@@ -28,6 +28,32 @@ MESSAGES = [
 ]
 CHAT = {"model": "agent", "messages": MESSAGES, "stream": True, "max_tokens": 9, "n": 1}
 CHAT |= {"stream_options": {"include_usage": True}, "tools": [], "metadata": {"a": "b"}}
+RESPONSE = {
+    "model": "agent",
+    "stream": True,
+    "instructions": "Be brief.",
+    "conversation": {"id": "c"},
+}
+RESPONSE |= {"max_output_tokens": 20, "text": {"format": {"type": "text"}}, "store": True}
+RESPONSE["input"] = [
+    {"role": "assistant", "content": [{"type": "output_text", "text": "Hi."}]},
+    {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
+    {"type": "function_call_output", "call_id": "c", "output": "1"},
+    {"role": "user", "content": [{"type": "input_file", "filename": "a.txt", "file_data": "SGk="}]},
+]
+SOURCE = {"type": "data", "mimeType": "text/plain", "value": "SGk="}
+AG_UI = {"threadId": "t", "runId": "r", "context": [{"description": "Page", "value": "cart"}]}
+AG_UI["messages"] = [
+    {"id": "1", "role": "user", "content": "Hi"},
+    {"id": "2", "role": "assistant", "toolCalls": [CALL]},
+    {"id": "3", "role": "tool", "toolCallId": "c", "content": "1"},
+    {"id": "4", "role": "user", "content": [{"type": "document", "source": SOURCE}]},
+]
+RESUME = AG_UI | {
+    "resume": [{"interruptId": "i", "status": "resolved", "payload": {"approved": True}}]
+}
+MCP = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
+MCP["params"] = {"name": "agent", "arguments": {"input": "Hi", "conversation": "m"}}
 TEXTS = [
     *("", " ", "\0", "\ud800", "a\r\nb", "²", "٣", "-1", "0", "9" * 18, "9" * 5000, "x" * 70_000),
     *("user", "tool", "system", "assistant", "text", "file", "done", "a", "..", "%", "[", "a/b"),
@@ -96,6 +122,7 @@ async def ask(app, method, path, data=b"", headers=(), query=b""):
     status, answer = start["status"], b"".join(piece["body"] for piece in pieces)
     case = f"{method} {path:.200} {query!r:.200} {headers!r:.400} {data!r:.3000} {answer!r:.500}"
     assert status < 500 and b'data: {"error"' not in answer, case
+    assert b"internal_error" not in answer and b"-32603" not in answer, case
     assert status < 400 or (json.loads(answer)["error"]["code"] and len(answer) < 2000), case
     return status, answer
 
@@ -111,6 +138,13 @@ async def fuzz_chat(dice, count, provider):
         request = "POST", "/v1/chat/completions", body(dice, CHAT), headers(dice)
         statuses.append((await ask(app, *request))[0])
     return statuses
+
+
+async def fuzz_stored(dice, count, provider, path, valid):
+    app = create_app(rath.Agent(), provider=provider, store=":memory:", can_approve=True)
+    sent = {"host": "localhost", "accept": "*/*", "content-type": "application/json"}
+    async with app.router.lifespan_context(app):
+        return [await ask(app, "POST", path, body(dice, valid), sent) for _ in range(count)]
 
 
 async def fuzz_runs(dice, count, provider, store):
@@ -180,6 +214,20 @@ def test_one_message_cannot_outgrow_the_limit_on_all(message):
     data = json.dumps(CHAT | {"messages": [message, MESSAGES[1]]}).encode()
     request = "POST", "/v1/chat/completions", data, {"host": "localhost"}
     assert asyncio.run(ask(create_app(rath.Agent()), *request))[0] == 400
+
+
+@pytest.mark.parametrize(
+    ("path", "valid", "reached"),
+    [
+        ("/v1/responses", RESPONSE, b"response.completed"),
+        ("/ag-ui/agent", AG_UI, b"RUN_FINISHED"),
+        ("/ag-ui/agent", RESUME, b"run_not_found"),
+        ("/mcp", MCP, b"Hello."),
+    ],
+)
+def test_damaged_requests_on_the_other_protocols(provider, path, valid, reached):
+    answers = asyncio.run(fuzz_stored(random.Random(1), 40, provider, path, valid))
+    assert 4 < sum(reached in answer for _, answer in answers) < 36
 
 
 def test_damaged_runs_requests(provider):

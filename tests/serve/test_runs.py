@@ -281,3 +281,36 @@ def test_deleting_an_owner_with_a_long_name_finds_its_runs():
         assert store.list_runs()[0].owner.startswith(owner[:100])
         store.delete_owner(owner)
         assert not store.list_runs()
+
+
+def test_an_owner_answers_a_question_and_only_staff_edit_a_call():
+    def pick(ctx: rath.Context) -> str:
+        """Ask for the order."""
+        return f"Order {ctx.ask('Which order?', int)}."
+
+    def results(request):
+        return " ".join(message.content for message in request.messages if message.role == "tool")
+
+    model = scripted([call("pick"), call("refund", amount=250)], results)
+    agent = rath.Agent(name="desk", tools=[pick, refund], provider=model)
+    with served(agent) as staff, Runs(staff.base_url) as ann:
+        ann.headers["x-customer"] = "yes"
+        ann.start("a")
+        waiting = ann.when("a", "waiting")
+        pending = {each["type"]: each for each in waiting["pending"]}
+        question, approval = pending["question"]["id"], pending["approval"]["id"]
+        assert pending["question"]["text"] == "Which order?"
+        edit = {"arguments": {"amount": 120}}
+        for client, verdicts, status in [
+            (ann, {question: {"answer": 7}, approval: edit}, 403),
+            (ann, {approval: {"answer": True}}, 409),
+            (ann, {question: {"answer": "seven"}}, 400),
+            (staff, {question: "7"}, 409),
+            (staff, {approval: {"arguments": {"amount": "all"}}}, 400),
+            (staff, {approval: {"argument": {"amount": 1}}}, 400),
+        ]:
+            assert client.decide("a", verdicts).status_code == status, verdicts
+        assert ann.get("/runs/a").json() == waiting
+        assert ann.decide("a", {question: {"answer": 7}}).is_success
+        assert staff.decide("a", {approval: edit}).is_success
+        assert ann.when("a", "done")["text"].startswith("Order 7. Paid 120")

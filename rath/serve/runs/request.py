@@ -1,92 +1,76 @@
-"""Reads the bodies and the parameters of /runs. Each reader raises a 400 that names the field."""
+"""The bodies and the parameters of /runs."""
 
-import re
-import uuid
-from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Annotated, Any
 
-import attrs
+from pydantic import ConfigDict, Field, field_validator
 
-from rath.errors import ConfigError
-from rath.runs.records import Status, check_verdicts
-from rath.serve.chat.request import read_session
-from rath.serve.errors import ApiError, invalid
-from rath.session.session import Session
+from rath.runs.records import Status
+from rath.serve.bodies import Body, Part, WorkflowName
+from rath.serve.messages import Messages
+from rath.serve.owned import ConversationName, RunId
+from rath.session.approval import Answer, Grant, Verdict, check_meaning
 
-ID = "[A-Za-z0-9_:@-][A-Za-z0-9_.:@-]{0,99}"
-CONVERSATION = f"(?:run:)?{ID}"
-NUMBER = "[0-9]{1,18}"
 MAX_PAGE = 200
-STATUSES = get_args(Status)
+Cursor = Annotated[str, Field(pattern="^[0-9]{1,18}$")]
 
 
-@attrs.frozen
-class NewRun:
-    """What a client asked to start."""
+class RunRequest(Body):
+    """What to run."""
 
-    workflow: str
-    id: str
-    conversation: str | None
-    continues: str | None
-    input: Session
-
-
-def read_new_run(body: dict[str, Any]) -> NewRun:
-    _only(body, "workflow", "input", "id", "conversation", "continues")
-    workflow, given = body.get("workflow"), body.get("input")
-    if not isinstance(workflow, str):
-        raise invalid("workflow", "must be the name of a workflow in /v1/models")
-    if isinstance(given, list):
-        session = read_session(given, "input")
-    elif isinstance(given, str) and given.strip():
-        session = Session.from_user_message(given)
-    else:
-        raise invalid("input", "must be some text, or a list of messages")
-    id, conversation = _id(body, "id") or uuid.uuid4().hex, _id(body, "conversation", CONVERSATION)
-    return NewRun(workflow, id, conversation, _id(body, "continues"), session)
+    workflow: WorkflowName
+    input: Annotated[str, Field(json_schema_extra={"minLength": 1})] | Messages
+    id: RunId | None = None
+    conversation: ConversationName | None = None
+    continues: RunId | None = None
 
 
-def read_verdicts(body: dict[str, Any]) -> dict[str, bool | str]:
-    _only(body, "verdicts")
-    given = body.get("verdicts")
-    if not given or not isinstance(given, dict):
-        raise invalid("verdicts", "must map approvals' ids to true, false, or a reason for denying")
-    try:
-        check_verdicts(given)
-    except ConfigError as error:
-        raise ApiError(400, str(error), code="invalid_value", param="verdicts") from None
+class GivenAnswer(Part):
+    """The answer to a question."""
+
+    model_config = ConfigDict(extra="forbid")
+    answer: Any
+
+
+class EditedGrant(Part):
+    """Grants a call, with these arguments changed."""
+
+    model_config = ConfigDict(extra="forbid")
+    arguments: dict[str, Any]
+
+
+def _as_verdict(given: bool | str | GivenAnswer | EditedGrant) -> Verdict:
+    if isinstance(given, GivenAnswer):
+        return Answer(given.answer)
+    if isinstance(given, EditedGrant):
+        return Grant(**given.arguments)
     return given
 
 
-def read_listing(query: Mapping[str, str]) -> tuple[int, str | None, str | None]:
-    """The `limit`, `after` and `status` of a query."""
-    _only(query, "limit", "after", "status")
-    limit, after, status = query.get("limit", "50"), query.get("after"), query.get("status")
-    if not (re.fullmatch(NUMBER, limit) and 1 <= int(limit) <= MAX_PAGE):
-        raise invalid("limit", f"must be a whole number from 1 to {MAX_PAGE}")
-    if after is not None and not re.fullmatch(NUMBER, after):
-        raise invalid("after", "must be the `next` of an earlier page")
-    if status is not None and status not in STATUSES:
-        raise invalid("status", f"must be one of: {', '.join(STATUSES)}")
-    return int(limit), after, status
+class VerdictsRequest(Body):
+    """A verdict for each id: true, false, a reason for denying, an edited grant, or an answer."""
+
+    verdicts: dict[str, bool | str | GivenAnswer | EditedGrant] = Field(min_length=1)
+
+    @field_validator("verdicts")
+    @classmethod
+    def _meant(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for verdict in given.values():
+            check_meaning(verdict)
+        return given
+
+    def read(self) -> dict[str, Verdict]:
+        return {id: _as_verdict(verdict) for id, verdict in self.verdicts.items()}
 
 
-def read_last_event(headers: Mapping[str, str]) -> int:
-    last = headers.get("last-event-id") or "0"
-    if not re.fullmatch(NUMBER, last):
-        raise invalid("Last-Event-ID", "must be the id of an earlier event")
-    return int(last)
+class Listing(Body):
+    """The query of a list of runs."""
+
+    limit: int = Field(50, ge=1, le=MAX_PAGE, strict=False)
+    after: Cursor | None = None
+    status: Status | None = None
 
 
-def _only(given: Mapping[str, Any], *known: str) -> None:
-    for name in given:
-        if name not in known:
-            message = f"{name!r:.80} is not supported. Use: {', '.join(known)}."
-            raise ApiError(400, message, code="unsupported_parameter", param=name[:80])
+class Following(Part):
+    """The headers of an event stream."""
 
-
-def _id(body: Mapping[str, Any], name: str, pattern: str = ID) -> str | None:
-    id = body.get(name)
-    if id is None or (isinstance(id, str) and re.fullmatch(pattern, id)):
-        return id
-    raise invalid(name, "must be up to 100 letters, digits and _.:@- with no dot first")
+    last_event: Cursor = Field("0", alias="Last-Event-ID")

@@ -2,136 +2,140 @@
 
 from __future__ import annotations
 
-import re
+import asyncio
+import uuid
 from collections.abc import AsyncIterator
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
-from starlette.routing import Route
 
 from rath._base.threads import in_thread
-from rath.errors import ConfigError, ConflictError, NotFoundError
+from rath.errors import ConflictError
 from rath.runs.records import RunRow, served_owner
-from rath.runs.store import Store, rows_of
 from rath.serve.access import Caller
-from rath.serve.errors import ApiError, Json, invalid
-from rath.serve.runs.events import Follower, summary, whole
-from rath.serve.runs.request import (
-    ID,
-    NewRun,
-    read_last_event,
-    read_listing,
-    read_new_run,
-    read_verdicts,
-)
+from rath.serve.bodies import read_json, validated
+from rath.serve.endpoints import Endpoint
+from rath.serve.errors import ApiError, Json
+from rath.serve.messages import read_session
+from rath.serve.owned import Owned, conflict, unless_busy
+from rath.serve.runs.events import Follower
+from rath.serve.runs.request import Following, Listing, RunRequest, VerdictsRequest
+from rath.serve.runs.state import RunPage, RunState, state_of, summary
 from rath.serve.runs.work import Work
 from rath.serve.service import Service
+from rath.session.session import Session
 
 MAX_FOLLOWERS = 1000
 
 
 class RunsApi:
-    """A run is stored as `OWNER/ID`, so no request can name another owner's."""
+    """Runs that go on in the background, whether or not a client follows them."""
 
-    def __init__(self, service: Service, store: Store) -> None:
-        self._service, self._rows = service, rows_of(store)
+    def __init__(self, service: Service) -> None:
+        self._service, self._rows = service, service.rows
         self.work = Work(service, self._rows)
         self._followers = 0
-        self.routes = [
-            Route("/runs", self._runs, methods=["GET", "POST"]),
-            Route("/runs/{id}", self._get),
-            Route("/runs/{id}/events", self._follow),
-            Route("/runs/{id}/cancel", self._cancel, methods=["POST"]),
-            Route("/runs/{id}/approvals", self._decide, methods=["POST"]),
-            Route("/runs/{id}/resume", self._resume, methods=["POST"]),
+        of_a_run, one = partial(Endpoint, answer=RunState), "/runs/{id}"
+        self.endpoints = [
+            of_a_run(
+                "POST",
+                "/runs",
+                self._start,
+                "startRun",
+                "Start a run, or get the one with this id",
+                body=RunRequest,
+                statuses=(200, 201),
+            ),
+            Endpoint(
+                "GET",
+                "/runs",
+                self._list,
+                "listRuns",
+                "List the caller's runs",
+                parameters=Listing,
+                answer=RunPage,
+            ),
+            of_a_run("GET", one, self._get, "getRun", "Get a run"),
+            of_a_run("POST", f"{one}/cancel", self._cancel, "cancelRun", "End a run for good"),
+            of_a_run("POST", f"{one}/resume", self._resume, "resumeRun", "Try a failed run again"),
+            of_a_run(
+                "POST",
+                f"{one}/approvals",
+                self._decide,
+                "decideRun",
+                "Decide tool calls and answer questions",
+                body=VerdictsRequest,
+            ),
+            Endpoint(
+                "GET",
+                f"{one}/events",
+                self._follow,
+                "followRun",
+                "Follow a run until it ends",
+                parameters=Following,
+                streams=True,
+            ),
         ]
 
-    async def _runs(self, request: Request) -> Response:
-        caller = await self._service.caller(request)
-        if request.method == "POST":
-            with self._service.body_slot():
-                new = await self._service.read_json(request, read_new_run)
-                return await self._create(caller, new)
-        asked = read_listing(request.query_params)
-        page = await in_thread(
-            lambda: self._rows.page(*asked, served_owner(caller.owner), served=True)
-        )
-        return Json({"object": "list", "data": list(map(summary, page)), "next": page.next})
+    async def _list(self, caller: Caller, request: Request) -> Response:
+        asked, rows = validated(Listing, dict(request.query_params)), self._rows
 
-    async def _create(self, caller: Caller, asked: NewRun) -> Response:
-        service, id, owner = self._service, asked.id, served_owner(caller.owner)
+        def read() -> RunPage:
+            owner = served_owner(caller.owner)
+            page = rows.page(asked.limit, asked.after, asked.status, owner, served=True)
+            return RunPage(data=[summary(rows, run) for run in page], next=page.next)
+
+        return Json(await in_thread(read))
+
+    async def _start(self, caller: Caller, request: Request) -> Response:
+        with self._service.body_slot():
+            asked, message = await read_json(request, self._service.max_body_bytes, _read_run)
+            return await self._create(Owned(self._service, caller), asked, message)
+
+    async def _create(self, owned: Owned, asked: RunRequest, message: Session) -> Response:
+        service, id = self._service, asked.id or uuid.uuid4().hex
         name = service.workflow(asked.workflow, "workflow").name
-        conversation, after = await self._place(caller, asked)
-        info = known = await self._find(caller, id)
+        place = await owned.place(id, asked.conversation, asked.continues)
+        info = known = await owned.find(id)
         if info is None:
-            new = (f"{owner}/{id}", name, asked.input, caller.context, service.budget, owner)
-            create = partial(self._rows.create, *new, conversation=conversation, after=after)
-            try:
-                with nullcontext() if service.temporal else service.slot():  # Temporal has a queue.
-                    # This is another request's run, if that has just taken the id.
-                    info = await in_thread(lambda: create(executor="server"))
-            except ConflictError:
-                message = (
-                    f"The latest turn of the conversation {conversation!r} is running or waiting. "
-                    "Let it end or cancel it, and then send this one again."
-                )
-                raise ApiError(
-                    409, message, code="conversation_busy", param="conversation"
-                ) from None
-        wanted = "server", owner, name, asked.input.id, conversation
+            slot = nullcontext() if service.temporal else service.slot()  # Temporal has a queue.
+            with slot, unless_busy(place.conversation):
+                new = await owned.new_run(name, message, place)
+                # This is another request's run, if that has just taken the id.
+                info, _ = await asyncio.wrap_future(self._rows.begin(new))
+        wanted = "server", owned.owner, name, message.id, place.conversation
         found = info.executor, info.owner, info.workflow, info.message_id, info.conversation
-        if found != wanted or (after and after != info.parent):
-            message = f"The run {id!r} exists, with another workflow or input. Use a new id."
-            raise ApiError(409, message, code="run_exists", param="id")
+        if found != wanted or (place.after and place.after != info.parent):
+            why = f"The run {id!r} exists, with another workflow or input. Use a new id."
+            raise ApiError(409, why, code="run_exists", param="id")
         if not known:
             self.work.begin(info)
         return await self._show(info, 200 if known else 201)
 
-    async def _place(self, caller: Caller, asked: NewRun) -> tuple[str | None, str | None]:
-        """A new run's conversation, and its `after`. One that names neither begins its own."""
-        if asked.continues is None:
-            return (asked.conversation, None) if asked.conversation else (f"run:{asked.id}", "")
-        earlier = await self._own(caller, asked.continues)
-        if asked.conversation not in (None, earlier.conversation):
-            raise invalid("continues", "must be a run of the conversation that is named")
-        if earlier.status != "done":
-            raise _conflict(earlier, "Only a run that is done can be continued.")
-        return earlier.conversation, earlier.id
+    async def _get(self, caller: Caller, request: Request) -> Response:
+        return await self._show(await self._named(caller, request))
 
-    async def _get(self, request: Request) -> Response:
-        return await self._show(await self._named(request))
-
-    async def _cancel(self, request: Request) -> Response:
-        info = await self._named(request)
+    async def _cancel(self, caller: Caller, request: Request) -> Response:
+        info = await self._named(caller, request)
         await self.work.cancel(info.id)
         return await self._show(info)
 
-    async def _decide(self, request: Request) -> Response:
-        caller = await self._service.caller(request)
-        info = await self._own(caller, request.path_params["id"])
-        if not caller.can_approve:
-            why = "the server was started without --can-approve (can_approve=True)"
-            if self._service.identify:
-                why = "`identify` gave it no can_approve"
-            message = f"This caller may not decide approvals: {why}."
-            raise ApiError(403, message, code="approval_not_allowed")
-        self._service.workflow(info.workflow, "workflow")
-        try:
-            with self._service.body_slot():
-                given = await self._service.read_json(request, read_verdicts)
-                await in_thread(lambda: self._rows.decide(info.id, given))
-        except ConfigError as error:
-            message = str(error).replace(repr(info.id), repr(summary(info)["id"]))
-            raise ApiError(409, message, code="not_pending", param="verdicts") from None
+    async def _decide(self, caller: Caller, request: Request) -> Response:
+        service, info = self._service, await self._named(caller, request)
+        with service.body_slot():
+            read = partial(validated, VerdictsRequest)
+            given = await read_json(request, service.max_body_bytes, read)
+            await Owned(service, caller).decide(info, given.read(), "verdicts")
         return await self._go_on(info)
 
-    async def _resume(self, request: Request) -> Response:
-        info = await self._named(request)
+    async def _resume(self, caller: Caller, request: Request) -> Response:
+        info = await self._named(caller, request)
         self._service.workflow(info.workflow, "workflow")
         if info.status == "cancelled":
-            raise _conflict(info, "Start a new one.")
+            raise conflict(info, "Start a new one.")
         try:
             await in_thread(lambda: self._rows.reopen(info.id))
         except ConflictError:
@@ -146,15 +150,17 @@ class RunsApi:
             self.work.begin(now)
         return response
 
-    async def _follow(self, request: Request) -> Response:
-        info, after = await self._named(request), read_last_event(request.headers)
+    async def _follow(self, caller: Caller, request: Request) -> Response:
+        info = await self._named(caller, request)
+        last = {"Last-Event-ID": request.headers.get("last-event-id") or "0"}
+        after = int(validated(Following, last).last_event)
         if self._followers >= MAX_FOLLOWERS:
             message = f"The server is at its limit of {MAX_FOLLOWERS} event streams."
             raise ApiError(429, message, code="too_many_streams", headers={"retry-after": "1"})
         heard = self._service.live_paths.get(info.workflow, set())
-        follower = Follower(self._rows, info, after, self.work.drafts, heard)
+        follower = Follower(self._rows, info, after, self.work.previews, heard)
 
-        async def counted() -> AsyncIterator[str]:
+        async def counted() -> AsyncIterator[bytes]:
             self._followers += 1
             try:
                 with self.work.watch.alarm(info.id) as alarm:
@@ -168,25 +174,12 @@ class RunsApi:
         return StreamingResponse(events, headers=headers, media_type="text/event-stream")
 
     async def _show(self, info: RunRow, status: int = 200) -> Response:
-        return Json(await in_thread(lambda: whole(self._rows, info.id)), status)
+        return Json(await in_thread(lambda: state_of(self._rows, info.id)), status)
 
-    async def _named(self, request: Request) -> RunRow:
-        return await self._own(await self._service.caller(request), request.path_params["id"])
-
-    async def _own(self, caller: Caller, id: str) -> RunRow:
-        if info := await self._find(caller, id):
-            return info
-        raise ApiError(404, f"There is no run {id!r:.110}.", code="run_not_found")
-
-    async def _find(self, caller: Caller, id: str) -> RunRow | None:
-        owner = served_owner(caller.owner)
-        with suppress(NotFoundError):
-            if re.fullmatch(ID, id):
-                info = await in_thread(lambda: self._rows.info(f"{owner}/{id}"))
-                return info if (info.owner, info.executor) == (owner, "server") else None
-        return None
+    async def _named(self, caller: Caller, request: Request) -> RunRow:
+        return await Owned(self._service, caller).get(request.path_params["id"])
 
 
-def _conflict(info: RunRow, advice: str) -> ApiError:
-    message = f"The run {summary(info)['id']!r} is {info.status}. {advice}"
-    return ApiError(409, message, code=f"run_{info.status}")
+def _read_run(body: dict[str, Any]) -> tuple[RunRequest, Session]:
+    asked = validated(RunRequest, body)
+    return asked, read_session(asked.input, "input")

@@ -10,17 +10,14 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import attrs
-
 from rath._base.terminal import one_line
 from rath._base.threads import cancel_and_wait, in_thread
-from rath.engine.scope import current_scope, override_provider
+from rath.engine.scope import override_provider
 from rath.errors import NotFoundError, RathError, describe
-from rath.events import Event, ReasoningDelta, Retrying, TextDelta
-from rath.journal import keys
-from rath.runs.attempt import AttemptRunner
+from rath.events import Event, PartialOutput, ReasoningDelta, TextDelta, ToolProgress
 from rath.runs.records import LEASE_SECONDS, RunRow
 from rath.serve.errors import ApiError, log
+from rath.serve.runs.preview import Preview
 from rath.serve.runs.watch import Watch
 from rath.serve.service import Service
 
@@ -36,19 +33,11 @@ _OVERLAP_SECONDS = 5.0  # A change is stamped before it is committed.
 _FULL_SWEEP_SECONDS = 600.0
 
 
-@attrs.frozen(eq=False)
-class Draft:
-    """The text that one try of a model request has streamed so far."""
-
-    path: tuple[str, ...]
-    pieces: list[str] = attrs.field(factory=list)
-
-
 class Work:
     """The store is the queue: whatever cannot begin now is found by a later sweep.
 
     Attributes:
-        drafts: For each run that this process executes, its text by the key of the step.
+        previews: One for each run that this process executes.
         watch: Wakes the event streams.
     """
 
@@ -59,7 +48,7 @@ class Work:
             from rath.runs.temporal import client  # An extra, and slow to import.
 
             self._fleet = client.Fleet(service.temporal, rows, LEASE_SECONDS)
-        self.drafts: dict[str, dict[str, Draft]] = {}
+        self.previews: dict[str, Preview] = {}
         self.watch = Watch(rows, lambda: service.draining)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._handed: dict[str, float] = {}  # When the run had last changed, as Temporal got it.
@@ -89,7 +78,7 @@ class Work:
     def begin(self, info: RunRow) -> None:
         """Take a run further in the background, if there is room."""
         service, id = self._service, info.id
-        if id in self._tasks or service.draining:
+        if id in self._tasks or id in service.attended or service.draining:
             return
         slot = ExitStack()
         if self._fleet:
@@ -106,7 +95,7 @@ class Work:
         def ended(task: asyncio.Task[None]) -> None:
             slot.close()
             del self._tasks[id]
-            self.drafts.pop(id, None)
+            self.previews.pop(id, None)
             self.watch.ring(id)
             if not task.cancelled() and (error := task.exception()):
                 self._missed = True
@@ -157,34 +146,21 @@ class Work:
         self._handed[info.id] = info.updated
 
     async def _execute(self, info: RunRow) -> None:
-        service, workflow = self._service, self._service.workflows[info.workflow]
-        attempt_runner = AttemptRunner(
-            workflow, self._rows, service.provider, service.make_deps, service.middleware
-        )
+        service, attempt_runner = self._service, self._service.attempts(info.workflow)
         # Unlike `Runner.resume`, this neither waits for another's attempt nor repeats its failure.
         with suppress(NotFoundError):  # It was deleted.
             while lease := await attempt_runner.claim(info, LEASE_SECONDS, {}, only_if_due=True):
-                hear = partial(self._hear, info.id, self.drafts.setdefault(info.id, {}))
+                hear = partial(self._hear, info.id, self.previews.setdefault(info.id, Preview()))
                 info = await attempt_runner.attempt(lease, {}, hear=hear)
                 if not info.ready or service.draining:
                     break
 
-    def _hear(self, id: str, drafts: dict[str, Draft], event: Event) -> None:
-        _note(drafts, event)
+    def _hear(self, id: str, preview: Preview, event: Event) -> None:
+        preview.hear(event)
         if not isinstance(event, ReasoningDelta):
-            self.watch.ring(id, stale=not isinstance(event, TextDelta))
-
-
-def _note(drafts: dict[str, Draft], event: Event) -> None:
-    """A listener is called inside the step that speaks, on any thread."""
-    step = current_scope().step
-    while step and keys.is_real_call(step.key):
-        step = step.outer.step
-    if isinstance(event, TextDelta | Retrying) and step and (key := step.key):
-        if isinstance(event, Retrying):
-            drafts.pop(key, None)
-        else:
-            (drafts.get(key) or drafts.setdefault(key, Draft(event.path))).pieces.append(event.text)
+            self.watch.ring(
+                id, stale=not isinstance(event, TextDelta | ToolProgress | PartialOutput)
+            )
 
 
 def _detached(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -1,0 +1,1 @@
+"""AG-UI, the protocol of web front ends such as CopilotKit."""

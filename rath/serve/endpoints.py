@@ -1,0 +1,71 @@
+"""An operation of the server, from which both its route and its documentation are made."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+
+import attrs
+from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from rath.serve.access import Caller
+from rath.serve.service import Service
+
+Handler = Callable[[Caller, Request], Awaitable[ASGIApp]]
+
+
+@attrs.frozen
+class Endpoint:
+    """A method on a path. Its handler is reached only by a caller who has been let in.
+
+    Attributes:
+        name: Its `operationId`.
+        body: The model of its body, or where to import one that is costly to load.
+        parameters: Its query's fields. One whose alias has a dash is a header.
+        answer: What it sends as JSON, if it does.
+        statuses: Those with which it succeeds.
+        streams: It can answer with server-sent events.
+        takes_slot: It holds one of the `max_runs` slots, from before its body is read until its
+            response has ended, so that the slots bound memory too.
+        own_errors: Its protocol has errors of a shape of its own.
+        is_public: It needs no key, and its handler is given an anonymous caller.
+    """
+
+    method: str
+    path: str
+    handler: Handler
+    name: str
+    summary: str
+    body: type[BaseModel] | str | None = None
+    parameters: type[BaseModel] | None = None
+    answer: type[BaseModel] | None = None
+    statuses: tuple[int, ...] = (200,)
+    streams: bool = False
+    takes_slot: bool = False
+    own_errors: bool = False
+    is_public: bool = False
+
+
+def routes_of(service: Service, endpoints: Iterable[Endpoint]) -> list[Route]:
+    by_path: dict[str, dict[str, Endpoint]] = {}
+    for endpoint in endpoints:
+        by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
+    return [
+        Route(path, partial(_handle, service, methods), methods=list(methods))
+        for path, methods in by_path.items()
+    ]
+
+
+async def _handle(service: Service, methods: Mapping[str, Endpoint], request: Request) -> ASGIApp:
+    endpoint = methods["GET" if request.method == "HEAD" else request.method]
+    caller = Caller("anonymous") if endpoint.is_public else await service.caller(request)
+    if not endpoint.takes_slot:
+        return await endpoint.handler(caller, request)
+
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        with service.slot():
+            response = await endpoint.handler(caller, request)
+            await response(scope, receive, send)
+
+    return respond

@@ -1,0 +1,1 @@
+"""The Model Context Protocol, served: each workflow is a tool."""

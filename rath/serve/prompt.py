@@ -1,0 +1,80 @@
+"""What a client asks of a workflow, whichever protocol it speaks."""
+
+import dataclasses
+from typing import Any
+
+import attrs
+
+from rath.engine.middleware import Middleware
+from rath.engine.scope import current_scope
+from rath.flow.workflow import RunOptions
+from rath.llm.messages import RathLLMChatRequest
+from rath.llm.parts import Text
+from rath.llm.provider import Provider, layered
+from rath.session.chunk import Chunk
+from rath.session.session import Session
+from rath.tools.context import Context
+
+_AUTHOR = "instructions"  # Marks the system messages that hold for a turn and not for good.
+
+
+@attrs.frozen
+class Prompt:
+    """One request for an answer.
+
+    Attributes:
+        session: The conversation, or what this turn adds to a stored one.
+        instructions: The client's, for this turn. They replace those of earlier turns.
+        max_tokens: Caps each reply that the server's own model makes towards the answer.
+    """
+
+    workflow: str
+    session: Session
+    instructions: str = ""
+    max_tokens: int | None = None
+
+    def applied(self, provider: Provider | None, history: Session) -> tuple[Session, RunOptions]:
+        """The input and the options of the run, given the server's provider."""
+        session, middleware = self.session, list[Middleware]()
+        earlier = {c.text for c in history.chunk_table if (c.kind, c.author) == ("system", _AUTHOR)}
+        if self.instructions and self.instructions not in earlier:
+            told = Chunk("system", [Text(self.instructions)], _AUTHOR)
+            session = Session([told, *session.chunk_table])
+        if outdated := earlier - {self.instructions}:
+            middleware.append(_WithoutInstructions(outdated))
+        own = provider.max_tokens if provider else None
+        if self.max_tokens is not None and (own is None or self.max_tokens < own):
+            provider = layered(Provider(max_tokens=self.max_tokens), provider)
+            middleware.append(_CapOnlyTheAnswer(self.max_tokens, own))
+        return session, RunOptions(provider=provider, middleware=middleware)
+
+
+@attrs.frozen
+class _WithoutInstructions(Middleware):
+    """A conversation keeps every turn's instructions, and the model is sent only the current."""
+
+    outdated: set[str]
+
+    async def model(self, request: RathLLMChatRequest, ctx: Context[Any], call_next: Any) -> Any:
+        kept = (m for m in request.messages if m.role != "system" or m.content not in self.outdated)
+        return await call_next(attrs.evolve(request, messages=tuple(kept)))
+
+
+@attrs.frozen
+class _CapOnlyTheAnswer(Middleware):
+    """Lifts a client's cap from a route, a summary, a judge and a workflow inside a tool.
+
+    A cut there would fail the run, where the client asked only for a short answer.
+    """
+
+    cap: int
+    own: int | None
+
+    async def model(self, request: RathLLMChatRequest, ctx: Context[Any], call_next: Any) -> Any:
+        step = current_scope().step
+        routes_or_summarises = request.tool_choice == "none" and not request.tools
+        in_tool = step is not None and step.outer.in_tool
+        if request.provider.max_tokens == self.cap and (routes_or_summarises or in_tool):
+            provider = dataclasses.replace(request.provider, max_tokens=self.own)
+            request = attrs.evolve(request, provider=provider)
+        return await call_next(request)

@@ -1,0 +1,133 @@
+"""What holds on every protocol: access, limits, conversations, guards and errors."""
+
+import asyncio
+import json
+import socket
+
+import pytest
+
+import rath
+from rath.events import TextDelta
+from rath.testing import call, scripted
+from tests.support.served_protocols import (
+    MCP_HEADERS,
+    AgUi,
+    Background,
+    Chat,
+    Mcp,
+    Reply,
+    Responses,
+    recall,
+    recalling,
+)
+from tests.support.served_runs import Runs, refund, served
+from tests.support.serving import until
+
+ATTENDED = [Chat, Responses, AgUi, Mcp]
+every_protocol = pytest.mark.parametrize("protocol", [*ATTENDED, Background])
+
+
+class BreaksOff:
+    """A model that fails after its first words."""
+
+    async def stream(self, request):
+        yield TextDelta("Hel")
+        await asyncio.sleep(0.01)
+        raise rath.ProviderError("private-host is down", transient=False)
+
+
+@every_protocol
+def test_a_conversation_is_its_owners_alone(protocol):
+    with served(recalling()) as http, Runs(http.base_url, "bob") as other:
+        ann, bob = protocol(http), protocol(other)
+        assert ann.say("secret") == Reply("secret", None)
+        assert bob.say("his") == Reply("his", None)
+        assert ann.say("more") == Reply("secret+more", None)
+        assert bob.say("too") == Reply("his+too", None)
+        other.headers["x-user"] = ""
+        assert bob.say("nobody").error == "invalid_api_key"
+        http.headers["origin"] = "https://other.example"
+        assert ann.say("a page").error == "origin_not_allowed"
+
+
+@every_protocol
+def test_a_failure_in_mid_stream_reaches_the_client_without_its_words(protocol):
+    with served(rath.Agent(name="desk", provider=rath.Provider(client=BreaksOff()))) as http:
+        reply = protocol(http).say("Hi")
+    assert reply == Reply("" if protocol in (Mcp, Background) else "Hel", "provider_error")
+    assert "private" not in reply.body
+
+
+class OffTopic(rath.GuardError):
+    pass
+
+
+class OutOfHours(rath.StopRun):
+    pass
+
+
+@every_protocol
+def test_a_guards_refusal_has_its_words_and_another_stop_only_its_code(protocol):
+    class Desk(rath.Workflow):
+        def forward(self, session):
+            raise (
+                OffTopic("Ask about orders.")
+                if "poem" in session.user_text
+                else OutOfHours("private")
+            )
+
+    with served(Desk()) as http:
+        blocked, stopped = protocol(http).say("A poem?"), protocol(http).say("Hi")
+    assert blocked.error == "blocked_by_guard" and "Ask about orders." in blocked.body
+    assert stopped.error == "run_stopped" and "private" not in stopped.body
+
+
+@pytest.mark.parametrize("protocol", [Chat, Responses, Mcp])
+def test_a_protocol_that_cannot_wait_fails_and_leaves_nothing_to_approve(protocol):
+    replies = call("refund", amount=1), call("ask_user", question="Which?"), "Hello."
+    desk = rath.Agent(name="desk", tools=[refund, rath.ask_user], provider=scripted(*replies))
+    with served(desk) as http:
+        assert protocol(http).say("Pay.").error == "approval_required"
+        assert protocol(http).say("Ask.").error == "answer_required"
+        assert protocol(http).say("Hi.") == Reply("Hello.", None)
+        assert http.get("/runs?status=waiting").json()["data"] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/responses", {"model": "desk", "input": "Hi"}),
+        (
+            "/ag-ui/desk",
+            {
+                "threadId": "c",
+                "runId": "r",
+                "messages": [{"id": "m", "role": "user", "content": "Hi"}],
+            },
+        ),
+        (
+            "/mcp",
+            {
+                "jsonrpc": "2.0",
+                "id": 1,
+                "method": "tools/call",
+                "params": {"name": "desk", "arguments": {"input": "Hi", "conversation": "c"}},
+            },
+        ),
+    ],
+)
+def test_a_stored_turn_holds_a_slot_and_is_cancelled_when_its_client_leaves(path, body):
+    model = scripted(lambda _: asyncio.Event().wait(), recall)
+    with served(rath.Agent(name="desk"), provider=model, max_runs=1, max_body_bytes=999) as http:
+        assert http.post(path, content=b" " * 1000).status_code == 413
+        data = json.dumps(body).encode()
+        head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\nx-user: ann\r\n"
+        head += "content-type: application/json\r\n"
+        head += f"accept: {MCP_HEADERS['accept']}\r\ncontent-length: {len(data)}\r\n\r\n"
+        with socket.create_connection(("127.0.0.1", http.base_url.port)) as leaving:
+            leaving.sendall(head.encode() + data)
+            until(lambda: model.client.requests)
+            assert http.post(path, json=body).json()["error"]["code"] == "too_many_runs"
+        until(lambda: http.get("/runs?status=cancelled").json()["data"])
+        until(lambda: http.post("/v1/responses", json={}).status_code == 400)
+        assert Background(http).say("Next.") == Reply("Next.", None)
