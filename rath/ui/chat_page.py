@@ -11,6 +11,7 @@ from typing import Any
 
 import streamlit as st
 
+from rath._base.jsonvalue import digest
 from rath._base.terminal import one_line
 from rath.errors import ConfigError, StoreError
 from rath.flow import Middleware, Workflow
@@ -144,7 +145,8 @@ class _Page:
             label = f"{one_line(listed.title, 60) or 'Attached files'} · {day}"
             labels[id] = f"{label} ({len(labels) + 1})" if label in labels.values() else label
         tab.button("New chat", "", partial(Actions.go, link=""), icon=":material/add:", width=width)
-        key = tab.key("list", current)  # So it starts from the conversation that is open.
+        # The browser holds a label, which may stand for another conversation once the list changes.
+        key = tab.key("list", digest([current, labels]))
 
         def draw(callback: Callable[[], None]) -> str | None:
             chosen = st.selectbox(  # Its options are plain text, as a button's label is not.
