@@ -215,6 +215,7 @@ class NewRun:
     Attributes:
         message: Its input. In a `conversation`, the history comes before it.
         after: The id of the turn that it follows: by default the latest, and with `""` none.
+        message_id: What is stored to recognise the message by, if a guard has changed it.
     """
 
     id: str
@@ -227,6 +228,7 @@ class NewRun:
     after: str | None = None
     executor: Executor = "program"
     provider: Any = None
+    message_id: str | None = None
 
 
 @attrs.frozen(kw_only=True)

@@ -62,7 +62,7 @@ class Insertion:
             "owner": None if new.owner is None else checked_name(new.owner, "A run's owner"),
             "executor": new.executor,
             "conversation": new.conversation,
-            "message_id": new.message.id,
+            "message_id": new.message_id or new.message.id,
             "provider": new.provider,
             "ready": False,
             "had_deps": has_deps,
