@@ -132,7 +132,7 @@ class Channel:
         The answer of a run that was `resumed` may begin with words from before its pause.
         """
         said, whole = well_formed("".join(self.pieces)), well_formed(whole)
-        at = max(0, (BETWEEN + whole).rfind(BETWEEN + said)) if resumed and said else 0
+        at = max(0, (BETWEEN + whole).find(BETWEEN + said)) if resumed and said else 0
         if fits := whole.startswith(said, at):
             self.pieces.append(whole[at + len(said) :])
         return fits

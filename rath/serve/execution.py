@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rath._base.threads import cancel_and_wait, in_thread
 from rath.engine.run import done
 from rath.engine.scope import Listener
 from rath.errors import NotFoundError, Paused, StoreError
-from rath.events import Waiting
+from rath.events import Event, Waiting
 from rath.flow.workflow import RunOptions
-from rath.runs.records import LEASE_SECONDS, Run, RunRow, served_owner
+from rath.runs.records import LEASE_SECONDS, NewRun, Run, RunRow, served_owner
 from rath.serve.access import Caller
 from rath.serve.errors import stored_error
 from rath.serve.owned import Owned, Place, conflict, unless_busy
@@ -25,9 +25,9 @@ from rath.session.session import Session, continued
 
 if TYPE_CHECKING:
     from rath.runs.store.lease import Lease
+    from rath.runs.store.run_rows import RunRows
 
 _POLL_SECONDS = 0.1
-_Claim = tuple[RunRow, "Lease | None"]
 
 
 async def execute(
@@ -57,9 +57,15 @@ async def execute(
         await service.workflows[prompt.workflow]._run(session, options, hear)
         return
     new = await Owned(service, caller).new_run(prompt.workflow, session, place)
-    begin = partial(service.attempts(prompt.workflow).begin, new, LEASE_SECONDS, options)
+    attendance = _Attendance(service, new.id, options, hear)
     with unless_busy(place.conversation):
-        await _attend(service, new.id, begin, options, hear, can_wait=can_wait)
+        run = await attendance.until_it_stops(attendance.begin(new))
+    if run.status == "waiting" and not can_wait:
+        await in_thread(lambda: service.rows.cancel(run.id))
+        paused = Paused(f"The run {run.id!r} needed a person, and was cancelled.")
+        paused.pending = run.pending
+        raise paused
+    hear(_last_event(run))
 
 
 async def resume(
@@ -67,16 +73,20 @@ async def resume(
 ) -> None:
     """Store the verdicts, and see the run to its end or its next pause."""
 
-    async def read() -> _Claim:
-        return await in_thread(lambda: service.rows.info(run.id, run.nonce)), None
-
     service.attended.add(run.id)  # Or this server's sweep could take it, and send no text.
     try:
         if verdicts:
             await Owned(service, caller).decide(run, verdicts, "resume")
-        await _attend(service, run.id, read, {}, hear, can_wait=True)
+        attendance = _Attendance(service, run.id, {}, hear)
+        hear(_last_event(await attendance.until_it_stops(attendance.drive(run, None))))
     finally:
         service.attended.discard(run.id)
+
+
+def _last_event(run: Run) -> Event:
+    if run.status == "cancelled":
+        raise conflict(run, "Send a new message.")
+    return Waiting(run) if run.status == "waiting" else done(run.session, run.trace)
 
 
 def _history(service: Service, caller: Caller, place: Place) -> Session:
@@ -90,67 +100,60 @@ def _history(service: Service, caller: Caller, place: Place) -> Session:
     return Session()
 
 
-async def _attend(
-    service: Service,
-    id: str,
-    claim: Callable[[], Awaitable[_Claim]],
-    options: RunOptions,
-    hear: Listener,
-    *,
-    can_wait: bool,
-) -> None:
-    stored = asyncio.Event()
+class _Attendance:
+    """One request's part in a stored run.
 
-    async def work() -> Run:
+    A client that leaves cancels the run only if its request has worked on it. One that merely
+    waited for another process must not undo what a member of staff has set going there.
+    """
+
+    def __init__(self, service: Service, id: str, options: RunOptions, hear: Listener) -> None:
+        self._service, self._id, self._options, self._hear = service, id, options, hear
+        self._has_worked = False
+        self._storing = asyncio.Lock()
+
+    async def until_it_stops(self, work: Coroutine[Any, Any, Run]) -> Run:
+        task = asyncio.create_task(work)
         try:
-            info, lease = await claim()
-        finally:
-            stored.set()
-        return await _drive(service, info, lease, options, hear)
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            try:
+                # The store is told first, since any server takes up a run that is only released.
+                async with self._storing:
+                    with suppress(StoreError):
+                        if self._has_worked:
+                            await in_thread(lambda: self._service.rows.cancel(self._id))
+            finally:
+                await cancel_and_wait([task])
+            raise
 
-    task = asyncio.create_task(work())
-    try:
-        run = await asyncio.shield(task)
-    except asyncio.CancelledError:
-        # The store is told first, since any server would take up a run that was only released.
-        try:
-            await stored.wait()
-            with suppress(StoreError):
-                await in_thread(lambda: service.rows.cancel(id))
-        finally:
-            await cancel_and_wait([task])
-        raise
-    if run.status == "done":
-        hear(done(run.session, run.trace))
-    elif run.status != "waiting":
-        raise conflict(run, "Send a new message.")
-    elif can_wait:
-        hear(Waiting(run))
-    else:
-        await in_thread(lambda: service.rows.cancel(id))
-        paused = Paused(f"The run {id!r} needed a person, and was cancelled.")
-        paused.pending = run.pending
-        raise paused
+    async def begin(self, new: NewRun) -> Run:
+        async with self._storing:
+            self._has_worked, attempts = True, self._service.attempts(new.workflow)
+            info, lease = await attempts.begin(new, LEASE_SECONDS, self._options)
+        return await self.drive(info, lease)
 
-
-async def _drive(
-    service: Service, info: RunRow, lease: Lease | None, options: RunOptions, hear: Listener
-) -> Run:
-    """Attempt the run while it is due. An attempt elsewhere is waited for, and not repeated."""
-    attempts, rows, run = service.attempts(info.workflow), service.rows, None
-    while info.due:
-        if lease := lease or await attempts.claim(info, LEASE_SECONDS, {}, only_if_due=True):
-            info = await attempts.attempt(lease, options, hear=hear)
-            run, lease = lease.done_run(), None
-        else:
+    async def drive(self, info: RunRow, lease: Lease | None) -> Run:
+        """Attempt the run until it ends or waits. An attempt elsewhere is waited for."""
+        attempts, rows = self._service.attempts(info.workflow), self._service.rows
+        while True:
+            if lease := lease or await attempts.claim(info, LEASE_SECONDS, {}, only_if_due=True):
+                self._has_worked = True
+                await attempts.attempt(lease, self._options, hear=self._hear)
+                if run := lease.done_run():
+                    return run
+                lease = None
+            if run := await in_thread(partial(_if_stopped, rows, info)):
+                return run
             await asyncio.sleep(_POLL_SECONDS)
-            info = await in_thread(partial(rows.info, info.id, info.nonce))
+
+
+def _if_stopped(rows: RunRows, known: RunRow) -> Run | None:
+    """The run, unless it will go on by itself. What it has failed with is raised."""
+    info = rows.info(known.id, known.nonce)
     if info.status == "failed":
         raise stored_error(info)
-    run = run or await in_thread(partial(rows.get, info.id, info.nonce))
-    if run.status in ("running", "failed") or (run.status == "waiting" and not run.pending):
-        await asyncio.sleep(_POLL_SECONDS)  # A verdict has come in since `info` was read.
-        info = await in_thread(partial(rows.info, info.id, info.nonce))
-        if info.due or info.status != "waiting":
-            return await _drive(service, info, None, options, hear)
-    return run
+    if info.due:
+        return None
+    run = rows.get(info.id, info.nonce)
+    return run if (run.status, run.updated) == (info.status, info.updated) else None

@@ -72,9 +72,9 @@ def _operation(endpoint: Endpoint, references: _References) -> Schema:
     responses = {
         str(s): {"description": "The answer", "content": content} for s in endpoint.statuses
     }
-    responses["default"] = {"description": "An error"}
-    if not endpoint.own_errors:
-        responses["default"]["content"] = json(Error)
+    responses["default"] = {"description": "An error", "content": json(Error)}
+    if endpoint.own_errors:
+        responses["default"] = {"description": "An acknowledgement or an error"}
     operation: Schema = {"operationId": endpoint.name, "summary": endpoint.summary}
     if endpoint.body:
         operation["requestBody"] = {"required": True, "content": json(_body(endpoint))}

@@ -1,6 +1,7 @@
 """AG-UI: its events, its threads and its interrupts. test_clients.py has the real client."""
 
 import json
+import threading
 
 import pytest
 from ag_ui.core import Event, RunAgentInput
@@ -15,7 +16,7 @@ from rath.testing import call, scripted
 from tests.support.chat_server import DONE, ChatServer, chunk, events
 from tests.support.served_protocols import AgUi, Reply, recall, recalling
 from tests.support.served_runs import Runs, refund, refund_desk, served
-from tests.support.serving import serving
+from tests.support.serving import serving, until
 
 
 def kinds(client):
@@ -226,3 +227,27 @@ def test_a_cut_answer_and_a_pause_with_no_store_are_errors():
         with served(rath.Agent(name="desk", tools=[refund]), provider=provider, store=None) as http:
             assert AgUi(http).say("Hi") == Reply("So", "incomplete_answer")
             assert AgUi(http).say("Pay").error == "approval_required"
+
+
+def test_a_client_that_only_follows_a_run_does_not_cancel_it_by_leaving():
+    paying, go = threading.Event(), threading.Event()
+
+    @rath.tool(approval=True)
+    def pay() -> bool:
+        """Pay."""
+        paying.set()
+        return go.wait(20)
+
+    model = scripted(call("pay"), "Paid.")
+    with served(rath.Agent(name="desk", tools=[pay], provider=model)) as http:
+        (client := AgUi(http)).say("Pay.")
+        [interrupt] = client.interrupts
+        http.decide(run := interrupt["metadata"]["run"], {interrupt["id"]: True})
+        assert paying.wait(20)
+        resume = [{"interruptId": interrupt["id"], "status": "resolved"}]
+        body = {"threadId": "c", "runId": "r", "messages": client.messages, "resume": resume}
+        with http.stream("POST", client.path, json=body):
+            until(lambda: http.service.attended)
+        until(lambda: not http.service.attended)
+        go.set()
+        assert http.when(run, "done")["text"] == "Paid."

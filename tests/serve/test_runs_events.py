@@ -151,3 +151,30 @@ def test_the_answer_of_parallel_branches_is_all_of_them():
     with served(both) as runs:
         runs.start("a", workflow=both.name)
         assert runs.when("a", "done")["text"] == "a\n\nb"
+
+
+def test_progress_and_a_partial_value_are_sent_while_their_steps_run():
+    go, more = threading.Event(), threading.Event()
+
+    def count(ctx: rath.Context) -> bool:
+        """Count."""
+        ctx.progress("Half way")
+        return go.wait(20)
+
+    class Model:
+        async def stream(self, request):
+            first = request.messages[-1].role == "user"
+            async for item in scripted(call("count") if first else "[1, 2]").client.stream(request):
+                if not (first or isinstance(item, rath.events.Event)):
+                    await asyncio.to_thread(more.wait, 20)
+                yield item
+
+    desk = rath.Agent(name="desk", tools=[count], output=list[int])
+    with served(desk, provider=rath.Provider(client=Model())) as runs:
+        runs.start("a")
+        with runs.follow("a") as events:
+            assert up_to(events, "tool_progress")[-1]["data"]["text"] == "Half way"
+            go.set()
+            assert up_to(events, "partial_output")[-1]["data"]["value"][0] == 1
+            more.set()
+            assert up_to(events, "done")

@@ -68,6 +68,7 @@ def identify(request):
 def served(*workflows, store=":memory:", **settings):
     app = create_app(*workflows, store=store, identify=identify, **settings)
     with serving(app) as url, Runs(url) as client:
+        client.service = app.state._service
         yield client
 
 

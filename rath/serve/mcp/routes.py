@@ -61,7 +61,6 @@ def mcp_endpoints(service: Service) -> list[Endpoint]:
             "mcp",
             "Send an MCP message",
             body=JsonRpcMessage,
-            statuses=(200, 202),
             streams=True,
             takes_slot=True,
             own_errors=True,

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 from pydantic import Field
 
-from rath.errors import GuardError
+from rath.errors import GuardError, NotFoundError
 from rath.events import json_object
 from rath.runs.records import RunInfo, Status
 from rath.serve.answer import answer_of
@@ -80,7 +81,10 @@ def summary(rows: RunRows, run: RunInfo) -> RunSummary:
     """This blocks."""
     failure = None
     if run.status == "failed":
-        _, code, message = told(error := stored_error(rows.info(run.id)))
+        error = Exception()
+        with suppress(NotFoundError):  # It has been deleted since it was listed.
+            error = stored_error(rows.info(run.id))
+        _, code, message = told(error)
         if not isinstance(error, GuardError):
             message = "The run failed. The server's store has the reason."
         failure = RunFailure(code=code, message=message)
