@@ -29,6 +29,7 @@ __all__ = [
     "RunError",
     "StopRun",
     "StoreError",
+    "ToolError",
 ]
 
 
@@ -141,6 +142,18 @@ class OutputError(RunError):
     def __init__(self, message: str, answer: str = "") -> None:
         super().__init__(message)
         self.answer = answer
+
+
+class ToolError(RunError):
+    """A tool call failed. `ctx.call` raises it, and from a tool the model gets only its message.
+
+    Attributes:
+        denied: A person denied the call.
+    """
+
+    def __init__(self, message: str, *, denied: bool = False) -> None:
+        super().__init__(message)
+        self.denied = denied
 
 
 class StopRun(RunError):

@@ -26,6 +26,7 @@ from rath.errors import (
     DivergedError,
     Paused,
     StoreError,
+    ToolError,
     describe,
 )
 from rath.events import Event, FileSearchDone, ToolCallFinished, ToolCallStarted
@@ -57,6 +58,7 @@ _STOPS_THE_RUN = (ConfigError, Paused, StoreError, DivergedError)
 _MAX_ERROR_CHARS = 4000
 _RAN = "The tool ran, but its result is not available. After that:"
 _EDITED = "A person changed the call, and the tool ran with these arguments in place of yours:"
+_INNER_EDITED = "A person changed the call {}, and it ran with these arguments in their place:"
 _CUT_OFF = "The call was interrupted before it finished."
 _UNKNOWN = "The call was interrupted. The tool may still be running, so its outcome is unknown."
 
@@ -79,7 +81,15 @@ class ToolWork(Work[Chunk]):
         chunk: Its result, also if it raised.
         slots: It waits for one of these, if the reply has more calls than may run at once.
         handoff: The hand-off that the tool returned.
+        caller: The tool that made this call with `ctx.call`. `depth` counts such callers.
+        inner_parts: The artifacts and citations of the calls that this tool has made itself.
+        inner_raised: One of those has paused, or has failed with `on_error="raise"`.
     """
+
+    caller: str | None = None
+    depth = 0
+    inner_parts: tuple[Artifact | Citation, ...] = ()
+    inner_raised = False
 
     def __init__(
         self,
@@ -123,6 +133,11 @@ class ToolWork(Work[Chunk]):
         value = result.value
         if isinstance(value, Handoff):
             value = self._hand_off(value, step)
+        return self._returned(step, value, extras)
+
+    def _returned(
+        self, step: ActiveStep[Chunk], value: Any, extras: Sequence[Artifact | Citation]
+    ) -> Chunk:
         return self._finish(step, render(value), extras)
 
     def _hand_off(self, handoff: Handoff, step: ActiveStep[Chunk]) -> str:
@@ -204,7 +219,7 @@ class ToolWork(Work[Chunk]):
                 return ToolCall(self._call.id, request.name, dumps(freeze(request.arguments)))
         raise ConfigError(f"Middleware gave {request.name!r} arguments that are no JSON object.")
 
-    def _context(self, scope: Scope, call: ToolCall) -> Context[Any]:
+    def _context(self, scope: Scope, call: ToolCall, **more: Any) -> Context[Any]:
         # Another call that middleware makes in the same step is another effect, but a retry is not.
         other = [call.name, call.arguments] if self._first and call != self._first else []
         return Context(
@@ -213,9 +228,16 @@ class ToolWork(Work[Chunk]):
             idempotency_key=digest([scope.id, call.id, *other]),
             artifacts=self._artifacts,
             path=scope.path,
+            caller=self.caller,
             _emit=partial(self._emit, scope),
             _ask=scope.ask,
+            **more,
         )
+
+    async def _call_another(self, scope: Scope, name: str, *call: Any) -> Any:
+        from rath.engine.inner_calls import call_tool  # Most tools call none.
+
+        return await call_tool(self, scope, name, *call)
 
     def _emit(self, scope: Scope, event: Event) -> None:
         """Pass on a tool's event. The files that a search found are sources of the answer."""
@@ -225,7 +247,8 @@ class ToolWork(Work[Chunk]):
 
     async def _real(self, step: ActiveStep[Chunk], call: ToolCall, real: ActiveStep[Any]) -> Any:
         """One real call, through rath's own middleware."""
-        context = self._context(real.scope, call)
+        calling = partial(self._call_another, real.scope, call.name)
+        context = self._context(real.scope, call, _call=calling)
         invoke = partial(self._invoke, step, real, call, context)
         if layers := wrapping(step.scope.innermost, "tool"):
             request, last = self._request(call), partial(_back_in, real.scope, invoke)
@@ -259,15 +282,28 @@ class ToolWork(Work[Chunk]):
         if real is not step or not _runs_a_workflow(tool):  # A workflow's own steps wait for that.
             await real.begin()
         self._announce(step)
-        self.running = True
+        self.running, self.inner_parts, self.inner_raised = True, (), False
+
+        async def invoke(ctx: Context[Any]) -> Any:
+            return self._with_inner_parts(await tool._invoke(tool._bind(values, ctx)))
+
         try:
-            if screens := self._screens(step, call, context):
-                return await screens.run(real, lambda ctx: tool._invoke(tool._bind(values, ctx)))
-            return await tool._invoke(tool._bind(values, context))
-        except AnswerRequired:
-            if grant:  # It was not cut off, so it starts again with the answer under this grant.
+            screens = self._screens(step, call, context)
+            return await (screens.run(real, invoke) if screens else invoke(context))
+        except Paused as pause:
+            # It was not cut off, so it starts again under this grant once the person has replied.
+            if grant and (self.inner_raised or isinstance(pause, AnswerRequired)):
                 await step.save_pauses(grant)
             raise
+
+    def _with_inner_parts(self, value: Any) -> Any:
+        parts, self.inner_parts = self.inner_parts, ()
+        if not parts:
+            return value
+        own = value if isinstance(value, ToolResult) else ToolResult(value)
+        artifacts = [*(p for p in parts if isinstance(p, Artifact)), *own.artifacts]
+        citations = dict.fromkeys([*(p for p in parts if isinstance(p, Citation)), *own.citations])
+        return ToolResult(own.value, artifacts, citations=citations)
 
     def recover(self, error: BaseException, step: ActiveStep[Chunk]) -> Chunk:
         stop, tool = step.branch.halted or find_error(error, *_STOPS_THE_RUN), self._tool
@@ -282,13 +318,13 @@ class ToolWork(Work[Chunk]):
                 step.detail["denied"] = error.reason
             return self.failed(step, str(error))
         hide = partial(masked, providers=step.scope.known_providers())
-        if stop or (tool and tool.on_error == "raise"):
+        if stop or self.inner_raised or (tool and tool.on_error == "raise"):
             # A resume raises the recorded error, and a `forward` must see the same text both times.
             if (args := tuple(hide(a) if type(a) is str else a for a in error.args)) != error.args:
                 error.args = args
             self.report(self.failed(step, describe(error)), step)
             raise stop or error from (stop or error).__cause__
-        if isinstance(error, ToolFailure):  # The tool said so itself: no traceback helps.
+        if isinstance(error, ToolFailure | ToolError):  # It was meant, so no traceback helps.
             log.warning("The tool %s failed: %r", self._call.name, hide(str(error)))
             return self.failed(step, str(error))
         if (safe := hide(whole := "".join(traceback.format_exception(error)))) == whole:
@@ -309,7 +345,7 @@ class ToolWork(Work[Chunk]):
         error = masked(error, step.scope.known_providers())
         ran = step.calls is not None and step.calls.any_returned and not error.startswith(_RAN)
         step.error = (f"{_RAN} {error}" if ran else error)[:_MAX_ERROR_CHARS]
-        return self._finish(step, render({"error": step.error}), is_error=True)
+        return self._finish(step, render({"error": step.error}), self.inner_parts, is_error=True)
 
     def _finish(
         self,
@@ -325,7 +361,12 @@ class ToolWork(Work[Chunk]):
             # The model is not shown the other arguments, to which middleware may have added some.
             shown, changes = edit
             step.detail["edited"] = dumps({**shown, **changes})
-            text = f"{text}\n[{_EDITED} {render(changes).text}]"
+            step.detail["changes"] = render(changes).text
+            text += f"\n[{_EDITED} {step.detail['changes']}]"
+        for inner in step.scope.steps:
+            if "changes" in inner.detail and "caller" in inner.detail:
+                made = f"{inner.name} {inner.detail['arguments']:.300}"
+                text += f"\n[{_INNER_EDITED.format(made)} {inner.detail['changes']}]"
         step.usage, self._size = step.inner_usage, size
         step.detail |= {"size_bytes": size, "result": text}
         output = ToolOutput(self._call.id, text, name=self._call.name, is_error=is_error)

@@ -1,6 +1,6 @@
 """What a tool or middleware knows of the run that calls it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import attrs
@@ -26,6 +26,10 @@ async def _nobody_to_ask(text: str, kind: Any) -> Any:
         "ctx.ask works in a run's tools, middleware and forward. To test a tool that asks, run it "
         "with rath.testing.scripted and answer=."
     )
+
+
+async def _not_in_a_tool(ctx: "Context[Any]", tool: Any, arguments: Mapping[str, Any]) -> Any:
+    raise ConfigError("ctx.call works only with the context that a run has given to a tool.")
 
 
 @attrs.frozen
@@ -59,6 +63,10 @@ class Context(Generic[Deps]):
         default=_nobody_to_ask, alias="_ask", kw_only=True, repr=False, eq=False
     )
 
+    _call: "Callable[[Context[Any], Any, Mapping[str, Any]], Awaitable[Any]]" = attrs.field(
+        default=_not_in_a_tool, alias="_call", kw_only=True, repr=False, eq=False
+    )
+
     @overload
     def ask(self, text: str) -> str: ...
     @overload
@@ -86,6 +94,22 @@ class Context(Generic[Deps]):
     async def aask(self, text: str, type: Any = str) -> Any:
         """The async form of `ask`."""
         return await self._ask(text, type)
+
+    def call(self, tool: Any, /, **arguments: Any) -> Any:
+        """From a tool, call another tool or a function as the model would, and give its value.
+
+        The call is a recorded step, with that tool's approval and the run's middleware and budget.
+        The value is plain JSON, the same on a resume. Its artifacts and citations join this call's.
+
+        Raises:
+            ToolError: The arguments were refused, the tool failed, or a person denied the call.
+            ApprovalRequired: Nobody has decided yet. Let it pass, so that the run can wait.
+        """
+        return block(lambda: self.acall(tool, **arguments))
+
+    async def acall(self, tool: Any, /, **arguments: Any) -> Any:
+        """The async form of `call`."""
+        return await self._call(self, tool, arguments)
 
     def progress(self, text: str) -> None:
         """Send the run's listeners a `ToolProgress` event, from blocking or async code.

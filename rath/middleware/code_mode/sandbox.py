@@ -1,0 +1,249 @@
+"""Running one program in pydantic-monty, an interpreter in a process of its own.
+
+It uses Monty's blocking API on a thread, because the async one can abort Python at exit.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import datetime
+import math
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from rath._base.extras import needs_extra
+from rath._base.jsonvalue import loads
+from rath._base.threads import in_thread
+from rath.errors import ConfigError, ToolError
+from rath.middleware.code_mode.functions import BadCall
+
+with needs_extra("code", "CodeMode"):
+    import pydantic_monty as monty
+
+    from rath.middleware.code_mode.values import bounded_json
+
+Call = Callable[[str, Sequence[Any], Mapping[str, Any]], Any]
+
+MAX_ARGUMENT_CHARS = 1_000_000
+MAX_PRINTED_CHARS = 10_000_000
+_MAX_ERROR_CHARS = 500
+_FLOOD = "The code was stopped, because it printed without end."
+_FRAMES_SHOWN = 3
+_STOP_SECONDS = 5
+_OTHER_SUSPENSIONS = 1000  # Imports, unknown names and refused system calls.
+_first_user: list[int] = []  # The process in which Monty's threads were started.
+
+
+@attrs.frozen
+class Limits:
+    seconds: float
+    memory_mb: int
+    max_calls: int
+    max_output_chars: int
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in attrs.asdict(self, recurse=False).items():
+            kinds, wanted = (int | float, "number") if name == "seconds" else (int, "whole number")
+            if isinstance(value, bool) or not isinstance(value, kinds) or not 0 < value < 2**31:
+                raise ConfigError(f"CodeMode: {name} must be a positive {wanted}, not {value!r}.")
+
+
+@attrs.frozen
+class Outcome:
+    """How a program ended. Each text is cut to its limit, and then says so."""
+
+    printed: str
+    value: str = ""
+    error: str | None = None
+
+
+class _Stopped(Exception):
+    """The program has passed a limit that Monty does not keep itself."""
+
+
+class Sandbox:
+    """Runs one program, whose clock stands still and whose `random` starts from `seed`."""
+
+    def __init__(self, limits: Limits, clock: datetime.datetime, *, seed: str) -> None:
+        self._limits = limits
+        self._policy: monty.OSPolicy = {
+            "datetime": clock,
+            "sleep": "zero",
+            "random_start": {"seed": seed},
+        }
+        self._printed: list[str] = []
+        self._printed_chars = self._calls = 0
+        self._lock = threading.Lock()
+        self._worker: int | None = None
+        self._killed = False
+
+    async def run(self, code: str, names: Iterable[str], call: Call) -> Outcome:
+        """Run the code, with a function for each name. A cancel stops it at once.
+
+        A `ToolError` or a `BadCall` from `call` is raised in the code. Any other exception, such as
+        a pause, ends the program without the code seeing it, and is raised here.
+        """
+        if _first_user not in ([], [os.getpid()]):
+            raise ConfigError(
+                "CodeMode has run in the process that this one forked from, and its sandbox does "
+                "not survive a fork. Fork before the first run, or use multiprocessing's spawn."
+            )
+        _first_user[:] = [os.getpid()]
+        ended: Future[None] = Future()
+
+        def execute() -> Outcome:
+            try:
+                return self._execute(code, names, call)
+            finally:
+                ended.set_result(None)
+
+        try:
+            return await in_thread(execute)
+        except asyncio.CancelledError:
+            self._kill()
+            # Python must not exit while the thread is inside Monty.
+            await asyncio.wait([asyncio.wrap_future(ended)], timeout=_STOP_SECONDS)
+            raise
+
+    def _kill(self) -> None:
+        with self._lock, suppress(ProcessLookupError):
+            self._killed = True
+            if self._worker is not None:
+                os.kill(self._worker, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    def _execute(self, code: str, names: Iterable[str], call: Call) -> Outcome:
+        limits = self._limits
+        resources: monty.ResourceLimits = {
+            "max_feed_duration_secs": limits.seconds,
+            "max_memory": limits.memory_mb * 2**20,
+            "max_suspensions": limits.max_calls + _OTHER_SUSPENSIONS,
+        }
+        try:
+            # Measured in CPU time, a program that passed once passes again on a busier machine.
+            pool = monty.Monty(
+                min_processes=0,
+                max_processes=1,
+                max_checkouts_per_worker=1,
+                execution_clock="cpu" if sys.platform == "linux" else "wall",
+                request_timeout=math.ceil(limits.seconds) * 10 + 30,
+            )
+        except FileNotFoundError as error:
+            raise ConfigError(f"CodeMode cannot start its sandbox: {error}") from None
+        with pool, pool.checkout(limits=resources, os_policy=self._policy) as session:
+            try:
+                with self._lock:
+                    if self._killed:
+                        raise asyncio.CancelledError
+                    self._worker = session.worker_pid
+                # As inputs, they take the place of any built-in function with the same name.
+                inputs = {name: _placeholder(name) for name in names}
+                paused = session.feed_start(code, inputs=inputs, print_callback=self._print)
+                while not isinstance(paused, monty.MontyComplete):
+                    paused = self._answer(paused, inputs, call)
+                value = self._shown(paused.output)
+                return Outcome(self._output(), value)
+            except (monty.MontyError, _Stopped) as error:
+                return Outcome(self._output(), error=_FLOOD if self._flooded else _explained(error))
+            finally:
+                with self._lock:
+                    self._worker = None
+
+    def _answer(self, paused: Any, names: Mapping[str, object], call: Call) -> monty.SyncSnapshot:
+        """Give the code what it has stopped for, and run it up to its next stop."""
+        if isinstance(paused, monty.NameLookupSnapshot):
+            return paused.resume()
+        if not isinstance(paused, monty.FunctionSnapshot):
+            raise _Stopped("The code waits for something that will never happen.")
+        if paused.is_os_function:
+            return paused.resume_not_handled()
+        if (name := paused.function_name) not in names:
+            return paused.resume({"exception": NameError(f"name {name!r} is not defined")})
+        if self._killed:
+            raise _Stopped
+        self._calls += 1
+        if self._calls > self._limits.max_calls:
+            raise _Stopped(
+                f"The code was stopped at its limit of {self._limits.max_calls:,} calls."
+            )
+        result: monty.ExternalResult
+        try:
+            result = {"return_value": call(name, *_arguments(name, paused.args, paused.kwargs))}
+        except BadCall as error:
+            result = {"exception": TypeError(str(error))}
+        except ToolError as error:
+            kind = PermissionError if error.denied else RuntimeError
+            result = {"exception": kind(f"{name}: {error}")}
+        return paused.resume(result)
+
+    def _print(self, stream: str, text: str) -> None:
+        if (room := self._limits.max_output_chars - self._printed_chars) > 0:
+            self._printed.append(text[:room])
+        self._printed_chars += len(text)
+        if self._flooded:  # An exception from here would take effect only at the code's next call.
+            self._kill()
+
+    @property
+    def _flooded(self) -> bool:
+        return self._printed_chars > max(MAX_PRINTED_CHARS, self._limits.max_output_chars)
+
+    def _output(self) -> str:
+        text = "".join(self._printed)
+        if self._printed_chars > len(text):
+            text += f"\n[Cut: it printed {self._printed_chars:,} characters. Print less.]"
+        return text
+
+    def _shown(self, value: object) -> str:
+        limit = self._limits.max_output_chars
+        try:
+            text = (
+                ""
+                if value is None
+                else value
+                if isinstance(value, str)
+                else bounded_json(value, limit)
+            )
+        except ValueError as error:
+            raise _Stopped(f"The code ran to its end, but its value is not JSON: {error}") from None
+        if len(text) > limit:
+            return f"{text[:limit]}\n[Cut: the value is over {limit:,} characters. Return less.]"
+        return text
+
+
+def _placeholder(name: str) -> Callable[[], None]:
+    """Monty takes only a function's name. Each call of it comes back as a snapshot."""
+
+    def function() -> None: ...
+
+    function.__name__ = name
+    return function
+
+
+def _arguments(name: str, args: object, kwargs: object) -> Any:
+    try:
+        if len(text := bounded_json([args, kwargs], MAX_ARGUMENT_CHARS)) > MAX_ARGUMENT_CHARS:
+            raise ValueError(f"they are over {MAX_ARGUMENT_CHARS:,} characters")
+        return loads(text)
+    except ValueError as error:
+        raise BadCall(f"The arguments of {name}() cannot be sent as JSON: {error}") from None
+
+
+def _explained(error: Exception) -> str:
+    """An error of the code, with the lines that led to it."""
+    if isinstance(error, monty.MontySyntaxError):
+        return error.display()[-2 * _MAX_ERROR_CHARS :]
+    if isinstance(error, monty.MontyCrashedError):
+        why = "ran out of time" if error.timed_out else "crashed, perhaps for lack of memory"
+        return f"The sandbox {why}."
+    if not isinstance(error, monty.MontyRuntimeError):
+        return f"{error!s:.{_MAX_ERROR_CHARS}}"
+    frames = error.traceback()[-_FRAMES_SHOWN:]
+    lines = [f"line {frame.line}: {(frame.source_line or '').strip():.150}" for frame in frames]
+    return "\n".join([f"{error.display('type-msg'):.{_MAX_ERROR_CHARS}}", *lines])
