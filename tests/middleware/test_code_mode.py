@@ -42,9 +42,11 @@ def error_of(code, tools=(), **limits):
 
 
 def workers():
-    """The sandboxes that this process has started, and that have not been reaped."""
-    found = subprocess.run(["pgrep", "-P", str(os.getpid()), "-x", "monty"], capture_output=True)
-    return found.stdout.split()
+    """The sandboxes that this process has started, and that are alive."""
+    listed = subprocess.check_output(["ps", "-A", "-o", "ppid=,stat=,comm="], text=True)
+    rows = (line.split(maxsplit=2) for line in listed.splitlines())
+    own = (row for row in rows if row[0] == str(os.getpid()) and "monty" in row[2])
+    return [row for row in own if not row[1].startswith("Z")]
 
 
 @pytest.fixture
@@ -139,7 +141,7 @@ def test_an_error_names_its_line_and_the_calls_that_were_made(pay):
         ("pay(1, 2)", "TypeError: pay() was given too many arguments. It takes: amount."),
         ("pay(1, amount=2)", "TypeError: pay() got two values"),
         ("pay(float('nan'))", "TypeError: The arguments of pay() cannot be sent as JSON"),
-        ("x = 1\nfor _ in range(60): x = [x, x]\npay(x)", "over 1,000,000 characters"),
+        ("x = 'a' * 99\nfor _ in range(60): x = [x, x]\npay(x)", "over 1,000,000 characters"),
         ("hidden(1)", "There is no tool named 'hidden'"),
         ("refund(1)", "NameError: name 'refund' is not defined"),
     ],
@@ -176,7 +178,7 @@ def test_the_code_cannot_catch_what_stops_the_run(pay, paid, raises, options, bu
     assert paid == [] and until(lambda: not workers(), 10)
 
 
-def test_a_question_a_denial_and_an_edit_inside_the_code(store, pay, paid):
+def test_a_question_a_denial_and_an_edit_inside_the_code(pay, paid):
     code = """
 amount = int(ask_user("How much?"))
 try:
@@ -186,7 +188,7 @@ except PermissionError as error:
 pay(amount)
 """
     agent = coder(code, [rath.ask_user, rath.tool(pay, approval=True)])
-    runner = Runner(agent, store=store)
+    runner = Runner(agent, store=":memory:")
     run = runner.run("Go.", id="r")
     for verdict in (Answer("5"), "Too much.", Grant(amount=4)):
         runner.check("r")
@@ -215,6 +217,45 @@ def test_a_cancel_stops_code_that_is_computing():
 
     asyncio.run(cancelled())
     assert until(lambda: not workers(), 10)
+
+
+LEAVING = """
+import threading, rath
+from rath.testing import call, scripted
+
+began = threading.Event()
+tools = [rath.CodeMode([rath.tool(lambda: began.set(), name="begin")], seconds=600)]
+model = scripted(*[call("run_python", code="begin()\\nwhile True: pass")] * 2)
+agent = rath.Agent(tools=tools, provider=model)
+threading.Thread(target=agent.run, args=("Go.",), daemon=True).start()
+began.wait()
+began.clear()
+agent.start("Go.")
+began.wait()
+"""
+
+
+def test_python_exits_cleanly_while_code_is_running():
+    ended = subprocess.run([sys.executable, "-c", LEAVING], cwd=ROOT, capture_output=True)
+    assert (ended.returncode, ended.stderr) == (0, b"")
+
+
+def test_the_code_calls_an_mcp_server_and_spans_name_the_real_tool(spans):
+    command = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
+    with rath.MCP(command, include=["add"]) as server:
+        assert output("int(add(int(add(1, 2)), b=4)) * 6", [server]).text == "42"
+    [outer] = [span for span in spans() if span.name == "execute_tool run_python"]
+    parents = [span.parent.span_id for span in spans() if span.name == "execute_tool add"]
+    assert parents == [outer.context.span_id] * 2
+
+
+def test_a_guard_screens_what_the_code_gets_and_offload_leaves_it_whole():
+    def customer() -> dict:
+        return {"mail": "ann@example.com", "notes": "x" * 50_000}
+
+    layers = [rath.Guard(tool_result=rath.redact("email")), rath.Offload(max_chars=1000)]
+    code = "found = customer()\nfound['mail'].count('@'), len(found['notes'])"
+    assert coder(code, [customer]).run("Go.", middleware=layers).text == "[0,50000]"
 
 
 def test_a_forked_process_is_told_why_the_sandbox_cannot_run():

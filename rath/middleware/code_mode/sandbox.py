@@ -6,6 +6,7 @@ It uses Monty's blocking API on a thread, because the async one can abort Python
 from __future__ import annotations
 
 import asyncio
+import atexit
 import datetime
 import math
 import os
@@ -13,7 +14,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
@@ -37,7 +38,7 @@ MAX_PRINTED_CHARS = 10_000_000
 _MAX_ERROR_CHARS = 500
 _FLOOD = "The code was stopped, because it printed without end."
 _FRAMES_SHOWN = 3
-_STOP_SECONDS = 5
+_STOP_SECONDS = 2
 _OTHER_SUSPENSIONS = 1000  # Imports, unknown names and refused system calls.
 _first_user: list[int] = []  # The process in which Monty's threads were started.
 
@@ -83,7 +84,8 @@ class Sandbox:
         self._printed_chars = self._calls = 0
         self._lock = threading.Lock()
         self._worker: int | None = None
-        self._killed = False
+        self._killed = self._abandoned = False
+        self._ended: Future[None] = Future()
 
     async def run(self, code: str, names: Iterable[str], call: Call) -> Outcome:
         """Run the code, with a function for each name. A cancel stops it at once.
@@ -97,21 +99,29 @@ class Sandbox:
                 "not survive a fork. Fork before the first run, or use multiprocessing's spawn."
             )
         _first_user[:] = [os.getpid()]
-        ended: Future[None] = Future()
 
         def execute() -> Outcome:
+            _running.add(self)
             try:
                 return self._execute(code, names, call)
             finally:
-                ended.set_result(None)
+                _running.discard(self)
+                self._ended.set_result(None)
+                if self._abandoned:  # As for any daemon thread at exit, nothing more is recorded.
+                    threading.Event().wait()
 
         try:
             return await in_thread(execute)
         except asyncio.CancelledError:
             self._kill()
-            # Python must not exit while the thread is inside Monty.
-            await asyncio.wait([asyncio.wrap_future(ended)], timeout=_STOP_SECONDS)
+            await asyncio.wait([asyncio.wrap_future(self._ended)], timeout=_STOP_SECONDS)
             raise
+
+    def abandon(self) -> Future[None]:
+        """Stop it because Python is exiting. The future is set once its thread has left Monty."""
+        self._abandoned = True
+        self._kill()
+        return self._ended
 
     def _kill(self) -> None:
         with self._lock, suppress(ProcessLookupError):
@@ -215,6 +225,16 @@ class Sandbox:
         if len(text) > limit:
             return f"{text[:limit]}\n[Cut: the value is over {limit:,} characters. Return less.]"
         return text
+
+
+_running: set[Sandbox] = set()
+
+
+@atexit.register
+def _stop_all() -> None:
+    """Monty panics if Python shuts down while a thread is inside it."""
+    if _first_user == [os.getpid()]:
+        wait([sandbox.abandon() for sandbox in list(_running)], timeout=_STOP_SECONDS)
 
 
 def _placeholder(name: str) -> Callable[[], None]:

@@ -53,7 +53,11 @@ class _Reader:
             # Python's order of a set differs between processes, and a resume must make equal calls.
             return sorted(items, key=_order) if isinstance(value, set | frozenset) else items
         self._room += 1
-        return self.read(freeze(value), depth + 1)
+        try:
+            plain = freeze(value)
+        except DataError:  # Such as a path or a class.
+            plain = str(value)
+        return self.read(plain, depth + 1)
 
     def _key(self, key: object, depth: int) -> str:
         return plain if isinstance(plain := self.read(key, depth + 1), str) else _text(plain)
