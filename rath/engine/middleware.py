@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 Hook = Literal["model", "tool", "screen_input", "screen_reply", "screen_tool"]
 CallNext = Callable[..., Awaitable[Any]]
 
+INPUT_COST = "/minput.1/1"  # The key of the entry for what screening a stored input has cost.
 # A screen is running, so the text of this work may not be kept anywhere.
 off_the_record: ContextVar[bool] = ContextVar("rath_off_the_record", default=False)
 

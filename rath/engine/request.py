@@ -99,7 +99,7 @@ def ask(
     if layers and (wrapping(layers, "screen_input") or wrapping(layers, "screen_reply")):
         from rath.engine.screens.request import RequestScreens  # Most runs have none.
 
-        work.screens = RequestScreens(layers, request, work.session)
+        work.screens = RequestScreens(layers, scope, request, work.session)
 
     def input() -> StepInput:
         given = input_of(key or scope.input, _prompt(request, menu))

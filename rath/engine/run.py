@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from rath._base.jsonvalue import digest
 from rath._base.loops import Work
 from rath._base.threads import Job
-from rath.engine.middleware import Middleware, with_layers
+from rath.engine.middleware import INPUT_COST, Layer, Middleware, with_layers, wrapping
 from rath.engine.scope import (
     Branch,
     Listener,
@@ -38,6 +38,8 @@ MAX_NESTING = 100
 _LEVELS_A_STACK = 20  # A new task has a new stack, so Python's own limit is never met first.
 _IDLE_SECONDS = 1.0  # How long a waiting run gives a user's task to begin its next step.
 replayed: ContextVar[Callable[[], Journal] | None] = ContextVar("rath_replayed", default=None)
+# The run was stored by another process, which need not have had the middleware that this one has.
+stored_elsewhere: ContextVar[bool] = ContextVar("rath_stored_elsewhere", default=False)
 
 
 async def run_scoped(
@@ -48,6 +50,7 @@ async def run_scoped(
     provider: Provider | str | None = None,
     deps: Any = None,
     middleware: Iterable[Middleware] | None = None,
+    own_middleware: Sequence[Middleware] = (),
     approve: Approver | None = None,
     answer: Answerer | None = None,
     on_event: Listener | None = None,
@@ -57,7 +60,8 @@ async def run_scoped(
     """Run `body` in a scope of its own. `on_event` gets its events, up to `Done` or `Failed`.
 
     `set_up` is given the new scope, and what it returns is entered around all the work. With a
-    `run` it is a run of its own, even inside another.
+    `run` it is a run of its own, even inside another. `own_middleware` is an agent's, whose input
+    screens count as the run's if the agent is the whole run.
     """
     given = as_provider(provider)
     scope, start, audience = None, None, None
@@ -73,6 +77,14 @@ async def run_scoped(
         around = set_up(scope)
         audience = _Audience(scope, on_event) if on_event else None
         async with around:
+            screens = _input_screens(scope, own_middleware) if middleware or own_middleware else ()
+            journal = scope.branch.run.journal
+            if screens or (journal and not scope.parent and INPUT_COST in journal.entries):
+                from rath.engine.screens.input import begin_screened  # Most runs have none.
+
+                unscreened, start = start, None  # Or an error would hold it.
+                start = await begin_screened(scope, unscreened, screens, stored=run is not None)
+                scope.input = start
             work = (_nested if scope.parent else _outermost)(scope, body)
             deep = name and len(scope.path) % _LEVELS_A_STACK == 0
             result = await (asyncio.create_task(work) if deep else work)
@@ -90,6 +102,18 @@ async def run_scoped(
     if audience:
         audience.end(done(result, scope.trace))
     return result
+
+
+def _input_screens(scope: Scope, own: Sequence[Middleware]) -> list[Layer]:
+    """Those that see the session before its workflow begins. Any others see each request."""
+    given = [
+        each for each in wrapping(scope.middleware, "screen_input") if each.owner is scope.branch
+    ]
+    if scope.parent and not given:
+        return []
+    inner = with_layers(scope.middleware, own, scope.branch)[len(scope.middleware) :]
+    unseen = scope.parent is None and stored_elsewhere.get()
+    return [*(() if unseen else given), *wrapping(inner, "screen_input")]
 
 
 def _open_scope(name: str | None, session: Session, run: RunState | None) -> Scope:

@@ -188,6 +188,7 @@ class Scope:
         provider: The run's `provider=`.
         bound: The provider of the nearest session that has one, for the fresh session of a tool.
         middleware: The run's, outermost first.
+        screens: The input screens that have seen the session of the workflow that owns them.
         innermost: rath's own middleware. It sees each real call, and none that others answered.
         step: The nearest step that it is part of.
         step_id: What its events carry.
@@ -210,6 +211,7 @@ class Scope:
     approve: Approver | None = None
     answer: Answerer | None = None
     middleware: tuple[Layer, ...] = ()
+    screens: tuple[Layer, ...] = ()
     innermost: tuple[Layer, ...] = ()
     listeners: tuple[Listener, ...] = ()
     step: ActiveStep[Any] | None = None

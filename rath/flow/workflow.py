@@ -110,7 +110,9 @@ class Workflow:
         """Its events, up to `Done` or `Failed`. Closing the stream cancels the run."""
         session, checked = as_session(input), checked_options(options)
         return EventStream(
-            lambda listener: self._run(session, checked, listener), aside(self.name, session)
+            lambda listener: self._run(session, checked, listener),
+            aside(self.name, session),
+            workflow=self,
         )
 
     def start(self, input: Session | str, **options: Unpack[RunOptions]) -> Session:
@@ -146,7 +148,12 @@ class Workflow:
         listener: Listener | None,
         run: RunState | None = None,
     ) -> Coroutine[Any, Any, Session]:
-        return run_with_options(self.name, session, self._forward, options, listener, run)
+        own = self._own_middleware
+        return run_with_options(self.name, session, self._forward, options, listener, run, own)
+
+    @property
+    def _own_middleware(self) -> Sequence[Middleware]:
+        return getattr(self, "middleware", ()) if self._is_agent else ()
 
     async def _forward(self, session: Session) -> Session:
         with workflow_span(self.name, agent=self._is_agent):
@@ -181,6 +188,7 @@ def run_with_options(
     options: RunOptions,
     listener: Listener | None = None,
     run: RunState | None = None,
+    own_middleware: Sequence[Middleware] = (),
 ) -> Coroutine[Any, Any, Session]:
     """Run `body` as a workflow of this name, with rath's own middleware for budgets and spans."""
 
@@ -202,6 +210,7 @@ def run_with_options(
         approve=options.get("approve"),
         answer=options.get("answer"),
         middleware=options.get("middleware"),
+        own_middleware=own_middleware,
         on_event=listener,
         set_up=set_up,
         run=run,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import attrs
 
 from rath._base.threads import block, in_thread
-from rath.engine.middleware import Middleware, checked_middleware
+from rath.engine.middleware import Middleware, checked_middleware, hooks_of
 from rath.engine.run import done
 from rath.engine.scope import Listener
 from rath.errors import ConfigError, DataError, RunError
@@ -20,6 +20,7 @@ from rath.events import Failed, Waiting
 from rath.flow.stream import EventStream
 from rath.flow.workflow import RunOptions, Workflow, checked_options
 from rath.llm.provider import Provider, as_provider
+from rath.runs.admission import admitted, admitted_verdicts, same_input
 from rath.runs.attempt import AttemptRunner
 from rath.runs.records import FINAL, LEASE_SECONDS, NewRun, Run, RunRow, checked_context
 from rath.runs.store import Store, open_store, rows_of
@@ -37,7 +38,10 @@ _ON_WORKERS = {
     "deps": "Pass context=, and define make_deps(context) in the workflow's module",
     "make_deps": "Define make_deps(context) in the workflow's module, where `rath worker` finds it",
     "provider": "Give the workflow its provider, or start `rath worker` with --model",
-    "middleware": "Define a list named middleware in the workflow's module, for `rath worker`",
+    "middleware": (
+        "Define a list named middleware in the workflow's module, for `rath worker`. "
+        "Only a Guard(input=...) with no other check is applied here, before the run is stored"
+    ),
     "approve": "Let the run wait, and pass the verdicts to resume()",
     "answer": "Let the run wait, and pass each rath.Answer to resume()",
 }
@@ -63,8 +67,9 @@ class Runner:
         middleware: For every run. It is outside any that a call is given.
         lease_seconds: How long after a process has died another may take over its run.
         temporal: A Temporal server's `HOST:PORT`. Runs then take place in `rath worker` processes,
-            which have their own provider, `make_deps` and middleware. A stream then has each step
-            once it is recorded, and a reply's text in one piece.
+            which have their own provider, `make_deps` and middleware. The runner then takes only
+            input guards, and a `make_deps` for those. A stream has each step once it is recorded,
+            and a reply's text in one piece.
 
     Attributes:
         workflow: What it runs.
@@ -100,8 +105,8 @@ class Runner:
             from rath.runs.temporal import client  # An extra, and slow to import.
 
             self._fleet = client.Fleet(temporal, self._rows, lease_seconds)
-            own = {"provider": provider, "make_deps": make_deps, "middleware": middleware or None}
-            self._check_crossing(own)
+            own = {"provider": provider, "middleware": middleware}
+            self._check_crossing(own | {"make_deps": None if middleware else make_deps})
 
     def run(
         self,
@@ -130,6 +135,7 @@ class Runner:
             ConfigError: The id belongs to a run with another workflow, input or context, or one
                 that began with `deps` or a `provider` and is now given none.
             DivergedError: The workflow's code no longer takes the recorded steps.
+            GuardError: A guard blocked some text. If that was the input, nothing is stored.
         """
         place = _Place(id, conversation, owner, after)
         start = partial(self._start, as_session(input), place, context, checked_options(options))
@@ -164,7 +170,7 @@ class Runner:
         """The events of `run`, up to `Done`, `Waiting` or `Failed`."""
         place = _Place(id, conversation, owner, after)
         start = partial(self._start, as_session(input), place, context, checked_options(options))
-        return EventStream(partial(self._tell, start))
+        return EventStream(partial(self._tell, start), workflow=self.workflow)
 
     def resume(
         self, id: str, verdicts: Mapping[str, Verdict] | None = None, **options: Unpack[RunOptions]
@@ -190,7 +196,21 @@ class Runner:
     ) -> EventStream:
         """The events of `resume`. Recorded steps send none."""
         start = partial(self._resume, id, verdicts, checked_options(options))
-        return EventStream(partial(self._tell, start))
+        return EventStream(partial(self._tell, start), workflow=self.workflow)
+
+    def decide(self, id: str, verdicts: Mapping[str, Verdict]) -> None:
+        """As `Store.decide`, but each answer passes the input guards before it is stored."""
+        block(lambda: self.adecide(id, verdicts))
+
+    async def adecide(self, id: str, verdicts: Mapping[str, Verdict]) -> None:
+        """The async form of `decide`."""
+        await self._decide(await self._own_run(id), verdicts, {})
+
+    async def _decide(
+        self, info: RunRow, verdicts: Mapping[str, Verdict], options: RunOptions
+    ) -> None:
+        passed = await admitted_verdicts(self._attempt_runner, info, verdicts, options)
+        await in_thread(lambda: self.store.decide(info.id, passed))
 
     def check(self, id: str, **options: Unpack[RunOptions]) -> None:
         """Find out whether this code could resume a run. Call it before a deploy.
@@ -226,9 +246,12 @@ class Runner:
         """The async form of `cancel`."""
         return await in_thread(lambda: self.cancel(id))
 
-    def _check_crossing(self, options: Mapping[str, object]) -> None:
+    def _check_crossing(self, options: Mapping[str, Any]) -> None:
         for name, instead in _ON_WORKERS.items() if self._fleet else ():
-            if options.get(name) is not None:
+            given = options.get(name)
+            if name == "middleware":
+                given = [each for each in given or () if hooks_of(each) != ["screen_input"]] or None
+            if given is not None:
                 raise ConfigError(f"{name}= cannot be sent to Temporal's workers. {instead}.")
 
     def _check_options(self, info: RunRow, options: RunOptions, input: Session | None) -> None:
@@ -256,6 +279,7 @@ class Runner:
         new = NewRun(
             id, name, session, context, budget, place.owner, place.conversation, place.after
         )
+        new = await admitted(attempt_runner, asked := new, options)
         if self._fleet:
             begun = self._rows.begin(attrs.evolve(new, executor="temporal"))
             info, lease = await asyncio.wrap_future(begun)
@@ -263,19 +287,21 @@ class Runner:
             new = attrs.evolve(new, provider=attempt_runner.provider_mark(options, session))
             info, lease = await attempt_runner.begin(new, self._lease_seconds, options)
         if lease:
-            return await self._drive(info, session, options, hear, lease)
+            return await self._drive(info, new.message, options, hear, lease)
         for what, same in (
             ("workflow", info.workflow == name),
             ("owner", place.owner in (None, info.owner)),
             ("conversation", info.conversation == place.conversation),
             ("owner", place.conversation is None or info.owner == place.owner),
-            ("input", info.message_id == session.id),
+            ("input", same_input(info, session)),
             ("context", context is None or info.context == context),
         ):
             if not same:
                 raise ConfigError(f"The run {id!r} exists, with another {what}. Use a new id.")
         self._check_options(info, options, session)
-        return await self._drive(info, session, options, hear)
+        if new.message.id != session.id:  # Another caller may have stored it, screened differently.
+            new = await admitted(attempt_runner, asked, options)
+        return await self._drive(info, new.message, options, hear)
 
     async def _resume(
         self,
@@ -288,7 +314,7 @@ class Runner:
         info = await self._own_run(id)
         self._check_options(info, options, None)
         if verdicts is not None:
-            await in_thread(lambda: self.store.decide(id, verdicts))
+            await self._decide(info, verdicts, options)
         run = await self._drive(info, None, options, hear)
         for again in run.pending:
             if verdicts and again.id in verdicts:  # It fitted the schema, and not the type itself.

@@ -30,6 +30,8 @@ FINDS = {
     "Call (415) 555-0132 or 1-415-555-0133.": "Call [PHONE] or [PHONE].",
     "(4155550132) 415.555.0132 555-123-4567": "([PHONE]) [PHONE] [PHONE]",
     "+44 (0)20 7946 0958, +33 1 99 00 12 34 (+14155550132)": "[PHONE], [PHONE] ([PHONE])",
+    r"'4111\n1111\xa01111\u00a01111'": "'[CARD]'",
+    r"a\nann@example.com\t415-555-0132\nNL91ABNA0417164300": r"a\n[EMAIL]\t[PHONE]\n[IBAN]",
     "0044 20 7946 0958": "[PHONE]",
 }
 HARMLESS = [
@@ -79,7 +81,19 @@ def test_a_wrong_setting_is_named(kinds, options, message):
         rath.redact(*kinds, **options)
 
 
-PIECES = [*FINDS, *HARMLESS, *" \n-.()+@/1a", "4111", "DE", "89", "T-", "T-12", " " * 9, "end"]
+PIECES = [
+    *FINDS,
+    *HARMLESS,
+    *" \n-.()+@/1an\\",
+    r"\xa0",
+    "4111",
+    "DE",
+    "89",
+    "T-",
+    "T-12",
+    " " * 9,
+    "end",
+]
 CHECKS = [
     rath.redact(regions=["US", "GB", "FR"]),
     *map(rath.redact, ["email", "phone", "card", "iban"]),

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import time
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
 
-from rath._base.jsonvalue import freeze
-from rath.engine.middleware import Layer, Middleware, wrapping
-from rath.engine.scope import Scope, attach_partial_result
-from rath.engine.screens.private import Private, checked
+from rath._base.jsonvalue import FrozenDict, freeze
+from rath.engine.middleware import INPUT_COST, Layer, Middleware
+from rath.engine.scope import Scope, attach_partial_result, current_scope
+from rath.engine.screens.private import Charge, Private, charge, checked
 from rath.llm.parts import File, Image, Text
-from rath.session.chunk import Chunk
+from rath.llm.usage import total_usage
+from rath.session.chunk import Chunk, ChunkTable
 from rath.session.notes import Summary
 from rath.session.session import Session
+from rath.session.trace import Step
 
 Part = Text | Image | File
 
@@ -39,50 +42,86 @@ async def screened_parts(
     return tuple(result)
 
 
-async def screened_session(layers: Sequence[Layer], private: Private, session: Session) -> Session:
-    """The session with each user turn screened. An error holds only what came before that turn."""
-    chunks, changed = list(session.chunk_table), False
+async def screened_session(layers: Sequence[Layer], scope: Scope, session: Session) -> Session:
+    """The session with each user turn screened. An error holds only what came before that turn.
+
+    The screens' own requests go into the scope's trace, and their usage onto the last user turn.
+    """
+    private, kept, changed = Private(scope), list[Chunk](), False
+    chunks, screens = list(session.chunk_table), [layer.middleware for layer in layers]
     answered = max((at for at, c in enumerate(chunks) if c.kind == "assistant"), default=0)
-    screens = [layer.middleware for layer in layers]
-    kept: list[Chunk] = []
-    for at, chunk in enumerate(chunks):
-        if chunk.kind == "user" and (at >= answered or _key(chunk, screens) not in _passed):
-            try:
+    try:
+        for at, chunk in enumerate(chunks):
+            if chunk.kind == "user" and (at >= answered or _key(chunk, screens) not in _passed):
                 parts = await screened_parts(layers, private, chunk.parts)
-            except BaseException as error:
-                attach_partial_result(error, session=Session(kept, session.provider))
-                raise
-            if parts != chunk.parts:
-                chunk, changed = attrs.evolve(chunk, parts=parts, first_id=None), True
-            if (key := _key(chunk, screens)) not in _passed:
-                _passed[key] = screens
-                weakref.finalize(chunk, _passed.pop, key, None)
-        if not changed:
-            kept.append(chunk)
-        elif not chunk.parts_of(Summary):  # It no longer applies, and may quote what was replaced.
-            kept.append(attrs.evolve(chunk, first_id=None) if chunk.first_id else chunk)
-    return Session(kept, session.provider) if changed else session
+                if parts != chunk.parts:
+                    chunk, changed = attrs.evolve(chunk, parts=parts), True
+            if changed and chunk.parts_of(Summary):  # It no longer applies, and may quote the text.
+                continue
+            kept.append(attrs.evolve(chunk, first_id=None) if changed and chunk.first_id else chunk)
+    except BaseException as error:
+        attach_partial_result(error, session=Session(kept, session.provider))
+        raise
+    finally:
+        for request in (requests := private.take_requests()):
+            scope.record(request)
+    turns = [at for at, chunk in enumerate(kept) if chunk.kind == "user"]
+    if requests:
+        spent = total_usage([kept[turns[-1]].usage, *(request.usage for request in requests)])
+        kept[turns[-1]] = attrs.evolve(kept[turns[-1]], usage=spent)
+    for at in turns:
+        if (key := _key(kept[at], screens)) not in _passed:
+            _passed[key] = screens
+            weakref.finalize(kept[at], _passed.pop, key, None)
+    if changed:  # Its lineage would hold a hash of the old text.
+        return Session(kept, session.provider)
+    return attrs.evolve(session, chunk_table=ChunkTable(kept)) if requests else session
 
 
 def _key(chunk: Chunk, screens: Iterable[Middleware]) -> tuple[int, ...]:
     return id(chunk), *map(id, screens)
 
 
-async def screened_value(layers: Sequence[Layer], private: Private, value: Any) -> Any:
-    """JSON with each text and number screened. A number that is replaced becomes text."""
-    if isinstance(value, dict):
-        return {name: await screened_value(layers, private, each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [await screened_value(layers, private, each) for each in value]
-    if value is None or isinstance(value, bool):
-        return value
-    [part] = await screened_parts(layers, private, [Text(str(value))])
-    text = checked(part, Text, layers[-1], "screen_input", "a Text for an answer").text
-    return value if text == str(value) else text
+async def screened_answer(scope: Scope, answer: Any) -> Any:
+    """An answer with each text and number screened. A number that is replaced becomes text."""
+    if not (layers := scope.screens):
+        return answer
+    private = Private(scope)
+
+    async def screened(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: await screened(inner) for name, inner in value.items()}
+        if isinstance(value, list):
+            return [await screened(inner) for inner in value]
+        if isinstance(value, bool | None):
+            return value
+        [part] = await screened_parts(layers, private, [Text(str(value))])
+        text = checked(part, Text, layers[-1], "screen_input", "a Text for an answer").text
+        return value if text == str(value) else text
+
+    try:
+        new = await screened(given := freeze(answer))
+    finally:
+        if step := current_scope().step:
+            await charge(step, private.take_requests())
+    return answer if new == given else new
 
 
-async def screened_answer(scope: Scope, value: Any) -> Any:
-    """The answer that a run's `answer=` has given, after the input screens that cover it."""
-    if not (layers := wrapping(scope.middleware, "screen_input")):
-        return value
-    return await screened_value(layers, Private(scope), freeze(value))
+async def begin_screened(
+    scope: Scope, session: Session, layers: Sequence[Layer], *, stored: bool
+) -> Session:
+    """The session that a workflow with these input screens begins from.
+
+    A `stored` input was screened before it was stored, and its cost is still to be recorded.
+    """
+    scope.screens += tuple(layers)
+    if layers and not stored:
+        session = await screened_session(layers, scope, session)
+    if (journal := scope.branch.run.journal) and scope.parent is None:
+        last = next(reversed(session.chunk_table), None)
+        usage = last.usage if last and last.kind == "user" else None
+        if INPUT_COST in journal.entries or (usage and journal.log):
+            facts = scope.path, scope.id, time.time(), 0.0, usage
+            request = Step("request", "", *facts, detail=FrozenDict(screen=True))
+            await Charge(scope, INPUT_COST, request)
+    return session

@@ -37,6 +37,7 @@ class Private:
             parent=None,
             step=None,
             middleware=(),
+            screens=(),
             listeners=(),
             in_tool=True,
         )
@@ -108,9 +109,9 @@ def checked(value: Any, kind: Any, layer: Layer, hook: str, wanted: str) -> Any:
 
 
 async def charge(step: ActiveStep[Any], requests: Iterable[Step]) -> None:
-    """Record requests that screens have made as steps inside this one."""
+    """Record requests that screens have made inside a step. Each attempt pays for its own."""
     for request in requests:
-        await _Charge(step, request)
+        await Charge(step.scope, f"{step.key}/m{os.urandom(6).hex()}.1/1", request)
 
 
 class _Usage(Work[None]):
@@ -124,15 +125,12 @@ class _Usage(Work[None]):
         pass
 
 
-class _Charge(ActiveStep[None]):
-    """A request that has been made already. Its key is new each time, so none is replayed."""
+class Charge(ActiveStep[None]):
+    """Records a request that has been made already, under a key like those of middleware."""
 
-    def __init__(self, step: ActiveStep[Any], request: Step) -> None:
-        name = os.urandom(6).hex()
-        key = f"{step.key}/m{name}.1/1"
-        branch, self._request = Branch(step.branch.run, step.branch, key), request
-        path = "/".join(request.path)
-        super().__init__("request", path, StepInput(name), _Usage(), step.scope, branch, key)
+    def __init__(self, scope: Scope, key: str, request: Step) -> None:
+        branch, self._request = Branch(scope.branch.run, scope.branch, key), request
+        super().__init__("request", "screen", StepInput(key), _Usage(), scope, branch, key)
 
     async def begin(self) -> None:
         """It has no effect, so it waits for nothing, and is recorded even after a stop."""

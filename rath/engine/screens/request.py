@@ -9,7 +9,7 @@ import attrs
 
 from rath.engine.middleware import Layer, off_the_record, wrapping
 from rath.engine.request import as_response
-from rath.engine.scope import active_scope
+from rath.engine.scope import Scope, active_scope
 from rath.engine.screens.input import screened_parts
 from rath.engine.screens.private import Private, charge, checked, halt, within
 from rath.engine.step import ActiveStep
@@ -31,9 +31,11 @@ class RequestScreens:
     """
 
     def __init__(
-        self, layers: Sequence[Layer], request: RathLLMChatRequest, session: Session
+        self, layers: Sequence[Layer], scope: Scope, request: RathLLMChatRequest, session: Session
     ) -> None:
-        self.inputs = wrapping(layers, "screen_input")
+        done = {(id(layer.middleware), layer.owner) for layer in scope.screens}
+        inputs = wrapping(layers, "screen_input")
+        self.inputs = [each for each in inputs if (id(each.middleware), each.owner) not in done]
         self._replies = wrapping(layers, "screen_reply")
         self._request, self._session = request, session
         self._places: list[Private] = []

@@ -93,8 +93,9 @@ class Checker:
         """
         if self.check is None:
             return value
-        if isinstance(value, str):
-            return await self.text(value)
+        if isinstance(value, str):  # Many tools give their JSON as a string.
+            is_json = names is None and value.lstrip().startswith(("{", "["))
+            return await (self.json(value, None) if is_json else self.text(value))
         texts = list(dict.fromkeys(text for text in texts_in(value) if text not in (names or ())))
         if isinstance(self.check, Redactor):
             return _replaced(value, await self._each(texts))
@@ -114,13 +115,13 @@ class Checker:
         found = any(text != checked for text, checked in (escaped | rest).items())
         return _replaced(value, rest) if found else new
 
-    async def json(self, text: str, schema: Mapping[str, Any]) -> str:
-        """JSON that the model has written for this schema, after the check."""
+    async def json(self, text: str, schema: Mapping[str, Any] | None) -> str:
+        """JSON text after the check. With a schema, its structure must stay."""
         try:
             value = freeze(loads(text))
         except DataError:
             return await self.text(text)
-        new = await self.value(value, set(_property_names(schema)))
+        new = await self.value(value, None if schema is None else set(_property_names(schema)))
         # Of two members with one name, the first has not been read, so it must not stay.
         if new == value and text.count('"') == as_text(value).count('"'):
             return text

@@ -16,7 +16,7 @@ from rath.errors import DataError
 from rath.events import Event, FileSearchDone, SearchResult, ToolProgress
 from rath.llm.masking import masked
 from rath.llm.parts import Artifact, Citation, File, Image, Text, text_in
-from rath.middleware.guard.checker import Checker, as_text, retold
+from rath.middleware.guard.checker import Checker, retold, texts_in
 from rath.tools.result import Handoff, ToolResult, as_json
 
 
@@ -100,12 +100,13 @@ async def _checked_error(checker: Checker, error: Exception) -> Exception:
             if isinstance(value, str | int | float | list | dict | None) and name != "__notes__":
                 facts[name] = freeze(value)
     # A judge is a model, so it gets no keys.
-    texts = str(error), "".join(traceback.format_exception(error)), as_text(facts)
-    message, trace, attributes = (masked(text, providers) for text in texts)
-    new_message = await checker.text(message)
-    rest = f"{trace}Its attributes: {attributes}"
-    if (new_rest := await checker.aside(rest)) == rest and new_message == message:
+    message = masked(str(error), providers)
+    trace = masked("".join(traceback.format_exception(error)).rstrip(), providers)
+    new_message, new_trace = await checker.text(message), await checker.aside(trace)
+    kept = dict(
+        await checker.passing(facts.items(), lambda f: masked("\n".join(texts_in(f[1])), providers))
+    )
+    if (new_message, new_trace, kept) == (message, trace, facts):
         return error
-    plain = {name: value for name, value in facts.items() if name != "args"}
-    kept = await checker.passing(list(plain.items()), lambda fact: as_text(fact[1]))
-    return retold(type(error), new_message, dict(kept), new_rest)
+    kept.pop("args", None)
+    return retold(type(error), new_message, kept, f"A guard changed this error:\n{new_trace}")

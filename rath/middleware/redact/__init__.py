@@ -8,7 +8,15 @@ from collections.abc import Callable, Iterable, Sequence
 import attrs
 
 from rath.errors import ConfigError
-from rath.middleware.redact.finders import Emails, Finder, Ibans, OwnPattern, Span
+from rath.middleware.redact.finders import (
+    LONGEST_ESCAPE,
+    Emails,
+    Finder,
+    Ibans,
+    OwnPattern,
+    Span,
+    unescaped,
+)
 from rath.middleware.redact.numbers import Cards, Phones
 
 _KINDS = ("email", "phone", "card", "iban")
@@ -54,7 +62,7 @@ def redact(
                 'Give a pattern of your own a name: redact(ticket=r"T-\\d{6}").'
             )
     finders += [OwnPattern(name, pattern, max_length) for name, pattern in patterns.items()]
-    return Redactor(tuple(finders), context=(max_length or 0) + 2)
+    return Redactor(tuple(finders), context=(max_length or 0) + 2 * LONGEST_ESCAPE)
 
 
 @attrs.frozen(repr=False)
@@ -95,7 +103,8 @@ class _Stream:
         if self.size < self.wanted:
             return ""
         text, start = self.shown + "".join(self.held), len(self.shown)
-        end = max(start, min(finder.undecided(text) for finder in self.finders))
+        known = unescaped(text[: text.find("\\", -LONGEST_ESCAPE) + 1 or None])  # It may go on.
+        end = max(start, min(finder.undecided(known) for finder in self.finders))
         spans = _spans(self.finders, text, start) if end > start else []
         for span in reversed(spans):
             if span.start < end < span.end:
@@ -108,7 +117,9 @@ class _Stream:
 
 def _spans(finders: Iterable[Finder], text: str, start: int) -> list[Span]:
     """All spans in order, the longer first. Each finder reads the original, so none is hidden."""
-    spans = [span for finder in finders for span in finder.spans(text, start)]
+    plain, spans = unescaped(text), list[Span]()
+    for finder in finders:
+        spans += finder.spans(text if isinstance(finder, OwnPattern) else plain, start)
     return sorted(spans, key=lambda span: (span.start, -span.end))
 
 

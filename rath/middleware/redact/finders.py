@@ -15,6 +15,9 @@ from rath.errors import ConfigError
 # What people and programs put between groups of digits: spaces, hyphens and invisible marks.
 GAPS = r"\s\-\u00ad\u200b-\u200f\u2010-\u2015\u202a-\u202e\u2060\u2212\ufeff\uff0d"
 
+_ESCAPE = re.compile(r"\\(?:[nrt]|xa0|u00a0|u202f)?")
+LONGEST_ESCAPE = 6
+
 # Only scripts that put spaces between words, or an address would take its sentence with it.
 _ALNUM = r"A-Za-z0-9\u00c0-\u052f\u1e00-\u1eff"
 _IN_ADDRESS = rf"[{_ALNUM}_.%+'@-]"
@@ -30,6 +33,14 @@ _IBAN_BEGUN = re.compile(
 )
 _IBAN_GROUP = re.compile("[A-Za-z0-9]+")
 _LONGEST_WRITTEN_IBAN = 100
+
+
+def unescaped(text: str) -> str:
+    """The text with spaces for the escapes of white space, as in JSON or a `repr`.
+
+    Otherwise the `n` of `\\n` would hide the find that follows it. Every place stays where it is.
+    """
+    return _ESCAPE.sub(lambda escape: " " * len(escape[0]), text)
 
 
 class Span(NamedTuple):

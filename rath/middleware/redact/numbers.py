@@ -12,7 +12,7 @@ from rath.errors import ConfigError
 from rath.middleware.redact.finders import GAPS, Span, trailing
 
 _BETWEEN = rf"{GAPS}./()"
-_RUN = re.compile(rf"(?:\(?\+ ?)?\(?\d(?:[{_BETWEEN}]{{0,3}}\d)*+")
+_RUN = re.compile(rf"(?:\(?\+ ?)?\(?\d(?:[{_BETWEEN}]{{0,6}}\d)*+")
 _BEGINNING = re.compile(r"[\d+(]")
 _TAIL = re.compile(rf"[\d+{_BETWEEN}]*+")
 _GROUP = re.compile(r"\d+")

@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
 from rath._base.threads import Job, cancel_and_wait, in_thread, together
+from rath.engine.run import stored_elsewhere
 from rath.errors import NotFoundError, StoreError
 from rath.runs.attempt import AttemptRunner
 from rath.runs.records import LeaseLost, Outage
@@ -88,6 +89,7 @@ async def work(
         assert task
         attempts.add(task)
         task.add_done_callback(attempts.discard)
+        stored_elsewhere.set(True)
         return await assignment.take()
 
     def worker_of(runner: AttemptRunner) -> Worker:

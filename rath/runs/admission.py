@@ -1,0 +1,95 @@
+"""Passing a run's input, and the answers to its questions, through the input screens.
+
+Every way in does this before it writes to the store.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from rath._base.jsonvalue import digest
+from rath._base.threads import call_user_function, in_thread
+from rath.engine.middleware import with_layers, wrapping
+from rath.engine.scope import Scope
+from rath.engine.screens.input import screened_answer, screened_session
+from rath.errors import NotFoundError
+from rath.flow.workflow import RunOptions
+from rath.llm.provider import as_provider
+from rath.middleware.spans import add_spans
+from rath.runs.attempt import AttemptRunner
+from rath.runs.records import NewRun, RunRow, check_verdicts
+from rath.session.approval import Answer, Verdict
+from rath.session.session import Session
+
+
+async def admitted(runner: AttemptRunner, new: NewRun, options: RunOptions | None = None) -> NewRun:
+    """The run as it may be stored. If it is stored already, no screen is asked a second time.
+
+    Raises:
+        GuardError: A guard has blocked its input.
+    """
+    if (scope := _scope(runner, options or {})) is None:
+        return new
+    with suppress(NotFoundError):
+        info = await in_thread(lambda: runner.rows.info(new.id))
+        if new.owner in (None, info.owner) and same_input(info, new.message):
+            stored = await in_thread(lambda: runner.rows.get(new.id, info.nonce))
+            message = Session(stored.input.chunk_table[info.history :], new.message.provider)
+            return attrs.evolve(new, message=message, message_id=info.message_id)
+    scope.bound = new.message.provider
+    await _add_deps(scope, runner, new.context)
+    message = await screened_session(scope.screens, scope, new.message)
+    mark = None if message.id == new.message.id else _fingerprint(new.id, new.message)
+    return attrs.evolve(new, message=message, message_id=mark)
+
+
+def same_input(info: RunRow, message: Session) -> bool:
+    """Whether the run was begun with this message, before any screen changed it."""
+    return info.message_id in (message.id, _fingerprint(info.id, message))
+
+
+def _fingerprint(run: str, message: Session) -> str:
+    """Only 16 bits, since a whole hash of a card number gives the number to whoever tries all."""
+    return f"screened:{digest([run, message.id])[:4]}"
+
+
+async def admitted_verdicts(
+    runner: AttemptRunner,
+    info: RunRow,
+    verdicts: Mapping[str, Verdict],
+    options: RunOptions | None = None,
+) -> Mapping[str, Verdict]:
+    """The verdicts as they may be stored.
+
+    Raises:
+        GuardError: A guard has blocked an answer.
+    """
+    check_verdicts(verdicts)
+    answers = {id: each for id, each in verdicts.items() if isinstance(each, Answer)}
+    if not answers or (scope := _scope(runner, options or {})) is None:
+        return verdicts
+    await _add_deps(scope, runner, info.context)
+    passed = {id: Answer(await screened_answer(scope, a.value)) for id, a in answers.items()}
+    return {**verdicts, **passed}
+
+
+def _scope(runner: AttemptRunner, options: RunOptions) -> Scope | None:
+    """What the input screens know of the run, or `None` if it has none."""
+    given = *runner.middleware, *(options.get("middleware") or ()), *runner.workflow._own_middleware
+    if not given:
+        return None
+    provider = as_provider(options.get("provider")) or runner.provider
+    scope = Scope(path=(runner.workflow.name,), provider=provider, deps=options.get("deps"))
+    scope.screens = tuple(wrapping(with_layers((), given, scope.branch), "screen_input"))
+    add_spans(scope)
+    return scope if scope.screens else None
+
+
+async def _add_deps(scope: Scope, runner: AttemptRunner, context: Any) -> None:
+    if scope.deps is None and runner.make_deps is not None:
+        scope.deps = await call_user_function(runner.make_deps, copy.deepcopy(context))
