@@ -151,12 +151,22 @@ class Actions:
             self.chats.decide(turn, id, verdict)
         except DataError as error:
             self.refuse(id, str(error))
+        except GuardError as error:
+            self.refuse(id, f"Refused: {error}")
 
     def refuse(self, id: str, why: str) -> None:
         self.tab.card_problem = id, why
 
     def download(self, artifact: Artifact) -> None:
-        self.tab.download = as_file(artifact)
+        name, data = as_file(artifact)
+        # It is sent as base64, in one message of at most this many megabytes.
+        if (needed := len(data) * 4 // 3_000_000 + 2) > st.get_option("server.maxMessageSize"):
+            self.tab.reveal("notices")
+            raise ConfigError(
+                f"{name} is too large to download. It needs Streamlit's server.maxMessageSize to "
+                f"be at least {needed}."
+            )
+        self.tab.download = name, data
 
     def correct(self, turn: TurnRef, number: int, label: str | None) -> None:
         if not self.rights.can_correct:

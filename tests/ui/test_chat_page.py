@@ -284,3 +284,14 @@ def test_a_message_that_cannot_be_sent_goes_back_into_the_box(store):
     assert "has not ended" in ask(page, "Hurry")
     assert page.chat_input[0].proto.value == "Hurry" and not page.chat_input[0].proto.accept_file
     assert len(store.list_runs()) == 1
+
+
+def test_an_artifact_that_is_too_large_to_download_says_so(store, monkeypatch):
+    def dump() -> rath.ToolResult:
+        """Dump."""
+        return rath.ToolResult("Made.", [rath.Artifact("a.bin", bytes(1_000_000))])
+
+    page = open_page(rath.Agent(tools=[dump]), store=store, provider=scripted(call("dump"), "So."))
+    ask(page, "Dump")
+    monkeypatch.setattr("streamlit.get_option", {"server.maxMessageSize": 2}.get)
+    assert "a.bin is too large" in press(page, "Download")
