@@ -69,6 +69,7 @@ docs: .venv/.docs
 bench: .venv/.test
 	$(BIN)/python benchmarks/peers/run.py $(ARGS); peers=$$?; \
 		$(BIN)/python benchmarks/idle.py || peers=1; \
+		$(BIN)/python benchmarks/context.py $(filter --write,$(ARGS)) || peers=1; \
 		$(BIN)/python benchmarks/peers/durable.py $(filter --write,$(ARGS)) || peers=1; \
 		$(BIN)/python benchmarks/growth.py $(filter --write,$(ARGS)) && exit $$peers
 

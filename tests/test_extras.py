@@ -57,6 +57,16 @@ FEATURES = {
             model = scripted(call("add", a=2, b=3), lambda asked: asked.messages[-1].content)
             assert "5" in rath.Agent(tools=[sums]).run("Add.", provider=model).text
     """,
+    "code": """
+        code = rath.CodeMode([])
+        model = scripted(call("run_python", code="6 * 7"), lambda asked: asked.messages[-1].content)
+        assert rath.Agent(tools=[code]).run("Multiply.", provider=model).text == "42"
+    """,
+    "redact": """
+        guard = rath.Guard(input=rath.redact("phone", "card"))
+        session = agent.run("Call +44 20 7946 0958 about 4111 1111 1111 1111.", middleware=[guard])
+        assert not any(map(str.isdigit, session.user_text))
+    """,
     "pob": """
         from rath.examples.build_advisor import Engine
         from rath.examples.build_export import SAMPLE, Export

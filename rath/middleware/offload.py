@@ -45,11 +45,7 @@ class Offload(Middleware):
         """Give the result as it is if it is short, or if it goes to code and not to the model."""
         returned = await call_next(call)
         result = returned if isinstance(returned, ToolResult) else ToolResult(returned)
-        if (
-            call.name == _READER
-            or getattr(ctx, "caller", None)
-            or isinstance(result.value, Handoff)
-        ):
+        if call.name == _READER or ctx.caller or isinstance(result.value, Handoff):
             return returned
         try:
             text, attachments = whole_text(result.value)
