@@ -36,6 +36,7 @@ FAILING = {
     "runs delete": "id",
     "runs approve": "id a",
     "runs deny": "id a",
+    "runs answer": "id a 7",
 }
 # Pydantic is not among the heavy ones, since typer itself imports it.
 HELP = """
