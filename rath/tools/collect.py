@@ -19,10 +19,10 @@ _DISPATCH = {
     "type": "object",
     "properties": {
         "name": {"type": "string", "description": "The tool's name."},
+        # A string, because Gemini's schemas cannot say that an object may have any properties.
         "arguments": {
-            "type": "object",
-            "additionalProperties": True,
-            "description": "The tool's arguments, as its schema describes them.",
+            "type": "string",
+            "description": 'A JSON object that fits the tool\'s schema, such as {"id": 7}.',
         },
     },
     "required": ["name"],
@@ -90,7 +90,7 @@ class Dispatcher(Tool):
         name, arguments = given.get("name"), given.get("arguments")
         if not (name and isinstance(name, str)) or too_deep(arguments):
             return call
-        if not isinstance(arguments, str):  # Some models write the object as a string of JSON.
+        if not isinstance(arguments, str):  # Models also write the object itself.
             arguments = json.dumps({} if arguments is None else arguments, ensure_ascii=False)
         return ToolCall(call.id, name, arguments)
 

@@ -75,7 +75,7 @@ def test_the_model_gets_descriptions_then_instructions_then_files(root):
     ("name", "content"),
     [
         ("skill.md", TEXT),
-        ("Skill.MD", TEXT),
+        ("Skill.MD", TEXT.replace(": ", ":\xa0")),
         ("SKILL.md", TEXT.encode("utf-8-sig")),
         ("SKILL.md", TEXT.replace("\n", "\r\n").encode("utf-16")),
         ("SKILL.md", TEXT.replace("\n", "\r\n").encode("cp1252")),

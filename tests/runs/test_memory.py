@@ -294,6 +294,27 @@ def test_deleting_leaves_no_byte(store, store_url, tmp_path):
     assert memory.search("zebraowner", "quokka") == []
 
 
+def test_a_run_whose_owner_was_just_deleted_saves_nothing(store, store_url):
+    def owner(ctx):
+        store.delete_owner("ann")
+        return "ann"
+
+    memory = rath.Memory(store_url, owner)
+    agent = rath.Agent(tools=[memory], provider=scripted(call("remember", text="Tea.")))
+    with memory.store:
+        with pytest.raises(rath.StoreError):
+            rath.Runner(agent, store=store).run("Hi", owner="ann")
+        assert not memory.latest("ann")
+
+
+def test_a_run_in_another_store_may_save(store):
+    memory = rath.Memory(store, "ann")
+    agent = rath.Agent(tools=[memory], provider=scripted(call("remember", text="Tea."), "Done."))
+    with rath.open_store(":memory:") as runs:
+        rath.Runner(agent, store=runs).run("Hi")
+    assert texts(memory.latest("ann")) == ["Tea."]
+
+
 def test_a_store_of_the_first_release_gains_memories(store_url, tmp_path):
     fixture = shutil.copy(FOLDER / "0.1.0/rath.db", tmp_path / "old.db")
     urls = f"sqlite:///{fixture}", store_url.replace("postgresql:", "postgresql+psycopg:")

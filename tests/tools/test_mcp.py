@@ -396,3 +396,13 @@ def test_a_servers_instructions_follow_the_agents(options, told):
     own = ["The server of the tools say says:\nSay it twice."] if told else []
     assert [m.content for m in model.client.requests[0].messages] == ["Be kind.", *own, "Go"]
     assert "twice" not in session.to_json()
+
+
+@pytest.mark.parametrize(
+    ("content", "value"), [({"result": [1, 2]}, [1, 2]), ({"a": 1}, {"a": 1}), (None, "text")]
+)
+def test_code_gets_structured_content_as_a_value(content, value):
+    raw = json.dumps({"content": [{"type": "text", "text": "text"}], "structuredContent": content})
+    with rath.MCP(RAW) as server:
+        result = asyncio.run(server.tools()[0].fn(rath.Context(None, caller="run_python"), raw=raw))
+    assert result.value == value

@@ -101,6 +101,7 @@ def test_everything_past_the_dispatcher_sees_the_real_call():
         ('{"name": "ping", "a": 2}', "'a' was unexpected"),
         ('{"name": 7}', "not of type 'string'"),
         ('{"name": ""}', "takes the name of another tool"),
+        ('{"name": "add", "arguments": "a=2"}', "Invalid JSON"),
         ('{"name": "use", "arguments": {"name": "ping"}}', "takes the name of another tool"),
         ('{"name": "sub"}', "There is no tool named 'sub'. The tools are: use."),
         ('{"name": "add"', "Not valid JSON"),

@@ -121,6 +121,7 @@ def _parse(data: bytes, path: Path) -> Skill:
 def _fields(frontmatter: str) -> dict[str, Any]:
     if len(frontmatter) > _MAX_FRONTMATTER_CHARS:
         raise DataError(f"Its frontmatter is over {_MAX_FRONTMATTER_CHARS:,} characters long.")
+    frontmatter = frontmatter.replace("\xa0", " ")  # As in text that was copied from a web page.
     try:
         fields = _yaml(frontmatter)
     except DataError as error:

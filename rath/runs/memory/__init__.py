@@ -12,6 +12,7 @@ import attrs
 
 from rath._base.jsonvalue import digest
 from rath._base.threads import call_user_function, in_thread
+from rath.engine.scope import current_scope
 from rath.errors import ConfigError, DataError, NotFoundError, Paused, StopRun
 from rath.llm.encoder import Encoder
 from rath.runs.memory.indexes import Indexes
@@ -126,7 +127,8 @@ class Memory(Toolset):
         if len(unique) <= self._max_memories:
             columns = self._indexes.columns(list(unique.values()))
             rows = dict(zip(unique, columns, strict=True))
-            saved = self._rows.add(owner, rows, self._max_memories)
+            journal = current_scope().branch.run.journal
+            saved = self._rows.add(owner, rows, self._max_memories, journal and journal.log)
         if saved is None:
             raise DataError(
                 f"Nothing was saved: an owner may have {self._max_memories:,} memories "
@@ -218,7 +220,7 @@ class Memory(Toolset):
         return checked_name(owner, "Memory: what owner= returns")
 
     async def _remember(self, text: str, ctx: Context[Any]) -> object:
-        """Save a fact for later conversations.
+        """Save a fact in your memory, for later conversations.
 
         Args:
             text: One fact, in a sentence that makes sense by itself.
@@ -229,7 +231,7 @@ class Memory(Toolset):
             raise ToolFailure(str(error)) from None
 
     async def _recall(self, ctx: Context[Any], query: str = "") -> object:
-        """Search the saved facts.
+        """Search your memory for facts that were saved earlier, such as about the user.
 
         Args:
             query: What to look for. Leave it empty for the latest facts.
@@ -245,10 +247,10 @@ class Memory(Toolset):
         return {"note": _ONLY_DATA, "memories": shown}
 
     async def _forget(self, id: str, ctx: Context[Any]) -> str:
-        """Remove a saved fact.
+        """Remove a fact from your memory.
 
         Args:
-            id: The fact's id, from a search of the saved facts.
+            id: The fact's id, from a search of your memory.
         """
         owner = await self._owner_in(ctx)
         try:

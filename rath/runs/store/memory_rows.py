@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from rath.runs.records import Page
 from rath.runs.store.database import Database, clock, read_page
+from rath.runs.store.lease import Lease
 from rath.runs.store.schema import encoders, memories
 
 _LOCK_CLASS = int.from_bytes(b"memo")
@@ -32,13 +33,16 @@ class MemoryRows:
         self.database = database
 
     def add(
-        self, owner: str, rows: Mapping[str, Mapping[str, Any]], most: int
+        self, owner: str, rows: Mapping[str, Mapping[str, Any]], most: int, log: object
     ) -> dict[str, Any] | None:
         """Store those of the rows, by id, that are new, and give each one's record.
 
-        If the owner would then have over `most`, it stores nothing and gives `None`.
+        If the owner would then have over `most`, it stores nothing and gives `None`. `log` is
+        where the calling run writes its journal, if there is such a run.
         """
-        with self.database.transaction("write") as connection:
+        with self.database.transaction("link") as connection:  # Never beside a deletion.
+            if isinstance(log, Lease) and self._is_in(log._database):
+                log._check(connection)  # Or a fact could outlive the deletion of its owner.
             _lock(connection, owner)
             found = {row.id: row for row in _records(connection, owner, memories.c.id, list(rows))}
             if new := [id for id in rows if id not in found]:
@@ -48,6 +52,11 @@ class MemoryRows:
                 connection.execute(memories.insert(), [{"id": i, **rows[i], **shared} for i in new])
                 found |= {row.id: row for row in _records(connection, owner, memories.c.id, new)}
             return found
+
+    def _is_in(self, other: Database) -> bool:
+        """Whether that is this database, which may have been opened twice."""
+        place = self.database._place
+        return other is self.database or (place is not None and other._place == place)
 
     def get(self, owner: str, numbers: Sequence[int]) -> list[Any]:
         """The records with these numbers, in this order, without any that is gone."""

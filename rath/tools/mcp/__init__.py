@@ -29,6 +29,7 @@ from rath.tools.tool import Tool, check_options
 if TYPE_CHECKING:
     from mcp import types
 
+_NO_RUN = Context(None)
 _NAMED_TOOLS = 40  # Or the instructions of a server with a thousand tools would list them all.
 
 
@@ -131,11 +132,13 @@ class MCP(Toolset):
         """The tool, or `None` if its schema cannot be used and `include` does not name it."""
         server, name = self._server, _legal(self._prefix + found.name)
 
-        async def call(**arguments: Any) -> ToolResult:
+        async def call(_rath_context: Context[Any] = _NO_RUN, /, **arguments: Any) -> ToolResult:
             result = await server.call(found.name, arguments)
             text, artifacts, shown = _read(result, name)
             if result.is_error:
                 raise ToolFailure(server.target.without_keys(text) or "The tool failed.")
+            if _rath_context.caller and not shown and result.structured_content is not None:
+                return ToolResult(_unwrapped(result.structured_content), artifacts)
             return ToolResult([*filter(None, [text]), *shown] if shown else text, artifacts)
 
         about = found.description or found.title or ""
@@ -254,6 +257,11 @@ def _read(
     if (value := result.structured_content) is not None and not _repeats(value, texts):
         texts.append(render(value).text)
     return "\n".join(texts + notes), artifacts, shown
+
+
+def _unwrapped(value: Any) -> Any:
+    """Structured content for code, which wants a value. Servers wrap one that is no object."""
+    return value["result"] if isinstance(value, dict) and value.keys() == {"result"} else value
 
 
 def _repeats(value: Any, texts: list[str]) -> bool:
