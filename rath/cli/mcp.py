@@ -1,6 +1,7 @@
 """`rath mcp`: workflows as the tools of an MCP server on stdio."""
 
 import logging
+import signal
 import sys
 from contextlib import nullcontext, redirect_stdout
 from typing import Annotated
@@ -54,6 +55,8 @@ def mcp(
             hook = shared_hook(targets, "make_deps", make_deps)
             layers = shared_middleware(targets, middleware)
         logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+        # The SDK reads its input in a thread that no Ctrl-C reaches, and would wait for that.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         with open_store(store) if store else nullcontext() as opened:
             service = Service(
                 workflows={each.name: each for each in distinct_workflows("rath mcp", workflows)},

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from rath._base.threads import in_thread
 from rath.errors import ConfigError, ConflictError, DataError, NotFoundError
+from rath.runs.admission import admitted, admitted_verdicts
 from rath.runs.records import NewRun, RunInfo, RunRow, served_owner
 from rath.serve.access import Caller
 from rath.serve.errors import ApiError, invalid
@@ -113,9 +114,11 @@ class Owned:
         return Place(id, earlier.conversation, earlier.id)
 
     async def new_run(self, workflow: str, message: Session, place: Place) -> NewRun:
+        """A run that may be stored, since its message has passed the input guards."""
         service, id = self._service, f"{self.owner}/{place.id}"
         known = id, workflow, message, self._caller.context, service.budget, self.owner
-        return NewRun(*known, place.conversation, place.after, service.executor)
+        new = NewRun(*known, place.conversation, place.after, service.executor)
+        return await admitted(service.attempts(workflow), new)
 
     async def decide(self, run: RunRow, verdicts: Mapping[str, Verdict], param: str) -> None:
         """Store all the verdicts or none. A run's owner may answer, and nothing more."""
@@ -126,7 +129,7 @@ class Owned:
                 why = "`identify` gave it no can_approve"
             message = f"This caller may not decide approvals: {why}."
             raise ApiError(403, message, code="approval_not_allowed")
-        self._service.workflow(run.workflow, "workflow")
+        verdicts = await admitted_verdicts(self._service.attempts(run.workflow), run, verdicts)
         try:
             await in_thread(lambda: self.rows.decide(run.id, verdicts))
         except (ConfigError, DataError) as error:

@@ -13,6 +13,7 @@ from rath.serve.service import Service
 
 with needs_extra("serve", "rath serve"):
     import uvicorn
+    from sse_starlette.sse import AppStatus
 
 
 def run(app: Starlette, host: str, port: int, announce: Callable[[str], None]) -> None:
@@ -31,6 +32,8 @@ def run(app: Starlette, host: str, port: int, announce: Callable[[str], None]) -
             await super().shutdown(sockets)
 
     _allow_more_files()
+    # Or the MCP SDK's streams would end at SIGTERM, with no result and no error.
+    AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
     patience = int(service.drain_seconds) + 3
     config = uvicorn.Config(
         app, log_config=None, ws="none", lifespan="on", timeout_graceful_shutdown=patience

@@ -9,13 +9,10 @@ from rath.engine.middleware import Middleware
 from rath.engine.scope import current_scope
 from rath.flow.workflow import RunOptions
 from rath.llm.messages import RathLLMChatRequest
-from rath.llm.parts import Text
 from rath.llm.provider import Provider, layered
-from rath.session.chunk import Chunk
+from rath.serve.instructions import instructed, only_the_latest
 from rath.session.session import Session
 from rath.tools.context import Context
-
-_AUTHOR = "instructions"  # Marks the system messages that hold for a turn and not for good.
 
 
 @attrs.frozen
@@ -35,29 +32,13 @@ class Prompt:
 
     def applied(self, provider: Provider | None, history: Session) -> tuple[Session, RunOptions]:
         """The input and the options of the run, given the server's provider."""
-        session, middleware = self.session, list[Middleware]()
-        earlier = {c.text for c in history.chunk_table if (c.kind, c.author) == ("system", _AUTHOR)}
-        if self.instructions and self.instructions not in earlier:
-            told = Chunk("system", [Text(self.instructions)], _AUTHOR)
-            session = Session([told, *session.chunk_table])
-        if outdated := earlier - {self.instructions}:
-            middleware.append(_WithoutInstructions(outdated))
+        session = instructed(history, self.session, self.instructions)
+        middleware = only_the_latest(history, session)
         own = provider.max_tokens if provider else None
         if self.max_tokens is not None and (own is None or self.max_tokens < own):
             provider = layered(Provider(max_tokens=self.max_tokens), provider)
             middleware.append(_CapOnlyTheAnswer(self.max_tokens, own))
         return session, RunOptions(provider=provider, middleware=middleware)
-
-
-@attrs.frozen
-class _WithoutInstructions(Middleware):
-    """A conversation keeps every turn's instructions, and the model is sent only the current."""
-
-    outdated: set[str]
-
-    async def model(self, request: RathLLMChatRequest, ctx: Context[Any], call_next: Any) -> Any:
-        kept = (m for m in request.messages if m.role != "system" or m.content not in self.outdated)
-        return await call_next(attrs.evolve(request, messages=tuple(kept)))
 
 
 @attrs.frozen

@@ -10,6 +10,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx2
 import openai
 import pytest
 from typer.testing import CliRunner
@@ -133,16 +134,30 @@ def test_sigterm_lets_runs_finish_and_ends_the_overdue_with_an_error(project):
         served("slow.py:slow", "--drain-seconds", "2") as (process, url),
         openai.OpenAI(base_url=url, api_key="none", max_retries=0) as client,
     ):
-        endless, brief = (
-            client.chat.completions.create(
+
+        def start(seconds):
+            return client.chat.completions.create(
                 model="slow",
                 messages=[{"role": "user", "content": "Hi"}],
                 stream=True,
                 extra_headers={"x-seconds": seconds},
             )
-            for seconds in ("600", "0.5")
-        )
-        process.send_signal(signal.SIGTERM)
+
+        endless = start("600")
+        call = {"name": "slow", "arguments": {"input": "Hi"}, "_meta": {"progressToken": 1}}
+        message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
+        with httpx2.stream(
+            "POST",
+            url.replace("/v1", "/mcp"),
+            json=message,
+            headers={"x-seconds": "600"},
+            timeout=30,
+        ) as over_mcp:
+            lines = over_mcp.iter_lines()
+            next(line for line in lines if "Calling wait" in line)
+            brief = start("0.5")
+            process.send_signal(signal.SIGTERM)
+            assert any("stopped before the run ended" in line for line in lines)
         assert "".join(c.choices[0].delta.content or "" for c in brief) == "Wait.\n\nDone."
         with pytest.raises(openai.APIError, match="stopped before the run ended"):
             list(endless)

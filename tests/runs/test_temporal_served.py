@@ -42,7 +42,7 @@ def test_workers_execute_what_the_server_starts_approves_resumes_and_cancels(pos
             assert "denied" in runs.when("elsewhere", "done")["text"]
 
             assert runs.post("/runs/hold/cancel").json()["status"] == "cancelled"
-            assert runs.when("flaky", "failed")["error"]["code"] == "provider_error"
+            assert runs.when("flaky", "failed")["error"]["code"] == "rate_limit_exceeded"
             (tmp_path / "go").touch()
             runs.post("/runs/flaky/resume")
             assert [event["event"] for event in runs.events("flaky")] == ["step", "done"]

@@ -9,6 +9,7 @@ import pytest
 import rath
 from rath.events import TextDelta
 from rath.testing import call, scripted
+from tests.support.leaks import CARD
 from tests.support.served_protocols import (
     MCP_HEADERS,
     AgUi,
@@ -80,6 +81,49 @@ def test_a_guards_refusal_has_its_words_and_another_stop_only_its_code(protocol)
         blocked, stopped = protocol(http).say("A poem?"), protocol(http).say("Hi")
     assert blocked.error == "blocked_by_guard" and "Ask about orders." in blocked.body
     assert stopped.error == "run_stopped" and "private" not in stopped.body
+
+
+def no_poems(text, ctx):
+    if "poem" in text:
+        raise rath.GuardError("Ask about orders.")
+
+
+GUARDS = [rath.Guard(input=no_poems), rath.Guard(input=rath.redact("card"))]
+
+
+def stored_bytes(folder):
+    return b"".join(file.read_bytes() for file in folder.iterdir())
+
+
+@every_protocol
+def test_input_guards_apply_before_anything_is_stored(protocol, tmp_path):
+    with served(recalling(), store=tmp_path / "rath.db", middleware=GUARDS) as http:
+        assert protocol(http).say("A poem?").error == "blocked_by_guard"
+        assert http.get("/runs").json()["data"] == []
+        reply = protocol(http).say(f"Pay with {CARD}.")
+        assert reply.text.startswith("Pay with") and CARD not in reply.body
+        assert CARD.encode() not in stored_bytes(tmp_path) and b"poem" not in stored_bytes(tmp_path)
+
+
+def test_input_guards_see_a_clients_instructions_and_answers(tmp_path):
+    model = scripted(recall, recall, recall, call("ask_user", question="Which?"), recall)
+    desk = rath.Agent(name="desk", tools=[rath.ask_user], provider=model, middleware=GUARDS)
+    with served(desk, store=tmp_path / "rath.db") as http:
+        client, context = AgUi(http), [{"description": "Saved card", "value": CARD}]
+        first = client.say("one", context=context).text
+        assert first.startswith("Saved card") and CARD not in first
+        assert client.say("A poem?").error == "blocked_by_guard"
+        assert client.say("two", context=context).text == f"{first}+two"
+        told = [{"role": "system", "content": CARD}, {"role": "user", "content": CARD}]
+        assert [http.start("a", told).status_code for _ in range(2)] == [201, 200]
+        http.when("a", "done")
+        told[0]["content"] = "Write a poem."
+        blocked = http.post("/v1/chat/completions", json={"model": "desk", "messages": told})
+        assert blocked.json()["error"]["code"] == "blocked_by_guard"
+        client.say("three")
+        assert client.resume("A poem.").error == "blocked_by_guard"
+        assert client.resume(f"Card {CARD}").text.startswith("one+two+three+Card ")
+        assert CARD.encode() not in stored_bytes(tmp_path) and b"poem" not in stored_bytes(tmp_path)
 
 
 @pytest.mark.parametrize("protocol", [Chat, Responses, Mcp])

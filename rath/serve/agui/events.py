@@ -154,7 +154,7 @@ class AgUiEncoder:
     def _result(self, id: str, text: str, failed: bool) -> core.BaseEvent:
         """A failed call's result has its exception's own words, which no client is told."""
         self._unanswered.discard(id)
-        content = dumps({"error": "The tool failed."}) if failed else text
+        content = dumps({"error": "The call failed or was interrupted."}) if failed else text
         return core.ToolCallResultEvent(message_id=new_id(), tool_call_id=id, content=content)
 
     def _end_reasoning(self) -> _Events:

@@ -14,6 +14,7 @@ from starlette.responses import Response, StreamingResponse
 
 from rath._base.threads import in_thread
 from rath.errors import ConflictError
+from rath.runs.admission import same_input
 from rath.runs.records import RunRow, served_owner
 from rath.serve.access import Caller
 from rath.serve.bodies import read_json, validated
@@ -21,10 +22,12 @@ from rath.serve.endpoints import Endpoint
 from rath.serve.errors import ApiError, Json
 from rath.serve.messages import read_session
 from rath.serve.owned import Owned, conflict, unless_busy
+from rath.serve.prompt import Prompt
 from rath.serve.runs.events import Follower
 from rath.serve.runs.request import Following, Listing, RunRequest, VerdictsRequest
 from rath.serve.runs.state import RunPage, RunState, state_of, summary
 from rath.serve.runs.work import Work
+from rath.serve.screening import with_screened_instructions
 from rath.serve.service import Service
 from rath.session.session import Session
 
@@ -93,11 +96,13 @@ class RunsApi:
     async def _start(self, caller: Caller, request: Request) -> Response:
         with self._service.body_slot():
             asked, message = await read_json(request, self._service.max_body_bytes, _read_run)
-            return await self._create(Owned(self._service, caller), asked, message)
+            return await self._create(caller, asked, message)
 
-    async def _create(self, owned: Owned, asked: RunRequest, message: Session) -> Response:
+    async def _create(self, caller: Caller, asked: RunRequest, message: Session) -> Response:
         service, id = self._service, asked.id or uuid.uuid4().hex
         name = service.workflow(asked.workflow, "workflow").name
+        owned, prompt = Owned(service, caller), Prompt(name, message)
+        message = (await with_screened_instructions(service, caller, prompt)).session
         place = await owned.place(id, asked.conversation, asked.continues)
         info = known = await owned.find(id)
         if info is None:
@@ -106,9 +111,10 @@ class RunsApi:
                 new = await owned.new_run(name, message, place)
                 # This is another request's run, if that has just taken the id.
                 info, _ = await asyncio.wrap_future(self._rows.begin(new))
-        wanted = "server", owned.owner, name, message.id, place.conversation
-        found = info.executor, info.owner, info.workflow, info.message_id, info.conversation
-        if found != wanted or (place.after and place.after != info.parent):
+        wanted = "server", owned.owner, name, place.conversation
+        found = info.executor, info.owner, info.workflow, info.conversation
+        is_same = found == wanted and same_input(info, message)
+        if not is_same or (place.after and place.after != info.parent):
             why = f"The run {id!r} exists, with another workflow or input. Use a new id."
             raise ApiError(409, why, code="run_exists", param="id")
         if not known:
