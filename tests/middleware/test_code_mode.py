@@ -243,7 +243,7 @@ def test_python_exits_cleanly_while_code_is_running():
 def test_the_code_calls_an_mcp_server_and_spans_name_the_real_tool(spans):
     command = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
     with rath.MCP(command, include=["add"]) as server:
-        assert output("int(add(int(add(1, 2)), b=4)) * 6", [server]).text == "42"
+        assert output("add(add(1, 2), b=4) * 6", [server]).text == "42"
     [outer] = [span for span in spans() if span.name == "execute_tool run_python"]
     parents = [span.parent.span_id for span in spans() if span.name == "execute_tool add"]
     assert parents == [outer.context.span_id] * 2
