@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rath import events, routing, testing
     from rath.errors import (
+        AnswerRequired,
         ApprovalRequired,
         ConfigError,
         ConflictError,
         ContextOverflowError,
         DataError,
         DivergedError,
+        GuardError,
         IncompleteError,
         LimitError,
         NotFoundError,
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
         RunError,
         StopRun,
         StoreError,
+        ToolError,
     )
     from rath.flow import (
         Agent,
@@ -34,12 +37,22 @@ if TYPE_CHECKING:
         Workflow,
     )
     from rath.llm import Artifact, ChatClient, Citation, File, Image, Price, Provider, Usage
+    from rath.middleware.code_mode import CodeMode
+    from rath.middleware.guard import Guard
+    from rath.middleware.offload import Offload
+    from rath.middleware.redact import redact
+    from rath.middleware.skills import Skills
+    from rath.middleware.tool_search import ToolSearch
     from rath.runs import RateLimit, Run, Runner, Store, open_store
+    from rath.runs.memory import Memory
     from rath.session import (
+        Answer,
         Approval,
         Budget,
         Chunk,
         ChunkTable,
+        Grant,
+        Question,
         Session,
         Trace,
         arun_session_loop,
@@ -61,6 +74,7 @@ if TYPE_CHECKING:
         WebSearch,
         tool,
     )
+    from rath.tools.ask_user import ask_user
 
     __version__: str
 else:
@@ -79,15 +93,10 @@ else:
 
     # Most runs use none of these, so each loads alone.
     _MODULES = {
-        "Answer": "session.approval",
-        "AnswerRequired": "errors",
         "CodeMode": "middleware.code_mode",
-        "Grant": "session.approval",
         "Guard": "middleware.guard",
-        "GuardError": "errors",
         "Memory": "runs.memory",
         "Offload": "middleware.offload",
-        "Question": "session.approval",
         "Skills": "middleware.skills",
         "ToolSearch": "middleware.tool_search",
         "ask_user": "tools.ask_user",
@@ -116,6 +125,8 @@ else:
 __all__ = [
     "MCP",
     "Agent",
+    "Answer",
+    "AnswerRequired",
     "Approval",
     "ApprovalRequired",
     "Artifact",
@@ -124,6 +135,7 @@ __all__ = [
     "Chunk",
     "ChunkTable",
     "Citation",
+    "CodeMode",
     "Compact",
     "ConfigError",
     "ConflictError",
@@ -134,18 +146,24 @@ __all__ = [
     "DivergedError",
     "File",
     "FileSearch",
+    "Grant",
+    "Guard",
+    "GuardError",
     "Handoff",
     "HostedTool",
     "Image",
     "IncompleteError",
     "LimitError",
+    "Memory",
     "Middleware",
     "NotFoundError",
+    "Offload",
     "OutputError",
     "Parallel",
     "Price",
     "Provider",
     "ProviderError",
+    "Question",
     "RateLimit",
     "RathError",
     "Router",
@@ -154,22 +172,27 @@ __all__ = [
     "RunError",
     "Runner",
     "Session",
+    "Skills",
     "StopRun",
     "Store",
     "StoreError",
     "Tool",
+    "ToolError",
     "ToolRequest",
     "ToolResult",
+    "ToolSearch",
     "Trace",
     "Usage",
     "WebSearch",
     "Workflow",
     "arun_session_loop",
     "aselect_session",
+    "ask_user",
     "current_context",
     "events",
     "instrument",
     "open_store",
+    "redact",
     "routing",
     "run_session_loop",
     "select_session",

@@ -59,11 +59,21 @@ nav:
       - sessions.md
       - tools.md
       - middleware.md
+      - guardrails.md
       - file-search.md
       - mcp.md
       - events.md
       - testing.md
       - session-layer.md
+  - Long jobs:
+      - long-runs.md
+      - tool-search.md
+      - code-mode.md
+      - memory.md
+      - skills.md
+  - Whole applications:
+      - support-app.md
+      - research-agent.md
       - build-advisor.md
   - Routing:
       - routing.md
@@ -83,12 +93,14 @@ nav:
       - conversations.md
       - approvals.md
       - store.md
-      - long-runs.md
       - rate-limits.md
       - telemetry.md
       - performance.md
   - Serving and chatting:
       - server.md
+      - server-openai.md
+      - server-ag-ui.md
+      - server-mcp.md
       - server-runs.md
       - deployment.md
       - ui.md

@@ -9,6 +9,7 @@ from rath.session.chunk import Chunk, ChunkTable, chunk_table_to_messages
 from rath.session.notes import Route, ServerHistory, Summary
 from rath.session.session import Session
 from rath.session.session_json import Lineage
+from rath.session.tool_calls import ToolUse
 from rath.session.trace import Step, Trace
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ __all__ = [
     "SessionLoopExecutor",
     "Step",
     "Summary",
+    "ToolUse",
     "Trace",
     "Verdict",
     "arun_session_loop",

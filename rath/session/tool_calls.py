@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from rath._base.jsonvalue import FrozenDict, freeze, loads
+from rath._base.jsonvalue import FrozenDict, dumps, freeze, loads
 from rath.errors import DataError
 from rath.llm.parts import ToolOutput
 from rath.session.chunk import Chunk
@@ -38,8 +38,18 @@ def tool_uses(chunks: Iterable[Chunk]) -> tuple[ToolUse, ...]:
             uses.append(ToolUse(call.name, _arguments(call.arguments), id=call.id))
         for output in chunk.parts_of(ToolOutput):
             if (at := unanswered.pop(output.call_id, None)) is not None:
-                uses[at] = attrs.evolve(uses[at], result=output.text, is_error=output.is_error)
+                use = _dispatched(uses[at], output.name)
+                uses[at] = attrs.evolve(use, result=output.text, is_error=output.is_error)
     return tuple(uses)
+
+
+def _dispatched(use: ToolUse, ran: str | None) -> ToolUse:
+    """A call through a `Dispatcher` as the real call, whose name its result has."""
+    if ran is None or ran == use.name or ran != use.arguments.get("name"):
+        return use
+    given = use.arguments.get("arguments")
+    text = given if isinstance(given, str) else dumps(given)
+    return attrs.evolve(use, name=ran, arguments=_arguments(text))
 
 
 def _arguments(text: str) -> Mapping[str, Any]:

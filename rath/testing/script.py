@@ -102,6 +102,7 @@ class Script:
     async def stream(
         self, request: RathLLMChatRequest
     ) -> AsyncIterator[Event | RathLLMChatResponse]:
+        """Give the next reply, word by word."""
         with self._lock:
             self.requests.append(request)
             reply: Any = self._next(request)

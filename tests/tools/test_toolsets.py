@@ -147,3 +147,9 @@ def test_middleware_may_send_a_call_to_another_hidden_tool():
     model = scripted(via("plus", a=1), "Done.")
     agent_with(add, middleware=[Rename()]).run("Hi", provider=model)
     assert results(model) == ["2"]
+
+
+def test_a_sessions_tool_calls_are_the_real_ones():
+    model = scripted(via("add", a=1), call("use", name="add", arguments='{"a": 2}'), "Done.")
+    uses = agent_with(add).run("Hi", provider=model).tool_calls
+    assert [(use.name, use.arguments) for use in uses] == [("add", {"a": 1}), ("add", {"a": 2})]

@@ -38,8 +38,9 @@ def _list(file: Path) -> list[tuple[str, dict[str, Any], Path, int, int]]:
         length = min(int.from_bytes(opened.read(8), "little"), file.stat().st_size)
         header = json.loads(opened.read(length))
     header.pop("__metadata__", None)
+    at = 8 + length
     return [
-        (name, entry, file, *(8 + length + offset for offset in entry["data_offsets"]))
+        (name, entry, file, at + entry["data_offsets"][0], at + entry["data_offsets"][1])
         for name, entry in header.items()
     ]
 
