@@ -74,8 +74,8 @@ async def admitted_verdicts(
     if not answers or (scope := _scope(runner, options or {})) is None:
         return verdicts
     await _add_deps(scope, runner, info.context)
-    passed = {id: Answer(await screened_answer(scope, a.value)) for id, a in answers.items()}
-    return {**verdicts, **passed}
+    passed = await screened_answer(scope, [answer.value for answer in answers.values()])
+    return {**verdicts, **dict(zip(answers, map(Answer, passed), strict=True))}
 
 
 def _scope(runner: AttemptRunner, options: RunOptions) -> Scope | None:

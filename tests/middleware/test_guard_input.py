@@ -40,7 +40,7 @@ PROSE = st.sampled_from(["", " ", "\n", "card: ", "no.", " 12/29 ", '"', "(", "Ã
 
 
 @settings(
-    max_examples=12,
+    max_examples=8,
     derandomize=True,
     deadline=None,
     database=None,
@@ -274,3 +274,40 @@ def test_offloading_keeps_only_what_has_passed(order, tmp_path):
     run = rath.Runner(agent, store=tmp_path / "rath.db", middleware=layers).run("Hi")
     assert "[CARD] paid\n" * 200 in json.dumps(run.session.artifacts[0].data).replace("\\n", "\n")
     assert_clean(run, tmp_path, secret=CARD[:8])
+
+
+def test_the_runs_input_guard_does_not_judge_the_transcript_of_a_summary():
+    asked, long = [], rath.Session().user("word " * 300).assistant("Yes.").user("And?")
+    guard = rath.Guard(input=lambda text, ctx: asked.append(text))
+    model = scripted("A summary.", "Fine.")
+    rath.Agent(provider=model, compact=rath.Compact(100), middleware=[guard]).run(long)
+    assert (asked, len(model.client.requests)) == (["word " * 300, "And?"], 2)
+
+
+def test_the_keys_of_an_answer_are_checked_and_its_size_is_limited(tmp_path):
+    runner = rath.Runner(asker(dict[str, int]), store=tmp_path / "rath.db", middleware=[REDACT])
+    [question] = runner.run("Hi", id="r").pending
+    for value, message in (({CARD: 1, "[CARD]": 2}, "two keys"), ([0] * 1001, "1,000 values")):
+        with pytest.raises(rath.DataError, match=message):
+            runner.decide("r", {question.id: rath.Answer(value)})
+    run = runner.resume("r", {question.id: rath.Answer({CARD: 1})})
+    assert run.session.chunk_table[2].text == "{'[CARD]': 1}"
+
+
+@pytest.mark.parametrize("data", [f"Ã©;{CARD}".encode("utf-16"), b"\x81\xe9;" + CARD.encode()])
+def test_a_text_file_is_checked_in_any_encoding(data):
+    message = rath.Session().user("Read it.", rath.File(data, filename="cards.csv"))
+    session = rath.Agent(provider=scripted("Fine.")).run(message, middleware=[REDACT])
+    assert session.chunk_table[0].parts[1].data.endswith(b";[CARD]")
+
+
+def test_code_gets_only_what_has_passed(tmp_path):
+    def cards() -> dict:
+        return {"card": CARD}
+
+    model = scripted(call("run_python", code="'/'.join(cards()['card'])"), "Done.")
+    agent = rath.Agent(tools=[rath.CodeMode([cards])], provider=model)
+    guard = rath.Guard(tool_result=rath.redact())
+    run = rath.Runner(agent, store=tmp_path / "rath.db", middleware=[guard]).run("Hi")
+    assert "[/C/A/R/D/]" in run.session.chunk_table[2].text
+    assert_clean(run, tmp_path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 import weakref
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ from rath._base.jsonvalue import FrozenDict, freeze
 from rath.engine.middleware import INPUT_COST, Layer, Middleware
 from rath.engine.scope import Scope, attach_partial_result, current_scope
 from rath.engine.screens.private import Charge, Private, charge, checked
+from rath.errors import DataError
 from rath.llm.parts import File, Image, Text
 from rath.llm.usage import total_usage
 from rath.session.chunk import Chunk, ChunkTable
@@ -21,6 +23,8 @@ from rath.session.session import Session
 from rath.session.trace import Step
 
 Part = Text | Image | File
+
+MAX_ANSWER_VALUES = 1000  # Each may cost a request to a judge.
 
 # The turns in memory that have passed some screens, so that a judge does not read a conversation
 # anew in each turn. Both are known by identity, and the entry goes with its chunk.
@@ -86,15 +90,20 @@ async def screened_answer(scope: Scope, answer: Any) -> Any:
     """An answer with each text and number screened. A number that is replaced becomes text."""
     if not (layers := scope.screens):
         return answer
-    private = Private(scope)
+    private, count = Private(scope), itertools.count(1)
 
     async def screened(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: await screened(inner) for name, inner in value.items()}
+        if isinstance(value, dict):  # A field's name is no text of the user's, but a key may be.
+            names = [n if n.replace("_", "").isalpha() else await screened(n) for n in value]
+            if len(set(names)) < len(names):
+                raise DataError("A guard has given two keys of the answer the same text.")
+            return dict(zip(names, await screened(list(value.values())), strict=True))
         if isinstance(value, list):
             return [await screened(inner) for inner in value]
         if isinstance(value, bool | None):
             return value
+        if next(count) > MAX_ANSWER_VALUES:
+            raise DataError(f"Under a guard, an answer holds up to {MAX_ANSWER_VALUES:,} values.")
         [part] = await screened_parts(layers, private, [Text(str(value))])
         text = checked(part, Text, layers[-1], "screen_input", "a Text for an answer").text
         return value if text == str(value) else text

@@ -33,9 +33,8 @@ class RequestScreens:
     def __init__(
         self, layers: Sequence[Layer], scope: Scope, request: RathLLMChatRequest, session: Session
     ) -> None:
-        done = {(id(layer.middleware), layer.owner) for layer in scope.screens}
         inputs = wrapping(layers, "screen_input")
-        self.inputs = [each for each in inputs if (id(each.middleware), each.owner) not in done]
+        self.inputs = [layer for layer in inputs if not _has_seen_the_input(layer, scope)]
         self._replies = wrapping(layers, "screen_reply")
         self._request, self._session = request, session
         self._places: list[Private] = []
@@ -137,6 +136,15 @@ class _Screened:
 
     def stream(self, request: RathLLMChatRequest) -> AsyncIterator[Item]:
         return self.screens.stream(self.step, self.client, request)
+
+
+def _has_seen_the_input(layer: Layer, scope: Scope) -> bool:
+    """An agent's middleware is given anew for a summary, inside the same workflow."""
+    owners, outer = [layer.owner], scope.parent
+    while outer and outer.id == scope.id:
+        owners.append(outer.branch)
+        outer = outer.parent
+    return any(s.middleware is layer.middleware and s.owner in owners for s in scope.screens)
 
 
 async def _screened_message(

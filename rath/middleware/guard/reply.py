@@ -16,6 +16,7 @@ from rath.llm.parts import ToolCall
 from rath.middleware.guard.checker import Checker, retold, texts_in
 from rath.middleware.guard.results import checked_event, passing_sources
 
+_WHOLE = ("stop", "tool_calls")
 _NO_INDEX = "(A guard withheld this reply, which named no single index.)"
 _READABLE = re.compile(r"[\s@]|^[\d+.-]+$")  # Signatures, ids and encrypted content have neither.
 
@@ -90,9 +91,12 @@ class ReplyGuard:
             self._begin()
             return [retrying]
         response = await self._response(item)
-        reasoning = response.primary_choice.message.reasoning or ""
-        thought = self._reasoning.rest(reasoning) if self._reasoning.written else ""
-        return [ReasoningDelta(thought), TextDelta(self._text.rest(response.text)), response]
+        choice, thought = response.primary_choice, None
+        if self._reasoning.written and not self._new_feed:
+            thought = ReasoningDelta(choice.message.reasoning or "")
+        elif choice.finish_reason in _WHOLE:
+            thought = await self._end_of_reasoning()
+        return [thought, TextDelta(self._text.rest(response.text)), response]
 
     async def _end_of_reasoning(self) -> ReasoningDelta | None:
         """Where text streams, the held end of the reasoning goes before it."""
@@ -123,7 +127,7 @@ class ReplyGuard:
         if self._request.menu and self._output.check:  # Its log probabilities are never stored.
             message = await self._routing_reply(said)
             return attrs.evolve(response, primary_choice=attrs.evolve(choice, message=message))
-        message = await self._message(said, whole=choice.finish_reason in ("stop", "tool_calls"))
+        message = await self._message(said, whole=choice.finish_reason in _WHOLE)
         if message == said and await self._hides_nothing(said):
             return response
         # What the vendor wants back holds the reply as it was written, in plain or encrypted.

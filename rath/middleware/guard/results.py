@@ -25,8 +25,11 @@ async def checked_part(checker: Checker, part: Text | Image | File) -> Text | Im
     if isinstance(part, Text):
         return Text(await checker.text(part.text))
     data, name = part.data, await checker.aside(part.filename or "") or None
-    if (text := text_in(part)) is not None and (new := await checker.text(text)) != text:
-        data = new.encode(errors="replace")
+    text, encoding = text_in(part), "utf-8"
+    if text is None and data and (part.media_type or "").startswith("text/"):
+        text, encoding = data.decode("latin-1"), "latin-1"  # Its ASCII can be read all the same.
+    if text is not None and (new := await checker.text(text)) != text:
+        data = new.encode(encoding, errors="replace")
     if (data, name) == (part.data, part.filename):
         return part
     return type(part)(part.url or data or b"", media_type=part.media_type, filename=name)
