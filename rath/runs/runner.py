@@ -198,13 +198,20 @@ class Runner:
         start = partial(self._resume, id, verdicts, checked_options(options))
         return EventStream(partial(self._tell, start), workflow=self.workflow)
 
-    def decide(self, id: str, verdicts: Mapping[str, Verdict]) -> None:
-        """As `Store.decide`, but each answer passes the input guards before it is stored."""
-        block(lambda: self.adecide(id, verdicts))
+    def decide(
+        self, id: str, verdicts: Mapping[str, Verdict], **options: Unpack[RunOptions]
+    ) -> None:
+        """As `Store.decide`, but each answer passes the input guards before it is stored.
 
-    async def adecide(self, id: str, verdicts: Mapping[str, Verdict]) -> None:
+        The options are for those guards, as their `deps` are. Nothing else runs.
+        """
+        block(lambda: self.adecide(id, verdicts, **options))
+
+    async def adecide(
+        self, id: str, verdicts: Mapping[str, Verdict], **options: Unpack[RunOptions]
+    ) -> None:
         """The async form of `decide`."""
-        await self._decide(await self._own_run(id), verdicts, {})
+        await self._decide(await self._own_run(id), verdicts, checked_options(options))
 
     async def _decide(
         self, info: RunRow, verdicts: Mapping[str, Verdict], options: RunOptions

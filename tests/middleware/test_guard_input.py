@@ -311,3 +311,11 @@ def test_code_gets_only_what_has_passed(tmp_path):
     run = rath.Runner(agent, store=tmp_path / "rath.db", middleware=[guard]).run("Hi")
     assert "[/C/A/R/D/]" in run.session.chunk_table[2].text
     assert_clean(run, tmp_path)
+
+
+def test_the_guard_of_an_answer_gets_the_deps_that_decide_is_given(tmp_path):
+    guard = rath.Guard(input=lambda text, ctx: f"{ctx.deps}: {text}")
+    runner = rath.Runner(asker(str), store=tmp_path / "rath.db", middleware=[guard])
+    [question] = runner.run("Hi", id="r", deps="ann").pending
+    runner.decide("r", {question.id: rath.Answer("Mine.")}, deps="ann")
+    assert runner.resume("r", deps="ann").session.chunk_table[2].text == "'ann: Mine.'"
