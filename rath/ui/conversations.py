@@ -96,7 +96,7 @@ class Conversations:
         work_on(self, turn.id, self.runner.stream_resume(turn.id, deps=self._deps), shown)
 
     def decide(self, turn: TurnRef, id: str, verdict: Verdict) -> None:
-        self.store.decide(turn.id, {id: verdict})
+        self.runner.decide(turn.id, {id: verdict}, deps=self._deps)
         self.resume(turn)
 
     def refusal(self, run: Run) -> str | None:

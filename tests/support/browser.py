@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import TimeoutError as TimedOut
 from playwright.sync_api import expect, sync_playwright
 
 from rath.llm import ToolCall
@@ -109,6 +110,15 @@ def opened(page, label):
     step = page.locator("details", has=page.get_by_text(label, exact=True))
     step.locator("summary").click()
     return step
+
+
+def choose(page, label, option):
+    """Choose from a list. It closes when the page scrolls, as that does after new content."""
+    for _ in range(15):
+        page.get_by_role("combobox", name=label).click()
+        with suppress(TimedOut):
+            return page.get_by_role("option", name=option).click(timeout=3_000)
+    raise AssertionError(f"{label} has no option {option!r}.")
 
 
 def sent(request):

@@ -1,5 +1,6 @@
 """The workflow that the browser tests talk to. It writes its effects to files in the folder."""
 
+import re
 import sys
 import time
 from pathlib import Path
@@ -96,6 +97,15 @@ class Report(rath.Workflow):
         return rath.Agent(name="critic").run(draft.user("Review it."))
 
 
+def _check(text, ctx):
+    while "slowly" in text and not Path("go.txt").exists():
+        time.sleep(0.02)
+    if "forbidden" in text:
+        raise rath.GuardError("We do not talk about that.")
+    return re.sub("s3cret|Zebras", "[hidden]", text)
+
+
+guard = rath.Guard(input=_check, output=_check, tool_result=_check)
 handbook = search_over(
     Path("handbook").absolute(),
     {

@@ -3,7 +3,7 @@
 import streamlit as st
 
 import rath.ui
-from tests.support.ui_desk import desk
+from tests.support.ui_desk import desk, guard
 
 user = st.sidebar.radio("User", ["ann", "bob"])
 
@@ -13,6 +13,7 @@ def chat():
         desk,
         store="a.db",
         provider="openai/m",
+        middleware=[guard] if "guarded" in st.query_params else [],
         deps="sample-1",
         owner=f"{st.query_params['test']}/{user}",
     )

@@ -295,3 +295,14 @@ def test_an_artifact_that_is_too_large_to_download_says_so(store, monkeypatch):
     ask(page, "Dump")
     monkeypatch.setattr("streamlit.get_option", {"server.maxMessageSize": 2}.get)
     assert "a.bin is too large" in press(page, "Download")
+
+
+def test_a_guard_has_the_deps_for_a_message_and_for_an_answer(store):
+    guard = rath.Guard(input=lambda text, ctx: text.replace(ctx.deps, "[name]"))
+    model = scripted(call("ask_user", question="Who?"), "Done.")
+    agent = rath.Agent(tools=[rath.ask_user], provider=model)
+    page = open_page(agent, store=store, deps="Ann", middleware=[guard])
+    assert "I am [name]" in ask(page, "I am Ann")
+    page.text_input[0].set_value("Still Ann")
+    assert "Who? → Still [name]" in press(page, "Answer")
+    assert "Ann" not in shown(page) + str(page.selectbox[0].options)

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.browser import IN_A_BROWSER, button, call, downloaded, say, sent, settled
+from tests.support.browser import IN_A_BROWSER, button, call, choose, downloaded, say, sent, settled
 from tests.support.chat_server import stall
 
 pytestmark = IN_A_BROWSER
@@ -26,8 +26,7 @@ def test_a_change_of_user_during_an_answer_leaves_nothing_of_the_last_one(host, 
 
     page.get_by_text("ann", exact=True).click()
     settled(page)
-    page.get_by_role("combobox").click()
-    page.get_by_role("option", name="Tell me a secret").click()
+    choose(page, "Conversations", "Tell me a secret")
     button(page, "Stop").click()
     settled(page, "For Ann")
     expect(button(page, "Wrong route")).to_have_count(0)

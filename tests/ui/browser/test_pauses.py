@@ -6,7 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from rath.llm import ToolCall
-from tests.support.browser import IN_A_BROWSER, button, call, opened, say, sent, settled
+from tests.support.browser import IN_A_BROWSER, button, call, choose, opened, say, sent, settled
 
 pytestmark = IN_A_BROWSER
 
@@ -61,8 +61,7 @@ def test_a_question_is_a_form_made_from_its_schema(app, model, visit):
     page.get_by_label("Nights").fill("0")
     button(page, "Answer").click()
     expect(page.locator(".rath-error")).to_contain_text("By is missing")
-    page.get_by_role("combobox", name="By").click()
-    page.get_by_role("option", name="train").click()
+    choose(page, "By", "train")
     button(page, "Answer").click()
     expect(page.locator(".rath-error")).to_contain_text("nights")
     page.get_by_label("Nights").fill("3")

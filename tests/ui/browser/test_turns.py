@@ -15,6 +15,7 @@ from tests.support.browser import (
     attach,
     button,
     call,
+    choose,
     downloaded,
     opened,
     say,
@@ -144,8 +145,7 @@ def test_a_wrong_route_is_recorded_as_a_correction(app, model, visit):
     say(page, "Tell me both sides of vacation days")
     settled(page, "No.")
     button(page, "Wrong route").click()
-    page.get_by_role("combobox", name="The right route").click()
-    page.get_by_role("option", name="debate").click()
+    choose(page, "The right route", "debate")
     button(page, "Save correction").click()
     expect(page.get_by_text("hr_desk was corrected to debate")).to_be_visible()
     with rath.open_store(app.folder / "a.db") as store:
@@ -166,7 +166,9 @@ def test_the_message_box_keeps_its_focus_and_its_text_and_a_new_turn_is_seen(app
     box = page.get_by_placeholder("Message")
     expect(box).to_be_focused()
     page.mouse.move(700, 300)
-    page.mouse.wheel(0, -10_000)
+    for _ in range(3):  # Streamlit pulls the page back down for a moment after new content.
+        page.mouse.wheel(0, -10_000)
+        page.wait_for_timeout(400)
     expect(page.locator(".rath-plain").first).to_be_in_viewport()
     page.keyboard.type("Tell me more\n")
     expect(page.get_by_text("export is running… 1 of 2 sheets")).to_be_in_viewport()
