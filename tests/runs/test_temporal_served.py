@@ -3,7 +3,8 @@ import pytest
 import rath
 from rath.serve import Caller, create_app
 from tests.support import temporal_app as app
-from tests.support.served_runs import Runs, up_to
+from tests.support.served_protocols import AgUi
+from tests.support.served_runs import Runs, refund_desk, served, up_to
 from tests.support.serving import serving
 from tests.support.temporal import Workers, temporal_server
 
@@ -49,3 +50,17 @@ def test_workers_execute_what_the_server_starts_approves_resumes_and_cancels(pos
     steps = app.steps(tmp_path)
     assert {pid for _, _, pid in steps} == {str(worker.pid)}
     assert [step for step, _, _ in steps].count("attempt") == 2
+
+
+def test_a_server_with_temporal_executes_and_resumes_a_clients_turn_itself(postgres):
+    with (
+        temporal_server() as address,
+        served(refund_desk(), store=postgres.new_database(), temporal=address) as http,
+    ):
+        (client := AgUi(http)).say("Refund me.")
+        assert client.resume({"approved": True, "editedArgs": {"amount": 9}}).text.startswith(
+            "Paid 9"
+        )
+        client.say("Again.")
+        client.resume(None, status="cancelled")
+        assert [run["status"] for run in http.get("/runs").json()["data"]] == ["done", "done"]

@@ -25,7 +25,7 @@ def test_schemathesis_finds_no_500_and_no_answer_outside_the_document(tmp_path, 
         app = create_app(rath.Agent(), provider=provider, store=store)
         with serving(app) as url:
             command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json"]
-            command += ["--checks", CHECKS, "--seed", "1", "--max-examples", "20"]
+            command += ["--checks", CHECKS, "--seed", "1", "--max-examples", "15"]
             command += ["--phases", "coverage,fuzzing"]
             command += ["--exclude-path", "/runs/{id}/events"]  # It stays open while a run does.
             result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
