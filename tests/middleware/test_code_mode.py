@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections import Counter
 from pathlib import Path
 from typing import Literal
@@ -15,7 +16,8 @@ import pytest
 import rath
 from rath import Agent, Answer, CodeMode, Grant, Runner
 from rath.llm import ToolOutput
-from rath.testing import call, replay
+from rath.middleware.code_mode.places import PLACES
+from rath.testing import call, replay, scripted
 from tests.support.processes import in_child
 from tests.support.shop import following
 from tests.support.temporal import until
@@ -318,10 +320,57 @@ def test_names_that_python_refuses_or_has_already_reach_their_tools():
         ({"seconds": 0}, "seconds must be a positive number"),
         ({"memory_mb": 1.5}, "memory_mb must be a positive whole number"),
         ({"max_calls": True}, "max_calls must be"),
-        ({"tools": [rath.WebSearch()]}, "cannot call 'web_search'"),
+        ({"tools": [rath.WebSearch()]}, "web_search> cannot be called through run_python"),
         ({"tools": [rath.tool(lambda: 1, name=n) for n in ("a-b", "a_b")]}, r"both be a_b\(\)"),
     ],
 )
 def test_a_bad_setting_is_named(settings, message):
     with pytest.raises(rath.ConfigError, match=message):
         CodeMode(**settings)
+
+
+@pytest.fixture
+def two_places(monkeypatch):
+    monkeypatch.setattr(PLACES, "count", 2)
+
+
+def test_programs_that_wait_for_each_other_share_few_sandboxes_and_repeat_no_call(two_places):
+    made, alive, together = [], [], threading.Barrier(5)
+
+    def note(n: float) -> float:
+        made.append(n)
+        return n
+
+    def meet() -> None:
+        together.wait(60)
+        alive.append(len(workers()))
+
+    code = (
+        "import random\nprint('Once.')\nn = note(random.random())\n"
+        "try:\n    note('x')\nexcept RuntimeError:\n    meet()\nnote(n) == n"
+    )
+    model = scripted([call("run_python", code=code)] * 5, "Done.")
+    session = Agent(tools=[CodeMode([note, meet])]).run("Go.", provider=model)
+    assert [used.result for used in session.tool_calls] == ["Once.\ntrue"] * 5
+    assert sorted(Counter(made).values()) == [2] * 5
+    assert len(alive) == 5 and max(alive) <= 2 and not workers()
+
+
+def test_code_may_be_nested_deeper_than_there_are_sandboxes(two_places):
+    agent = coder("'Deep.'")
+    for _ in range(3):
+        agent = coder("inner('Go.')", [agent.as_tool(name="inner", description="Run code.")])
+    assert agent.run("Go.").text == "Deep."
+
+
+def test_a_program_that_waits_for_a_sandbox_can_be_cancelled(two_places):
+    with PLACES.take(print, bool), PLACES.take(print, bool):
+        with pytest.raises(rath.LimitError):
+            coder("1").run("Go.", budget=rath.Budget(seconds=0.3))
+        assert not workers()
+    assert output("1").text == "1"
+
+
+def test_the_functions_are_declared_once_for_all_runs(pay):
+    mode = CodeMode([pay])
+    assert mode.tools()[0] is mode.tools()[0]

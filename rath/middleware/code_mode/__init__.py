@@ -81,7 +81,8 @@ class CodeMode(Toolset):
 
         self._limits = Limits(seconds, memory_mb, max_calls, max_output_chars)
         self._tools, self._name = collect_tools(tools), name
-        self._tool([each for each in self._tools if isinstance(each, Tool)], ())  # A check.
+        single = tuple(each for each in self._tools if isinstance(each, Tool))
+        self._latest = (single, single), self._tool(single, single)
 
     def __repr__(self) -> str:
         return f"<CodeMode {self._name}>"
@@ -94,16 +95,15 @@ class CodeMode(Toolset):
             context = current_context()
         if context is not None:
             shown = tuple((await enabled_tools(tools, context)).values())
-        return [self._tool(tools, shown)]
+        made_for, made = self._latest
+        if made_for != (tools, shown):  # Declaring the functions is slow.
+            self._latest = (tools, shown), (made := self._tool(tools, shown))
+        return [made]
 
     def _tool(self, tools: Sequence[Tool], shown: Sequence[Tool]) -> Tool:
-        for each in tools:
-            if isinstance(each, Dispatcher) or each._spec.hosted:
-                raise ConfigError(
-                    f"CodeMode cannot call {each.name!r}, since it reaches only single tools that "
-                    "rath runs itself. Put it in the agent's own tools=."
-                )
-        functions, limits = functions_of(tools), self._limits
+        # A dispatcher takes the same tools as code does: single ones that rath runs itself.
+        callable_tools = Dispatcher(self._name, "", tools).targets.values()
+        functions, limits = functions_of(callable_tools), self._limits
 
         async def run_python(code: str, ctx: Context[Any]) -> Any:
             return await _Program(functions, limits, ctx).run(code)

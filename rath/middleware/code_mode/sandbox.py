@@ -21,10 +21,11 @@ from typing import Any
 import attrs
 
 from rath._base.extras import needs_extra
-from rath._base.jsonvalue import loads
+from rath._base.jsonvalue import digest, loads
 from rath._base.threads import in_thread
 from rath.errors import ConfigError, ToolError
 from rath.middleware.code_mode.functions import BadCall
+from rath.middleware.code_mode.places import PLACES, Place
 
 with needs_extra("code", "CodeMode"):
     import pydantic_monty as monty
@@ -70,6 +71,10 @@ class _Stopped(Exception):
     """The program has passed a limit that Monty does not keep itself."""
 
 
+class _Displaced(Exception):
+    """The program's process was stopped to make room, while it waited for a tool."""
+
+
 class Sandbox:
     """Runs one program, whose clock stands still and whose `random` starts from `seed`."""
 
@@ -81,7 +86,8 @@ class Sandbox:
             "random_start": {"seed": seed},
         }
         self._printed: list[str] = []
-        self._printed_chars = self._calls = 0
+        self._printed_chars = self._calls = self._made = 0
+        self._answers: list[tuple[str, monty.ExternalResult]] = []  # By a digest of each call.
         self._lock = threading.Lock()
         self._worker: int | None = None
         self._killed = self._abandoned = False
@@ -103,7 +109,12 @@ class Sandbox:
         def execute() -> Outcome:
             _running.add(self)
             try:
-                return self._execute(code, names, call)
+                while True:
+                    with (
+                        suppress(_Displaced),
+                        PLACES.take(self._stop_worker, lambda: self._killed) as place,
+                    ):
+                        return self._execute(code, names, call, place)
             finally:
                 _running.discard(self)
                 self._ended.set_result(None)
@@ -124,12 +135,20 @@ class Sandbox:
         return self._ended
 
     def _kill(self) -> None:
-        with self._lock, suppress(ProcessLookupError):
-            self._killed = True
-            if self._worker is not None:
-                os.kill(self._worker, getattr(signal, "SIGKILL", signal.SIGTERM))
+        self._killed = True
+        self._stop_worker()
+        PLACES.wake()
 
-    def _execute(self, code: str, names: Iterable[str], call: Call) -> Outcome:
+    def _stop_worker(self) -> None:
+        with self._lock, suppress(ProcessLookupError):
+            worker, self._worker = self._worker, None
+            if worker is not None:
+                os.kill(worker, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    def _execute(self, code: str, names: Iterable[str], call: Call, place: Place) -> Outcome:
+        """Run the code from its start. The calls that it has made already get the same answers."""
+        self._printed = []
+        self._printed_chars = self._calls = self._made = 0
         limits = self._limits
         resources: monty.ResourceLimits = {
             "max_feed_duration_secs": limits.seconds,
@@ -157,7 +176,7 @@ class Sandbox:
                 inputs = {name: _placeholder(name) for name in names}
                 paused = session.feed_start(code, inputs=inputs, print_callback=self._print)
                 while not isinstance(paused, monty.MontyComplete):
-                    paused = self._answer(paused, inputs, call)
+                    paused = self._answer(paused, inputs, call, place)
                 value = self._shown(paused.output)
                 return Outcome(self._output(), value)
             except (monty.MontyError, _Stopped) as error:
@@ -166,7 +185,9 @@ class Sandbox:
                 with self._lock:
                     self._worker = None
 
-    def _answer(self, paused: Any, names: Mapping[str, object], call: Call) -> monty.SyncSnapshot:
+    def _answer(
+        self, paused: Any, names: Mapping[str, object], call: Call, place: Place
+    ) -> monty.SyncSnapshot:
         """Give the code what it has stopped for, and run it up to its next stop."""
         if isinstance(paused, monty.NameLookupSnapshot):
             return paused.resume()
@@ -183,14 +204,20 @@ class Sandbox:
             raise _Stopped(
                 f"The code was stopped at its limit of {self._limits.max_calls:,} calls."
             )
-        result: monty.ExternalResult
         try:
-            result = {"return_value": call(name, *_arguments(name, paused.args, paused.kwargs))}
+            arguments = _arguments(name, paused.args, paused.kwargs)
         except BadCall as error:
-            result = {"exception": TypeError(str(error))}
-        except ToolError as error:
-            kind = PermissionError if error.denied else RuntimeError
-            result = {"exception": kind(f"{name}: {error}")}
+            return paused.resume({"exception": TypeError(str(error))})
+        asked = digest([name, arguments])
+        if self._made == len(self._answers):
+            with PLACES.waiting(place):
+                self._answers.append((asked, _result(call, name, *arguments)))
+            if place.lost:
+                raise _Displaced
+        earlier, result = self._answers[self._made]
+        if earlier != asked:
+            raise _Stopped("The code had to start again, and then made other calls than before.")
+        self._made += 1
         return paused.resume(result)
 
     def _print(self, stream: str, text: str) -> None:
@@ -213,13 +240,7 @@ class Sandbox:
     def _shown(self, value: object) -> str:
         limit = self._limits.max_output_chars
         try:
-            text = (
-                ""
-                if value is None
-                else value
-                if isinstance(value, str)
-                else bounded_json(value, limit)
-            )
+            text = value or "" if isinstance(value, str | None) else bounded_json(value, limit)
         except ValueError as error:
             raise _Stopped(f"The code ran to its end, but its value is not JSON: {error}") from None
         if len(text) > limit:
@@ -244,6 +265,18 @@ def _placeholder(name: str) -> Callable[[], None]:
 
     function.__name__ = name
     return function
+
+
+def _result(
+    call: Call, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> monty.ExternalResult:
+    try:
+        return {"return_value": call(name, args, kwargs)}
+    except BadCall as error:
+        return {"exception": TypeError(str(error))}
+    except ToolError as error:
+        kind = PermissionError if error.denied else RuntimeError
+        return {"exception": kind(f"{name}: {error}")}
 
 
 def _arguments(name: str, args: object, kwargs: object) -> Any:
