@@ -64,6 +64,7 @@ nav:
       - mcp.md
       - events.md
       - testing.md
+      - typing.md
       - session-layer.md
   - Long jobs:
       - long-runs.md

@@ -28,7 +28,7 @@ from rath.llm.messages import (
     ToolSpec,
 )
 from rath.llm.parts import Text
-from rath.llm.provider import Provider, ToolChoice, as_provider, choose_provider
+from rath.llm.provider import Provider, ToolChoice, as_provider, choose_provider, layered
 from rath.llm.usage import NO_USAGE, UNKNOWN_USAGE, total_usage
 from rath.session.chunk import Chunk, as_message, part_from_json, part_to_json, reply_chunk
 from rath.session.session import Session
@@ -51,7 +51,11 @@ class Model:
 
 def resolve_model(own: Provider | str | None, session: Session) -> Model:
     """The model for a workflow with this provider of its own, on this session."""
-    provider = choose_provider(*current_scope().providers(as_provider(own), session))
+    scope = current_scope()
+    provider = choose_provider(*(line := scope.providers(as_provider(own), session)))
+    if scope.branch.run.journal:
+        named = layered(*line[1:])  # Without the override, which a replay itself is.
+        scope.model = named.model if named and named.client is None else None
     return Model(provider, client_for(provider))
 
 
@@ -65,9 +69,9 @@ def build_request(
     return RathLLMChatRequest(tuple(messages), tuple(tools) or None, choice, provider)
 
 
-def input_of(session: Session, prompt: Chunk | None = None) -> StepInput:
+def input_of(session: Session, prompt: Chunk | None = None, model: str | None = None) -> StepInput:
     """A step's input, when that is a session."""
-    return StepInput(session.id, next(reversed(session.chunk_table), None), prompt)
+    return StepInput(session.id, next(reversed(session.chunk_table), None), prompt, model)
 
 
 def ask(
@@ -102,7 +106,7 @@ def ask(
         work.screens = RequestScreens(layers, scope, request, work.session)
 
     def input() -> StepInput:
-        given = input_of(key or scope.input, _prompt(request, menu))
+        given = input_of(key or scope.input, _prompt(request, menu), scope.model)
         return attrs.evolve(given, last=None) if work.screens and work.screens.inputs else given
 
     return step("request", "/".join(scope.path), input, work, scope)

@@ -187,6 +187,7 @@ class Scope:
         input: The session that the workflow was given.
         provider: The run's `provider=`.
         bound: The provider of the nearest session that has one, for the fresh session of a tool.
+        model: The model that the program names for its requests, whatever overrides that.
         middleware: The run's, outermost first.
         screens: The input screens that have seen the session of the workflow that owns them.
         innermost: rath's own middleware. It sees each real call, and none that others answered.
@@ -207,6 +208,7 @@ class Scope:
     path: tuple[str, ...] = ()
     provider: Provider | None = None
     bound: Provider | None = None
+    model: str | None = None
     deps: Any = None
     approve: Approver | None = None
     answer: Answerer | None = None

@@ -459,6 +459,7 @@ class ActiveStep(Generic[T]):
             "step": step_to_json(traced),
         }
         data |= {"outdates": self.outdates} if self.outdates else {}
+        data |= {"model": self.input.model} if outcome and self.input.model else {}
         chunks = list(content)
         if outcome and "error" in outcome and self.scope.in_tool:
             safe = masked_json(outcome["error"], self.scope.known_providers())

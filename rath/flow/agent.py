@@ -1,7 +1,7 @@
 """The workflow that is one model with its instructions and tools."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from rath._base.threads import call_user_function
 from rath.engine.loop import MAX_PARALLEL_CALLS, Output, checked_rounds, run_loop
@@ -12,15 +12,28 @@ from rath.errors import ConfigError
 from rath.flow.compact import Compact
 from rath.flow.workflow import Workflow, workflow_count
 from rath.llm.provider import Provider, as_provider
-from rath.session.session import Session
-from rath.tools.collect import collect_tools
+from rath.session.session import Out, Session, with_output
+from rath.tools.collect import ToolLike, collect_tools
 from rath.tools.context import Context
 from rath.tools.result import Handoff
+from rath.tools.static_types import Deps
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
     from rath.flow.handoff import Relay
 
 Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
+
+# From a plain `()` or `None`, a checker would work out an unknown deps type, or a wrong output.
+_NO_TOOLS: Any = ()
+_NO_TYPE: Any = None
+
+
+class _TypedInstructions(Protocol[Deps]):
+    """Tells a checker the deps, and unlike a `Callable`, leaves a lambda's `ctx.deps` as `Any`."""
+
+    def __call__(self, ctx: Context[Deps], /) -> str | Awaitable[str]: ...
 
 
 def checked_instructions(instructions: Instructions) -> Instructions:
@@ -48,15 +61,15 @@ def _compaction(compact: object, middleware: tuple[Middleware, ...]) -> Middlewa
     return Compaction(compact, middleware)
 
 
-class Agent(Workflow):
+class Agent(Workflow[Deps, Out]):
     """Asks the model and runs the tools that it calls, until it answers.
 
     Args:
         instructions: Text, or a function of the `Context`. They stay out of the user's session.
         provider: Its own, which outranks the run's and the session's.
         tools: Tools, functions, file searches, MCP servers and workflows.
-        output: A type. The answer is then valid JSON for `session.parse(output)`. An invalid one
-            goes back to the model twice, and then raises `OutputError`.
+        output: A type. The answer is then valid JSON, and `session.output` is its value. An invalid
+            one goes back to the model twice, and then raises `OutputError`.
         max_tool_rounds: After this many rounds of calls the model is told to answer, and may call
             nothing. If it calls a tool even so, `LimitError` is raised.
         max_parallel_calls: How many of one reply's tool calls may run at once.
@@ -70,13 +83,13 @@ class Agent(Workflow):
 
     def __init__(
         self,
-        instructions: Instructions = "",
+        instructions: Instructions | _TypedInstructions[Deps] = "",
         *,
         name: str | None = None,
         description: str | None = None,
         provider: Provider | str | None = None,
-        tools: Iterable[Any] = (),
-        output: Any = None,
+        tools: Iterable[ToolLike[Deps]] = _NO_TOOLS,
+        output: "TypeForm[Out]" = _NO_TYPE,
         max_tool_rounds: int = 10,
         max_parallel_calls: int = MAX_PARALLEL_CALLS,
         middleware: Iterable[Middleware] = (),
@@ -86,7 +99,7 @@ class Agent(Workflow):
         self.instructions = checked_instructions(instructions)
         self.provider = as_provider(provider)
         self.tools = collect_tools(tools)
-        self.output = output
+        self.output: Any = output
         self._output = None if output is None or output is str else Output(output)
         self.max_tool_rounds = checked_rounds(max_tool_rounds)
         if type(max_parallel_calls) is not int or max_parallel_calls < 1:
@@ -118,13 +131,14 @@ class Agent(Workflow):
             check_handoff=check,
         )
         if handoff is None:
-            return result
+            return with_output(result, self.output or str)
         (relay := outer or self._relay()).accept(handoff, self.tools, began)
         if outer:  # Whoever ran this agent follows the hand-off.
             return result
         from rath.flow.router import follow_handoffs
 
-        return await follow_handoffs(relay, session, result)
+        result = await follow_handoffs(relay, session, result)
+        return with_output(result, self.output) if self.output else result
 
     def _relay(self) -> "Relay":
         from rath.flow.handoff import Relay  # Most runs never need it.

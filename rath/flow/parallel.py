@@ -7,9 +7,10 @@ from rath.engine.scope import attach_partial_result, current_scope, partial_sess
 from rath.errors import Paused
 from rath.flow.workflow import Workflow, distinct_workflows
 from rath.session.session import Session
+from rath.tools.static_types import Deps
 
 
-class Parallel(Workflow):
+class Parallel(Workflow[Deps]):
     """Runs each workflow on the same session, and merges the results in the order given.
 
     If one fails, the others are cancelled, and the error holds the work of them all. How far
@@ -20,7 +21,7 @@ class Parallel(Workflow):
 
     def __init__(
         self,
-        workflows: Iterable[Workflow],
+        workflows: Iterable[Workflow[Deps]],
         *,
         name: str | None = None,
         description: str | None = None,

@@ -36,8 +36,9 @@ from rath.routing.conversation import talking_guest
 from rath.routing.traffic import HandedOff
 from rath.session.chunk import Chunk
 from rath.session.notes import Decider, Outcome, Route
-from rath.session.session import Session, as_session, continued
+from rath.session.session import Session, as_session, continued, with_output
 from rath.tools.result import Handoff
+from rath.tools.static_types import Deps
 
 
 @attrs.frozen
@@ -76,7 +77,7 @@ class Decision(Viewable):
         return title, [Row(label, str(fact)) for label, fact in facts.items() if fact]
 
 
-class Router(Workflow):
+class Router(Workflow[Deps]):
     """Chooses a workflow for the conversation, and runs it.
 
     A follow-up stays with the workflow that was talking, and a change of subject leaves it.
@@ -99,19 +100,19 @@ class Router(Workflow):
 
     def __init__(
         self,
-        workflows: Iterable[Workflow],
+        workflows: Iterable[Workflow[Deps]],
         *,
         name: str | None = None,
         description: str | None = None,
         provider: Provider | str | None = None,
         instructions: Instructions = "",
-        default: Workflow | None = None,
+        default: Workflow[Deps] | None = None,
         max_hops: int = 1,
         classifier: Classifier | None = None,
         min_confidence: float = 0.8,
         audit: float = 0.0,
         handoffs: bool = False,
-        unsure: Workflow | None = None,
+        unsure: Workflow[Deps] | None = None,
     ) -> None:
         super().__init__(name=name, description=description)
         self.workflows = distinct_workflows("a Router", workflows)
@@ -189,7 +190,7 @@ class Router(Workflow):
         except BaseException as error:
             attach_partial_result(error, session=partial_session(error) or session)
             raise
-        return attrs.evolve(session, lineage=continued(start).lineage)
+        return _as_run_from(start, session)
 
     def _unsure(self) -> Workflow:
         if self.unsure is None:
@@ -220,7 +221,11 @@ class Router(Workflow):
 async def follow_handoffs(relay: Relay, start: Session, session: Session) -> Session:
     """Follow the pending hand-off of an agent that no router is running."""
     result = await _relayed(relay, None, session)
-    return attrs.evolve(result, lineage=continued(start).lineage)
+    return _as_run_from(start, result)
+
+
+def _as_run_from(start: Session, result: Session) -> Session:
+    return with_output(attrs.evolve(result, lineage=continued(start).lineage), result._output_type)
 
 
 async def _relayed(

@@ -8,7 +8,7 @@ import re
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Any, TypedDict, Unpack
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 
 from rath._base.threads import block, call_user_function
 from rath.engine.middleware import Layer, Middleware, checked_middleware
@@ -21,16 +21,27 @@ from rath.middleware.budget import Meter
 from rath.middleware.spans import add_spans, workflow_span
 from rath.session.approval import Answerer, Approver
 from rath.session.budget import Budget
-from rath.session.session import Session, as_session, pending_session
+from rath.session.session import Out, Session, as_session, pending_session
 from rath.tools.result import ToolResult
+from rath.tools.static_types import Deps, UsesDeps
 from rath.tools.tool import Tool, tool
+
+T = TypeVar("T")
 
 # A journal has a hand-off's workflow by name, so a resumed run looks it up among these.
 _made: weakref.WeakValueDictionary[int, Workflow] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 
 
-class RunOptions(TypedDict, total=False):
+class OptionsButDeps(TypedDict, total=False):
+    provider: Provider | str | None
+    budget: Budget | None
+    approve: Approver | None
+    answer: Answerer | None
+    middleware: Sequence[Middleware] | None
+
+
+class RunOptions(OptionsButDeps, total=False):
     """The options of a run. Nested workflows inherit them.
 
     Attributes:
@@ -42,18 +53,14 @@ class RunOptions(TypedDict, total=False):
         middleware: Wraps every request and tool call. The first is the outermost.
     """
 
-    provider: Provider | str | None
     deps: Any
-    budget: Budget | None
-    approve: Approver | None
-    answer: Answerer | None
-    middleware: Sequence[Middleware] | None
 
 
-class Workflow:
+class Workflow(Generic[Deps, Out]):
     """Maps a session to a session. Subclass it and write `forward`, blocking or async.
 
     A workflow holds no state of a run, so one object serves any number of threads and tasks.
+    `Workflow[Deps, Out]` needs such `deps`, and gives sessions whose `output` is an `Out`.
 
     Attributes:
         name: For paths, authors and routing labels. By default, the class's name in snake case.
@@ -98,14 +105,50 @@ class Workflow:
         """The work itself. A blocking `forward` runs in a thread."""
         raise ConfigError(f"{type(self).__name__} needs a method forward(self, session).")
 
+    @overload
+    def run(
+        self: Workflow[None, T],
+        input: Session | str,
+        *,
+        deps: Deps = ...,
+        **options: Unpack[OptionsButDeps],
+    ) -> Session[T]: ...
+    @overload
+    def run(
+        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsButDeps]
+    ) -> Session[Out]: ...
     def run(self, input: Session | str, **options: Unpack[RunOptions]) -> Session:
         """Run it, and block until it ends. It also works under a running event loop."""
         return block(lambda: self.arun(input, **options))
 
+    @overload
+    async def arun(
+        self: Workflow[None, T],
+        input: Session | str,
+        *,
+        deps: Deps = ...,
+        **options: Unpack[OptionsButDeps],
+    ) -> Session[T]: ...
+    @overload
+    async def arun(
+        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsButDeps]
+    ) -> Session[Out]: ...
     async def arun(self, input: Session | str, **options: Unpack[RunOptions]) -> Session:
         """Run it. A cancel stops the model's request and any async tools."""
         return await self._run(as_session(input), checked_options(options), None)
 
+    @overload
+    def stream(
+        self: Workflow[None, Any],
+        input: Session | str,
+        *,
+        deps: Deps = ...,
+        **options: Unpack[OptionsButDeps],
+    ) -> EventStream: ...
+    @overload
+    def stream(
+        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsButDeps]
+    ) -> EventStream: ...
     def stream(self, input: Session | str, **options: Unpack[RunOptions]) -> EventStream:
         """Its events, up to `Done` or `Failed`. Closing the stream cancels the run."""
         session, checked = as_session(input), checked_options(options)
@@ -115,6 +158,18 @@ class Workflow:
             workflow=self,
         )
 
+    @overload
+    def start(
+        self: Workflow[None, T],
+        input: Session | str,
+        *,
+        deps: Deps = ...,
+        **options: Unpack[OptionsButDeps],
+    ) -> Session[T]: ...
+    @overload
+    def start(
+        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsButDeps]
+    ) -> Session[Out]: ...
     def start(self, input: Session | str, **options: Unpack[RunOptions]) -> Session:
         """Run it in the background, and return a pending session at once."""
         session, checked = as_session(input), checked_options(options)
@@ -122,14 +177,18 @@ class Workflow:
         job = Background(scope, lambda: self._run(session, checked, None))
         return pending_session(job)
 
-    def as_tool(self, *, name: str | None = None, description: str | None = None) -> Tool:
+    def as_tool(
+        self, *, name: str | None = None, description: str | None = None
+    ) -> Tool[UsesDeps[Deps]]:
         """A tool that runs it on one string, as a fresh session, and gives the answer.
 
         Its usage, artifacts and citations join the caller's.
         """
 
+        inheriting: Workflow = self  # It gets the caller's deps.
+
         async def delegate(input: str) -> ToolResult:
-            session = await self.arun(input)
+            session = await inheriting.arun(input)
             if not session.answers:
                 raise RunError(f"{self.name!r} ended without an answer.")
             return ToolResult(session.text, session.artifacts, citations=session.citations)

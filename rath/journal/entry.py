@@ -21,11 +21,13 @@ class StepInput:
         hash: Of its session or its arguments.
         last: The end of that input, to show how it differs.
         prompt: Its instructions and tools, which only a replay compares.
+        model: The model that the program names for it, which only a replay compares.
     """
 
     hash: str
     last: Chunk | None = None
     prompt: Chunk | None = None
+    model: str | None = None
 
 
 @attrs.frozen

@@ -175,6 +175,12 @@ class Journal:
         if self.is_replay and input.prompt and entry.data.get("prompt") != input.prompt._digest:
             shown = self._difference(entry.data.get("prompt"), input.prompt)
             raise diverged(f"{label} has other instructions or tools", shown)
+        if (
+            self.is_replay
+            and input.model
+            and (was := entry.data.get("model", input.model)) != input.model
+        ):
+            raise diverged(f"{label} is for the model {input.model!r}, and was for {was!r}")
         return entry
 
     def not_recorded(self, label: str, input: StepInput) -> DivergedError:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar, overload
 
 import attrs
 
 from rath._base.jsonvalue import digest, dumps, freeze
 from rath.errors import ConfigError, StoreError
 from rath.journal.entry import Entry
-from rath.routing.traffic import Source
 from rath.llm.usage import Usage
+from rath.routing.traffic import Source
 from rath.session.approval import Approval, Question, Verdict, check_meaning
 from rath.session.budget import Budget
 from rath.session.notes import Decider, Outcome
-from rath.session.session import Session
+from rath.session.session import Out, Session
 from rath.session.trace import Trace
 
 T = TypeVar("T")
@@ -183,7 +183,7 @@ class RunInfo:
 
 
 @attrs.frozen(kw_only=True)
-class Run(RunInfo):
+class Run(RunInfo, Generic[Out]):
     """A stored run: all that a `RunInfo` has, and its content.
 
     Attributes:
@@ -197,7 +197,7 @@ class Run(RunInfo):
     """
 
     input: Session = attrs.field(repr=False)
-    session: Session
+    session: Session[Out]
     pending: tuple[Approval | Question, ...]
     trace: Trace = attrs.field(repr=False)
     _entries: tuple[Entry, ...] = attrs.field(default=(), repr=False, eq=False)

@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Unpack
 
 import attrs
 
@@ -17,6 +17,7 @@ from rath.engine.run import done
 from rath.engine.scope import Listener
 from rath.errors import ConfigError, DataError, RunError
 from rath.events import Failed, Waiting
+from rath.flow.agent import Agent
 from rath.flow.stream import EventStream
 from rath.flow.workflow import RunOptions, Workflow, checked_options
 from rath.llm.provider import Provider, as_provider
@@ -26,7 +27,7 @@ from rath.runs.records import FINAL, LEASE_SECONDS, NewRun, Run, RunRow, checked
 from rath.runs.store import Store, open_store, rows_of
 from rath.session.approval import Verdict
 from rath.session.budget import Budget
-from rath.session.session import Session, as_session
+from rath.session.session import Out, Session, as_session, with_output
 
 if TYPE_CHECKING:
     from rath.runs.store.lease import Lease
@@ -57,7 +58,7 @@ class _Place:
     after: str | None
 
 
-class Runner:
+class Runner(Generic[Out]):
     """Runs a workflow against a journal in a store, with no change to the workflow's code.
 
     Args:
@@ -78,7 +79,7 @@ class Runner:
 
     def __init__(
         self,
-        workflow: Workflow,
+        workflow: Workflow[Any, Out],
         *,
         store: Store | str | os.PathLike[str],
         provider: Provider | str | None = None,
@@ -118,7 +119,7 @@ class Runner:
         after: str | None = None,
         context: Any = None,
         **options: Unpack[RunOptions],
-    ) -> Run:
+    ) -> Run[Out]:
         """Run until it is done, waits for a person, or is cancelled. A failure is raised.
 
         With a known `id` it continues that run, or returns it if it is done. `context` is JSON
@@ -151,7 +152,7 @@ class Runner:
         after: str | None = None,
         context: Any = None,
         **options: Unpack[RunOptions],
-    ) -> Run:
+    ) -> Run[Out]:
         """The async form of `run`. Cancelling it leaves the run to be resumed."""
         place = _Place(id, conversation, owner, after)
         return await self._start(as_session(input), place, context, checked_options(options), None)
@@ -174,7 +175,7 @@ class Runner:
 
     def resume(
         self, id: str, verdicts: Mapping[str, Verdict] | None = None, **options: Unpack[RunOptions]
-    ) -> Run:
+    ) -> Run[Out]:
         """Go on with a run that waits, failed or was cut off. No recorded step runs again.
 
         `verdicts` maps the ids in `run.pending` to what a person said. For an approval that is
@@ -187,7 +188,7 @@ class Runner:
 
     async def aresume(
         self, id: str, verdicts: Mapping[str, Verdict] | None = None, **options: Unpack[RunOptions]
-    ) -> Run:
+    ) -> Run[Out]:
         """The async form of `resume`."""
         return await self._resume(id, verdicts, checked_options(options), None)
 
@@ -354,7 +355,8 @@ class Runner:
         provider = (
             options.get("provider") or attempt_runner.provider or (session or run.input).provider
         )
-        return attrs.evolve(run, session=run.session.to(provider))
+        kind = (self.workflow.output or str) if isinstance(self.workflow, Agent) else None
+        return attrs.evolve(run, session=with_output(run.session.to(provider), kind))
 
     async def _tell(self, start: Callable[[Listener], Any], hear: Listener) -> None:
         path = (self.workflow.name,)

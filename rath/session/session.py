@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Generator, Iterable
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
 import attrs
+from typing_extensions import TypeVar
 
 from rath._base.schema import parse_json
 from rath._base.threads import Job
@@ -25,7 +26,8 @@ from rath.session.table import ChunkTable
 from rath.session.tool_calls import ToolUse, tool_uses
 
 T = TypeVar("T")
-_VALUE = ("chunk_table", "provider", "lineage")
+Out = TypeVar("Out", covariant=True, default=Any)
+_VALUE = ("chunk_table", "provider", "lineage", "_output_type")
 
 
 def _as_table(chunks: Iterable[Chunk]) -> ChunkTable:
@@ -33,7 +35,7 @@ def _as_table(chunks: Iterable[Chunk]) -> ChunkTable:
 
 
 @attrs.frozen(eq=False, repr=False)
-class Session(Viewable):
+class Session(Viewable, Generic[Out]):
     """An immutable conversation. To fork it, use it twice.
 
     Sessions compare and hash by content. A *pending* one, from `Workflow.start`, waits for its
@@ -48,6 +50,7 @@ class Session(Viewable):
     chunk_table: ChunkTable = attrs.field(default=ChunkTable(), converter=_as_table)
     provider: Provider | None = attrs.field(default=None, converter=as_provider)
     lineage: Lineage = attrs.field(default=Lineage())
+    _output_type: Any = attrs.field(default=None, init=False)
     _pending: Job[Session] | None = attrs.field(default=None, init=False)
 
     @classmethod
@@ -104,9 +107,9 @@ class Session(Viewable):
         table = self.chunk_table.appended(Chunk("assistant", [Text(text)], author))
         return Session(table, self.provider, Lineage("assistant", [self.id]))
 
-    def to(self, provider: Provider | str | None) -> Session:
+    def to(self, provider: Provider | str | None) -> Session[Out]:
         """A copy that is bound to a provider, or with `None` to none."""
-        return Session(self.chunk_table, provider, self.lineage)
+        return with_output(Session(self.chunk_table, provider, self.lineage), self._output_type)
 
     def merge(self, *others: Session) -> Session:
         """The common prefix once, and then each branch's own chunks."""
@@ -170,6 +173,22 @@ class Session(Viewable):
             raise
 
     @property
+    def output(self) -> Out:
+        """The answer as the `output=` type of the agent that gave this session, or else as text.
+
+        Raises:
+            OutputError: There is no valid answer.
+            ConfigError: No agent gave this very session, so the type is not known.
+        """
+        if (kind := self._output_type) is None:
+            raise ConfigError(
+                "Only the session that an agent's run gives knows its output type. One that was "
+                "stored, changed or merged does not. Use session.parse(YourType)."
+            )
+        value: Any = self.text if kind is str else self.parse(kind)
+        return cast(Out, value)
+
+    @property
     def usage(self) -> Usage:
         """What all of it cost, routing included."""
         return total_usage(chunk.usage for chunk in self.chunk_table)
@@ -200,7 +219,7 @@ class Session(Viewable):
                 found.append(chunk.parts_of(Citation))
         return tuple(dict.fromkeys(source for sources in reversed(found) for source in sources))
 
-    def synchronize(self) -> Session:
+    def synchronize(self) -> Session[Out]:
         """Wait for a pending session, and return it. Interrupting the wait cancels its run."""
         if (job := self._pending) is not None:
             result = job.result()
@@ -214,7 +233,7 @@ class Session(Viewable):
         if (job := self._pending) is not None:
             job.cancel()
 
-    def __await__(self) -> Generator[Any, None, Session]:
+    def __await__(self) -> Generator[Any, None, Session[Out]]:
         if (job := self._pending) is not None:
             yield from job.wait().__await__()
         return self.synchronize()
@@ -255,6 +274,12 @@ def pending_session(job: Job[Session]) -> Session:
     session = object.__new__(Session)
     object.__setattr__(session, "_pending", job)
     return session
+
+
+def with_output(new: Session, kind: Any) -> Session:
+    """Tell a session that nobody else has yet what type its answer has. That is never saved."""
+    object.__setattr__(new, "_output_type", kind)
+    return new
 
 
 def continued(session: Session, *chunks: Chunk, after: Session | None = None) -> Session:

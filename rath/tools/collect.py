@@ -5,7 +5,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from rath._base.jsonvalue import loads, too_deep
 from rath._base.threads import block, call_user_function, together
@@ -13,7 +13,8 @@ from rath.errors import ConfigError, DataError
 from rath.llm.parts import ToolCall
 from rath.tools.context import Context
 from rath.tools.result import ToolFailure
-from rath.tools.tool import FunctionTool, Tool, tool
+from rath.tools.static_types import Deps, PlainCallable, SomeFunction, UsesDeps
+from rath.tools.tool import FunctionTool, Needs, Tool, tool
 
 _DISPATCH = {
     "type": "object",
@@ -96,6 +97,21 @@ class Dispatcher(Tool):
 
 
 Collected = Tool | Toolset
+
+
+class _HasTool(Protocol[Needs]):
+    def as_tool(self) -> Tool[Needs]: ...
+
+
+# One item of `tools=`.
+ToolLike: TypeAlias = (
+    Tool[UsesDeps[Deps]]
+    | _HasTool[UsesDeps[Deps]]
+    | Toolset
+    | UsesDeps[Deps]
+    | PlainCallable
+    | SomeFunction
+)
 
 
 def collect_tools(items: Iterable[Any] | None) -> tuple[Collected, ...]:

@@ -10,17 +10,21 @@ import re
 import types
 from collections.abc import Awaitable, Callable, Mapping
 from typing import (
+    TYPE_CHECKING,
     Any,
     Concatenate,
     Generic,
     Literal,
+    Never,
     ParamSpec,
+    Protocol,
     Self,
     TypedDict,
-    TypeVar,
     Unpack,
     overload,
 )
+
+from typing_extensions import TypeVar
 
 from rath._base.threads import call_user_function, in_thread, is_async
 from rath.errors import ConfigError
@@ -34,10 +38,15 @@ from rath.tools.signature import (
     predicate_arguments,
     read_docstring,
 )
+from rath.tools.static_types import UsesDeps
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
-R = TypeVar("R", covariant=True)
+F = TypeVar("F", bound=Callable[..., Any])
+WithContext = TypeVar("WithContext", bound=UsesDeps[Any])
+Function = TypeVar("Function", bound=Callable[..., Any], covariant=True, default=Any)
+# The function again if it takes a `Context`, so that an agent's type can follow from it.
+Needs = TypeVar("Needs", covariant=True, default=Any)
 S = TypeVar("S")
 T = TypeVar("T")
 
@@ -66,7 +75,7 @@ def check_options(
             raise ConfigError(f"{owner}: {option} must be {wanted}, not {value!r}.")
 
 
-class Tool:
+class Tool(Generic[Needs]):
     """A tool made from a JSON schema. For a typed function, use `@rath.tool`.
 
     Each argument can be read back as the attribute of that name.
@@ -91,6 +100,8 @@ class Tool:
     """
 
     _instructions: RathLLMMessage | None = None
+    if TYPE_CHECKING:  # See `PlainCallable`.
+        __sizeof__: None  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -237,10 +248,10 @@ class ToolOptions(TypedDict, total=False):
     instructions: str
 
 
-class FunctionTool(Tool, Generic[P, R]):
+class FunctionTool(Tool[Needs], Generic[Function, Needs]):
     """What `@rath.tool` gives: a `Tool` that can still be called as the function was."""
 
-    def __init__(self, fn: Callable[P, R], /, **options: Unpack[ToolOptions]) -> None:
+    def __init__(self, fn: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> None:
         if isinstance(fn, FunctionTool):
             options, fn = fn._options | options, fn.fn
         self._on_class = isinstance(fn, classmethod)
@@ -273,9 +284,9 @@ class FunctionTool(Tool, Generic[P, R]):
             self._arguments = TypedArguments(self.name, self.fn, self._described)
             self._check_approval()
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self: FunctionTool[Callable[P, T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call the function itself, with no validation and no timeout."""
-        result: R = self.fn(*args, **kwargs)
+        result: T = self.fn(*args, **kwargs)
         return result
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -287,8 +298,8 @@ class FunctionTool(Tool, Generic[P, R]):
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
     @overload
     def __get__(
-        self: FunctionTool[Concatenate[S, Q], T], instance: S, owner: type | None = None
-    ) -> FunctionTool[Q, T]: ...
+        self: FunctionTool[Callable[Concatenate[S, Q], T]], instance: S, owner: type | None = None
+    ) -> FunctionTool[Callable[Q, T], Needs]: ...
     @overload
     def __get__(self, instance: object, owner: type | None = None) -> Self: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -317,10 +328,21 @@ class FunctionTool(Tool, Generic[P, R]):
         return ToolSpec(self.name, self.description, self._arguments.schema)
 
 
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, fn: WithContext, /) -> FunctionTool[WithContext, WithContext]: ...
+    @overload
+    def __call__(self, fn: F, /) -> FunctionTool[F, Never]: ...
+
+
 @overload
-def tool(fn: Callable[P, T], /, **options: Unpack[ToolOptions]) -> FunctionTool[P, T]: ...
+def tool(
+    fn: WithContext, /, **options: Unpack[ToolOptions]
+) -> FunctionTool[WithContext, WithContext]: ...
 @overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, T]], FunctionTool[P, T]]: ...
+def tool(fn: F, /, **options: Unpack[ToolOptions]) -> FunctionTool[F, Never]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
 def tool(fn: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
     """Make a tool of a sync or async function: `@tool`, `@tool(timeout=5)` or `tool(fn)`.
 

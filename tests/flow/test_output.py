@@ -47,3 +47,16 @@ def test_an_answer_need_not_be_an_object():
 def test_a_type_with_no_json_form_is_refused_at_once():
     with pytest.raises(rath.ConfigError, match="no JSON form"):
         rath.Agent(output=memoryview)
+
+
+def test_a_result_has_its_output_however_the_agent_was_run():
+    agent = rath.Agent(name="lister", output=list[int], provider=scripted(*["[1, 2]"] * 5))
+    router = rath.Router([agent], provider=scripted("0"))
+    with rath.open_store(":memory:") as store:
+        runner = rath.Runner(agent, store=store)
+        sessions = [agent.run("Hi"), agent.start("Hi"), list(agent.stream("Hi"))[-1].session]
+        sessions += router.run("Hi"), runner.run("Hi", id="r").session, runner.resume("r").session
+    assert [session.output for session in sessions] == [[1, 2]] * 6
+    assert rath.Agent().run("Hi", provider=scripted("[1]")).output == "[1]"
+    with pytest.raises(rath.ConfigError, match=r"Use session\.parse"):
+        _ = rath.Session.from_json(sessions[0].to_json()).output

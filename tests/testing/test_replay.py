@@ -75,3 +75,15 @@ def test_a_bad_file_is_named(tmp_path, text, message):
         (tmp_path / "run.json").write_text(text)
     with pytest.raises(rath.DataError, match=message), replay(tmp_path / "run.json"):
         pass
+
+
+def test_a_changed_model_is_noticed():
+    def agent(model):
+        return rath.Agent(name="clerk", provider=model)
+
+    with rath.open_store(":memory:") as store, rath.testing.override(scripted("Hello.")):
+        run = rath.Runner(agent("openai/large"), store=store).run("Hi")
+    with replay(run):
+        assert agent("openai/large").run("Hi").text == agent(None).run("Hi").text == "Hello."
+        with pytest.raises(rath.DivergedError, match="'openai/small', and was for 'openai/large'"):
+            agent("openai/small").run("Hi")
