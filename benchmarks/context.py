@@ -1,6 +1,6 @@
 """The bytes that long jobs send to the model, with and without each part that keeps them small.
 
-`--write` updates the table in docs/performance.md, which has the method.
+`--write` updates the table in docs/explanation/performance.md, which has the method.
 """
 
 import json

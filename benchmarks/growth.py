@@ -1,4 +1,4 @@
-"""Check that rath's cost grows no faster than the job. docs/performance.md has the method.
+"""Check that rath's cost grows no faster than the job. The manual has the method.
 
 Exits with 1 if a figure is over its limit.
 """

@@ -12,7 +12,19 @@ from markdown_it import MarkdownIt
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-NOT_PYTHON = {"console", "dockerfile", "http", "ini", "json", "sh", "sql", "text", "toml", "yaml"}
+NOT_PYTHON = {
+    "console",
+    "dockerfile",
+    "http",
+    "ini",
+    "js",
+    "json",
+    "sh",
+    "sql",
+    "text",
+    "toml",
+    "yaml",
+}
 
 
 def pages():
@@ -20,7 +32,7 @@ def pages():
         text = path.read_text(encoding="utf-8")
         marks = [pytest.mark.real] if "<!-- test: real -->" in text else []
         if "```python" in text:
-            yield pytest.param(path, id=path.name, marks=marks)
+            yield pytest.param(path, id=f"{path.parent.name}/{path.name}", marks=marks)
 
 
 @pytest.fixture
@@ -72,7 +84,9 @@ def test_no_python_block_escapes_being_run(path):
             assert not re.search(r"^(>>> |import rath|from rath)", token.content, re.M), where
 
 
-def test_the_readme_links_to_every_page_and_to_nothing_missing():
+def test_the_readme_links_to_every_guide_and_to_nothing_missing():
     links = set(re.findall(r"\]\((docs/[^)#]+)", (ROOT / "README.md").read_text(encoding="utf-8")))
-    assert {f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md")} - links == set()
+    folders = ("tutorial", "guides", "explanation")
+    pages = {str(path.relative_to(ROOT)) for path in PAGES if path.parent.name in folders}
+    assert pages - links == set()
     assert [link for link in links if not (ROOT / link).exists()] == []

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-REFERENCE = Path(__file__).parent.parent / "docs" / "reference"
+REFERENCE = Path(__file__).parent.parent / "docs" / "api"
 ENTRY = re.compile(r"^::: (\S+)\n((?:    .*\n)*)", re.MULTILINE)
 METHOD = (property, functools.cached_property, classmethod, staticmethod)
 PACKAGES = "errors events flow llm routing runs serve session testing tools ui"

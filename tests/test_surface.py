@@ -59,6 +59,7 @@ def attributes(cls):
     names = {field.name for field in attrs.fields(cls)} if attrs.has(cls) else set()
     for base in (base for base in cls.__mro__ if base.__module__.startswith("rath.")):
         names |= {*vars(base).get("__slots__", ())}  # attrs makes a slot of a cached property.
+        names |= {*vars(base).get("__optional_keys__", ())}  # A TypedDict does not keep its bases.
         [body] = ast.parse(textwrap.dedent(inspect.getsource(base))).body
         names |= {node.target.id for node in body.body if isinstance(node, ast.AnnAssign)}
         for node in ast.walk(body):

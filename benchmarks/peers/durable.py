@@ -1,4 +1,4 @@
-"""Measure durable runs on SQLite beside LangGraph's. docs/performance.md has the method.
+"""Measure durable runs on SQLite beside LangGraph's. The manual has the method.
 
 Exits with 1 if rath misses a "must".
 """

@@ -1,4 +1,4 @@
-"""Measure rath's own cost beside other agent libraries. docs/performance.md has the method.
+"""Measure rath's own cost beside other agent libraries. The manual has the method.
 
 Exits with 1 if rath misses a "must".
 """
@@ -102,9 +102,9 @@ def main() -> None:
         if args.json:
             args.json.write_text(json.dumps(report, indent=2) + "\n")
         if args.write:
-            (image := PAGE.parent / "images/overhead.svg").parent.mkdir(exist_ok=True)
+            (image := PAGE.parents[1] / "images/overhead.svg").parent.mkdir(exist_ok=True)
             image.write_text(plot(report["medians"]), encoding="utf-8")
-            publish("peers", f"{text}\n\n![The table as bar charts](images/overhead.svg)")
+            publish("peers", f"{text}\n\n![The table as bar charts](../images/overhead.svg)")
         if args.profile:
             print(*(line for _, line in output(sys.executable, port, "hot.py", "rath")), sep="")
     if missed := [LINES[k].title for k, ratio in report["ratios"].items() if ratio > LINES[k].must]:

@@ -83,7 +83,7 @@ def test_version():
 
 
 def test_the_manual_lists_every_command():
-    page = (Path(__file__).parents[2] / "docs/cli.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/cli.md").read_text(encoding="utf-8")
     assert [name for name in COMMANDS if f"`rath {name}" not in page] == []
 
 

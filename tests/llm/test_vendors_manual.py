@@ -14,7 +14,7 @@ from tests.support.vendor_servers import AnthropicServer, Found, GeminiServer
 
 
 def page(name):
-    text, names = (Path(__file__).parents[2] / "docs" / name).read_text(encoding="utf-8"), {}
+    text, names = (Path(__file__).parents[2] / "docs/guides" / name).read_text(encoding="utf-8"), {}
     exec("".join(re.findall(r"^```python\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)), names)
     return names
 

@@ -72,7 +72,7 @@ def test_runs_and_their_events_have_the_released_fields_and_fit_the_document():
 
 def test_the_manual_has_every_error_code():
     root = Path(__file__).parents[2]
-    manual = "".join(page.read_text("utf-8") for page in root.glob("docs/server*.md"))
+    manual = "".join(page.read_text("utf-8") for page in root.glob("docs/*/server*.md"))
     source = "".join(file.read_text("utf-8") for file in root.glob("rath/serve/**/*.py"))
     codes = re.findall(r'(?:code=|return \d+, |Error": |40[45]: )"([a-z]+_[a-z_]+)"', source)
     assert len(codes) > 20

@@ -96,7 +96,10 @@ def workflows(ran, *, down=False):
 
 def manual():
     """The Python examples of each page that needs no download."""
-    pages = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+    pages = {
+        str(path.relative_to(ROOT)): path.read_text()
+        for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    }
     return {
         name: blocks
         for name, text in sorted(pages.items())
