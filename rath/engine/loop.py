@@ -18,7 +18,7 @@ from rath.engine.scope import attach_partial_result, current_scope
 from rath.engine.step import ActiveStep
 from rath.errors import ConfigError, LimitError, OutputError
 from rath.events import ArtifactProduced, Retrying
-from rath.llm.history import made_call_id
+from rath.llm.history import made_call_id, paired
 from rath.llm.messages import RathLLMChatRequest, RathLLMMessage
 from rath.llm.provider import Provider
 from rath.session.chunk import Chunk, as_message, chunk_table_to_messages, reply_chunk
@@ -64,6 +64,8 @@ class _History:
         self.session = continued(self.start, *chunks, after=self.session)
         if chunks[0].kind == "note":  # A summary takes the place of earlier messages.
             self.messages = [*chunk_table_to_messages(self.session.chunk_table)]
+        elif chunks[0].kind == "tool":  # A result is sent under the name that the model called.
+            self.messages += paired([self.messages.pop(), *filter(None, map(as_message, chunks))])
         else:
             self.messages += filter(None, map(as_message, chunks))
 

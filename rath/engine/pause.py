@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import attrs
 
+from rath._base.jsonvalue import dumps, loads
 from rath._base.threads import call_user_function
 from rath.engine.scope import current_scope
 from rath.engine.step import ActiveStep
@@ -51,7 +52,7 @@ async def answered(
     await step.begin()
     if pause.state != "pending":
         try:
-            return pause, accept(pause)
+            return (given := await _past_inner_screens(step, pause)), accept(given)
         except DataError as error:  # The store has checked only what the schema says.
             await step.save_pauses(pause := _refused(pause, error))
     scope, option = current_scope(), "answer=" if pause.is_question else "approve="
@@ -81,6 +82,25 @@ async def answered(
     raise ConfigError(f"{option} was refused {_MAX_TRIES} times. {pause.data['refusal']}")
 
 
+async def _past_inner_screens(step: ActiveStep[Any], pause: Pause) -> Pause:
+    """A stored answer has passed the run's input screens, but not those of an inner workflow.
+
+    If one of these blocks it, the run ends, and a resume asks the question again.
+    """
+    inner = tuple(layer for layer in step.outer.screens if layer.owner.parent)
+    if not inner or not pause.is_question:
+        return pause
+    from rath.engine.screens.input import screened_answer
+
+    try:
+        scope = attrs.evolve(step.outer, screens=inner)
+        answer = await screened_answer(scope, loads(pause.answer or "null"))
+    except StopRun as error:
+        await step.save_pauses(_refused(pause, error))
+        raise
+    return attrs.evolve(pause, answer=dumps(answer))
+
+
 def _notices(asked: Approval | Question) -> tuple[Event, Paused]:
     """What tells the listeners of a pause, and what tells a caller who has nobody to ask."""
     if isinstance(asked, Question):
@@ -88,7 +108,7 @@ def _notices(asked: Approval | Question) -> tuple[Event, Paused]:
     return ApprovalRequested(asked), ApprovalRequired([asked])
 
 
-def _refused(pause: Pause, error: DataError) -> Pause:
+def _refused(pause: Pause, error: Exception) -> Pause:
     return attrs.evolve(pause, state="pending", data={**pause.data, "refusal": str(error)})
 
 
