@@ -1,8 +1,10 @@
 import collections
+import dataclasses
 import itertools
 import json
 import os
 import random
+import re
 import signal
 
 import attrs
@@ -11,11 +13,13 @@ import pytest
 import rath
 from rath import Agent, Compact, ContextOverflowError, Provider, Runner, Session
 from rath.events import TextDelta
-from rath.llm import ToolCall
+from rath.llm import Reasoning, ToolCall
 from rath.session import Summary
 from rath.testing import call, replay, scripted
 from tests.support.chat_server import ChatServer, error
 from tests.support.processes import Child
+from tests.support.responses_server import ResponsesServer, Think
+from tests.support.vendor_servers import AnthropicServer
 
 
 def page(n: int, size: int = 900) -> str:
@@ -115,7 +119,7 @@ def test_an_overflow_that_no_summary_can_mend_is_raised():
 def test_a_huge_question_does_not_cost_a_summary_in_every_round():
     model = reader(*pages(12), "Done.")
     session = agent(Compact(4000)).run("word " * 5000, provider=model)
-    assert len(summaries(session)) == 1
+    assert len(summaries(session)) == 2
 
 
 def test_it_may_have_its_own_provider_and_all_middleware_sees_its_requests():
@@ -221,3 +225,75 @@ def test_200_rounds_of_large_results_survive_kills_and_no_request_is_refused(tmp
     assert len(ran) == sum(widths) and set(ran.values()) == {1}
     pieces = [text.partition("The transcript:")[2] for text in summarised]
     assert len(set(pieces)) == len(pieces) > 50
+
+
+def test_no_request_is_refused_if_max_tokens_is_the_models_limit():
+    numbers, refused = itertools.count(), []
+
+    def answer(body):
+        if len(json.dumps(body)) / 3 > 8000:
+            refused.append(body)
+            return error(400, "Too long.", code="context_length_exceeded")
+        if "You summarise" in body["messages"][0]["content"]:
+            return "Summary. " * 300
+        n = next(numbers)
+        return ToolCall(f"c{n}", "page", json.dumps({"n": n, "size": 3000})) if n < 20 else "Done."
+
+    wordy = rath.tool(page, description="Read a page. " * 300)
+    job = Agent("A rule. " * 500, tools=[wordy], max_tool_rounds=30, compact=Compact(8000))
+    with ChatServer(answer) as server:
+        session = job.run("Read.", provider=Provider("openai/m", base_url=server.url, api_key="k"))
+    assert summaries(session) and not refused
+
+
+def test_instructions_over_the_limit_do_not_cost_a_summary_in_every_round():
+    job = Agent("A rule. " * 5000, tools=[page], max_tool_rounds=30, compact=Compact(6000))
+    assert 1 <= len(summaries(job.run("Read.", provider=reader(*pages(20), "Done.")))) <= 4
+
+
+def test_the_summary_is_asked_to_fit_in_the_providers_longest_reply():
+    model = dataclasses.replace(reader(*pages(14), "Done."), max_tokens=150)
+    agent(Compact(4000)).run("Read.", provider=model)
+    asked = next(filter(is_summary, model.client.requests))
+    assert "at most 50 words" in asked.messages[0].content
+
+
+@pytest.mark.parametrize("max_tokens", [6000, 9000])
+def test_a_resume_in_the_middle_of_a_summary_reads_each_result_once(tmp_path, max_tokens):
+    def summarise(request):
+        return " ".join(re.findall(r"<page \d+>", request.messages[1].content)) or "Nothing."
+
+    def runner(max_tokens, summariser, *replies):
+        job = agent(Compact(max_tokens, provider=summariser))
+        return Runner(job, store=store, provider=scripted(*replies))
+
+    with rath.open_store(tmp_path / "rath.db") as store:
+        failing = scripted(summarise, rath.ProviderError("Down."))
+        with pytest.raises(rath.ProviderError):
+            runner(6000, failing, pages(40)).run("Read.", id="r")
+        run = runner(max_tokens, again := scripted(*[summarise] * 9), "Done.").resume("r")
+    [summary] = summaries(run.session)
+    assert re.findall(r"\d+", summary.text) == [str(n) for n in range(40)]
+    begins_anew = "summary so far" not in again.client.requests[0].messages[1].content
+    assert begins_anew == (max_tokens != 6000)
+
+
+@pytest.mark.parametrize(
+    ("kind", "thought", "settings"),
+    [(ResponsesServer, Think, {"api_key": "k"}), (AnthropicServer, Reasoning, {})],
+)
+def test_strict_servers_take_a_history_with_reasoning_after_a_summary(kind, thought, settings):
+    numbers = itertools.count()
+
+    def answer(body):
+        if "You summarise" in json.dumps(body):
+            return "Summary."
+        n = next(numbers)
+        asked = ToolCall(f"c{n}", "page", json.dumps({"n": n}))
+        return [thought(f"Thought {n}."), asked if n < 12 else "Done."]
+
+    with kind(answer) as server:
+        model = server.provider(reasoning_effort="low", **settings)
+        session = agent(Compact(2000)).run("Read.", provider=model)
+    assert session.text == "Done." and len(summaries(session)) > 1
+    assert not (server.refused if kind is ResponsesServer else server.refusals)

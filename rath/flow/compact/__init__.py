@@ -18,7 +18,8 @@ class Compact(Workflow):
 
     Args:
         max_tokens: The most history that a request should send, at three bytes a token. The
-            latest turn is kept, and as many before it as fit in half of this.
+            latest turn is kept, and as many before it as fit in half of this. In an agent's
+            loop, its instructions and tools count too, and a tenth is left for the reply.
         provider: Serves only the summarising.
     """
 

@@ -6,7 +6,8 @@ Counting needs no tokenizer and no usage, so that equal sessions are cut in the 
 from collections.abc import Sequence
 from itertools import accumulate
 
-from rath.llm.messages import RathLLMMessage
+from rath._base.jsonvalue import dumps
+from rath.llm.messages import RathLLMMessage, ToolSpec
 from rath.llm.parts import File, Image, ToolOutput, text_in
 from rath.session.chunk import Chunk, as_message
 
@@ -26,6 +27,14 @@ def tokens(message: RathLLMMessage | None) -> int:
         unread = sum(not text for text in files) * _ATTACHMENT_TOKENS
         message._encoded["tokens"] = _MESSAGE_TOKENS + size // BYTES_A_TOKEN + unread
     return int(message._encoded["tokens"])
+
+
+def tool_tokens(spec: ToolSpec) -> int:
+    """An estimate of what a tool adds to each request."""
+    if "tokens" not in spec._encoded:
+        text = dumps([spec.name, spec.description, spec.schema]).encode(errors="replace")
+        spec._encoded["tokens"] = _MESSAGE_TOKENS + len(text) // BYTES_A_TOKEN
+    return int(spec._encoded["tokens"])
 
 
 def latest_turn(chunks: Sequence[Chunk]) -> int:

@@ -13,8 +13,8 @@ from rath.engine.middleware import Middleware, with_layers
 from rath.engine.scope import current_scope
 from rath.errors import ContextOverflowError
 from rath.flow.compact import Compact
-from rath.flow.compact.cutting import first_to_keep, latest_turn, tokens
-from rath.flow.compact.summary import Summariser
+from rath.flow.compact.cutting import first_to_keep, latest_turn, tokens, tool_tokens
+from rath.flow.compact.summary import MAX_WORDS, Summariser
 from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse
 from rath.llm.provider import Provider, layered
 from rath.session.chunk import Chunk, as_message, chunk_table_to_messages
@@ -23,6 +23,8 @@ from rath.session.session import Session
 from rath.tools.context import Context
 
 _SMALLEST_HISTORY = 100  # In tokens. Below this, the history is not why a request overflows.
+_FULL = 0.9  # The rest of `max_tokens` is for the reply, and for errors of the estimate.
+_TOKENS_A_WORD = 3  # Generous, since a summary that is cut short ends the run.
 
 
 @attrs.frozen(eq=False)
@@ -40,7 +42,8 @@ class Compaction(Middleware):
         self, request: RathLLMChatRequest, ctx: Context[Any], call_next: Any
     ) -> RathLLMChatResponse:
         assert ctx.session is not None
-        session, limit, notes = ctx.session, self.compact.max_tokens, tuple[Summary, ...]()
+        session, notes = ctx.session, tuple[Summary, ...]()
+        limit = _history_limit(request, self.compact.max_tokens)
         overflow: ContextOverflowError | None = None
         while True:
             size = sum(tokens(each) for each in request.messages if each.role != "system")
@@ -69,9 +72,24 @@ class Compaction(Middleware):
         layers = with_layers(scope.middleware, self.inner, scope.branch)
         # The piece of transcript, its instructions and the summary so far must fit in the limit.
         size, provider = max(limit * 3 // 4, 1), layered(compact.provider, agents)
-        cut = first_to_keep(list(session.chunk_table), limit, in_loop=True)
-        made = await Summariser(compact.name, size, provider, layers).summarise(session, cut)
+        words = MAX_WORDS
+        if provider and provider.max_tokens:
+            words = min(words, max(provider.max_tokens // _TOKENS_A_WORD, 1))
+        chunks = list(session.chunk_table)
+        system = sum(tokens(as_message(chunk)) for chunk in chunks if chunk.kind == "system")
+        cut = first_to_keep(chunks, limit + system, in_loop=True)
+        # With other settings the pieces differ, so a resume must not take those that were recorded.
+        key = Session().user(f"Summarise {cut} chunks of {session.id} in {size} tokens.")
+        summariser = Summariser(compact.name, size, provider, layers, key, words)
+        made = await summariser.summarise(session, cut)
         return made[0] if made else None
+
+
+def _history_limit(request: RathLLMChatRequest, max_tokens: int) -> int:
+    """What the instructions and the tools leave. If that is little, each round must not pay."""
+    fixed = sum(tokens(each) for each in request.messages if each.role == "system")
+    fixed += sum(map(tool_tokens, request.tools or ()))
+    return max(int(max_tokens * _FULL) - fixed, max_tokens // 3, 1)
 
 
 def _room(session: Session, limit: int) -> int:

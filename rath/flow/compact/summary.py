@@ -20,6 +20,7 @@ from rath.session.chunk import Chunk, as_message, latest_summary
 from rath.session.notes import Summary
 from rath.session.session import Session
 
+MAX_WORDS = 1000
 _SMALLEST_PIECE, _SMALL_PIECE, _LARGEST_PIECE = 200, 4000, 32_000
 _INSTRUCTIONS = (
     "You summarise a conversation for an assistant who must continue it without seeing it. "
@@ -38,12 +39,15 @@ class Summariser:
     Attributes:
         name: Of the `Compact`, for errors.
         middleware: Sees the requests, in place of the run's.
+        key: What a journal knows the requests by, in place of the workflow's input.
     """
 
     name: str
     max_tokens: int
     provider: Provider | None
     middleware: Sequence[Layer] | None = None
+    key: Session | None = None
+    max_words: int = MAX_WORDS
 
     async def summarise(self, session: Session, cut: int) -> tuple[Summary, Usage] | None:
         """A summary of the first `cut` chunks, or `None` if the latest one covers them already."""
@@ -66,7 +70,7 @@ class Summariser:
         summary, usage, at = "", NO_USAGE, 0
         while at < len(transcript):
             piece = _piece(transcript, at, size * BYTES_A_TOKEN)
-            words = min(max(min(self.max_tokens, size) // 10, 20), 1000)
+            words = min(max(min(self.max_tokens, size) // 10, 20), self.max_words)
             so_far = f"The summary so far:\n{summary}\n\n" if summary else ""
             messages = (
                 RathLLMMessage("system", _INSTRUCTIONS.format(words)),
@@ -78,6 +82,7 @@ class Summariser:
                     model.client,
                     request,
                     scope,
+                    key=self.key,
                     middleware=self.middleware,
                     emit_deltas=False,
                     validate=self._validate,
