@@ -1,7 +1,8 @@
 """Keeping large tool results out of the model's context, where it can still read them."""
 
 import re
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from rath._base.jsonvalue import digest
 from rath.engine.middleware import Middleware, ToolRequest
@@ -11,6 +12,8 @@ from rath.tools.context import Context
 from rath.tools.result import MAX_RESULT_CHARS, Handoff, ToolFailure, ToolResult, whole_text
 from rath.tools.tool import tool
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 _READER = "read_result"
 _HANDLE = re.compile(r"result-[0-9a-f]{12}")
 # A page does not end inside a number or an address, whose halves a guard would not recognise.
@@ -18,14 +21,21 @@ _UP_TO_A_BREAK = re.compile(r'.*(?:\n|[.,;]\s|",|[^\W\dA-Z]\s)', re.DOTALL)
 _NOTE_CHARS = 300  # The room for the note that follows each piece of a result.
 _AROUND_CHARS = 150
 _SMALLEST = 500
-_HANDLES_LISTED = 10
+_HANDLES_LISTED, _START_CHARS = 20, 80
+
+
+def shown_whole(function: F) -> F:
+    """Marks a tool that bounds its own result, and whose result is of no use in part."""
+    function.shown_whole = True  # type: ignore[attr-defined]
+    return function
 
 
 class Offload(Middleware):
     """Keeps a large result whole as an artifact, and gives the model its start and a handle.
 
     Agents under it get the tool `read_result`, with which the model pages through such a result
-    or searches it. The artifact's label is the handle.
+    or searches it. The artifact's label is the handle. A skill's instructions and the schemas that
+    a tool search finds are not shortened.
 
     Args:
         max_chars: The longest result, or page of one, that the model gets at once.
@@ -45,7 +55,8 @@ class Offload(Middleware):
         """Give the result as it is if it is short, or if it goes to code and not to the model."""
         returned = await call_next(call)
         result = returned if isinstance(returned, ToolResult) else ToolResult(returned)
-        if call.name == _READER or ctx.caller or isinstance(result.value, Handoff):
+        is_exempt = call.tool and hasattr(call.tool.fn, "shown_whole")
+        if is_exempt or ctx.caller or isinstance(result.value, Handoff):
             return returned
         try:
             text, attachments = whole_text(result.value)
@@ -58,29 +69,45 @@ class Offload(Middleware):
         value = [start, *attachments] if attachments else start
         return ToolResult(value, (*result.artifacts, kept), citations=result.citations)
 
-    def _read(self, ctx: Context[Any], handle: str, offset: int = 0, search: str = "") -> str:
+    @shown_whole
+    def _read(self, ctx: Context[Any], handle: str = "", offset: int = 0, search: str = "") -> str:
         """Read or search a tool's result that was too long to be shown whole.
 
         Args:
-            handle: The result's handle, such as result-0123456789ab.
+            handle: The result's handle, such as result-0123456789ab. Without it, the results
+                are listed, or those that hold the text to find.
             offset: The character at which to begin.
             search: Text to find, in any letter case. Each match is shown with its offset.
         """
-        text = _kept(handle.strip(), ctx.artifacts)
+        results, handle = _kept(ctx.artifacts), handle.strip()
+        if not handle:  # After a summary, the model may no longer have the handles.
+            return _listed(results, search, self._page)
+        if (text := results.get(handle)) is None:
+            listed = _listed(results, "", self._page // 2)
+            raise ToolFailure(f"No result has the handle {handle!r:.60}.\n{listed}")
         if not 0 <= offset < len(text):
             raise ToolFailure(f"The offset must be from 0 to {len(text) - 1}.")
         if search:
             return _matches(text, search, offset, self._page)
-        return _page(handle.strip(), text, offset, self._page)
+        return _page(handle, text, offset, self._page)
 
 
-def _kept(handle: str, artifacts: tuple[Artifact, ...]) -> str:
-    """An offloaded result. Other artifacts are for the program, and the model cannot read them."""
-    results = {a.label: a.data for a in artifacts if _HANDLE.fullmatch(a.label)}
-    if isinstance(text := results.get(handle), str):
-        return text
-    latest = ", ".join(list(results)[-_HANDLES_LISTED:]) or "none"
-    raise ToolFailure(f"No result has the handle {handle!r:.60}. The latest handles are: {latest}.")
+def _kept(artifacts: tuple[Artifact, ...]) -> dict[str, str]:
+    """The offloaded results. Other artifacts are for the program, and not for the model."""
+    offloaded = (each for each in artifacts if _HANDLE.fullmatch(each.label))
+    return {each.label: each.data for each in offloaded if isinstance(each.data, str)}
+
+
+def _listed(results: Mapping[str, str], search: str, size: int) -> str:
+    """The latest results that hold the text, each with its start."""
+    pattern = re.compile(re.escape(search), re.IGNORECASE)
+    found = [handle for handle in reversed(list(results)) if pattern.search(results[handle])]
+    if not found:
+        return "[No result holds that text.]" if search else "[There are no results to read.]"
+    lines = [f"{each}: {' '.join(results[each][:_START_CHARS].split())}" for each in found]
+    shown = lines[: max(min(size // max(map(len, lines)), _HANDLES_LISTED), 1)]
+    note = f"The latest {len(shown)} of {len(found)} results. Pass search to find older ones."
+    return "\n".join([*shown, f"[{note}]"] if len(shown) < len(found) else shown)
 
 
 def _page(handle: str, text: str, offset: int, size: int) -> str:

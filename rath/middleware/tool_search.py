@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rath._base.jsonvalue import dumps
 from rath._base.threads import block, in_thread
 from rath.errors import ConfigError
 from rath.llm.encoder import Encoder
-from rath.search.embedder import check_encoder, load_embedder
+from rath.middleware.offload import shown_whole
+from rath.search.embedder import Embedder, check_encoder, load_embedder
 from rath.search.keywords import spaced
 from rath.search.texts import Text, TextIndex
 from rath.search.vector_cache import cached_vectors
@@ -133,8 +134,7 @@ class _Catalog:
 
     def _indexed(self) -> TextIndex:
         embedder = load_embedder(self._encoder, "Tool search")
-        prose = [f"{spaced(each.name)}\n{each.description}" for each in self.tools]
-        vectors = cached_vectors(embedder, prose) if embedder else [b""] * len(prose)
+        vectors = _vectors(embedder, self.tools) if embedder else [b""] * len(self.tools)
         texts = (
             Text(each.name, " ".join([each.description, *_parameters(each)]), vector)
             for each, vector in zip(self.tools, vectors, strict=True)
@@ -143,6 +143,7 @@ class _Catalog:
         index.add(dict(enumerate(texts)))
         return index
 
+    @shown_whole
     async def _search_tools(self, query: str, ctx: Context[Any]) -> object:
         """Find tools.
 
@@ -159,6 +160,19 @@ class _Catalog:
         while len(found) > 1 and len(dumps(_described(found))) > MAX_RESULT_CHARS:
             found.pop()
         return _described(found)
+
+
+def _vectors(embedder: Embedder, tools: Sequence[Tool]) -> list[bytes]:
+    """Each is the mean of a tool's vectors with its name and without.
+
+    A name helps if it is made of words, and misleads if it is a brand or a code.
+    """
+    from rath.search.vectors import mean
+
+    named = [f"{spaced(each.name)}\n{each.description}" for each in tools]
+    plain = [each.description.strip() or text for each, text in zip(tools, named, strict=True)]
+    vectors = cached_vectors(embedder, [*named, *plain])
+    return list(map(mean, vectors[: len(tools)], vectors[len(tools) :]))
 
 
 def _described(tools: list[Tool]) -> dict[str, object]:

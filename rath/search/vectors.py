@@ -102,6 +102,12 @@ class PassageVectors(Vectors):
         self._ids, self._matrix = np.array(list(stored), np.int64), self._rows(stored.values())
 
 
+def mean(*vectors: bytes) -> bytes:
+    """The vector of length 1 that lies between these."""
+    total = np.sum([np.frombuffer(each, np.float32) for each in vectors], axis=0)
+    return bytes((total / (np.linalg.norm(total) or 1)).astype(np.float32).tobytes())
+
+
 def _prose(filename: str, text: str) -> str:
     """A passage without its tags and addresses, which would drown its meaning."""
     title = filename.rpartition("/")[2].rpartition(".")[0]

@@ -113,3 +113,36 @@ def test_an_agent_without_tools_is_offered_none():
 def test_a_bad_setting_is_named(max_chars):
     with pytest.raises(rath.ConfigError, match="max_chars"):
         Offload(max_chars)
+
+
+def test_a_result_is_found_again_after_a_summary_has_dropped_its_handle():
+    def report(n: int) -> str:
+        return f"Report {n}. {'Words. ' * 500}The code is K{n}X."
+
+    reports = [call("report", n=n) for n in range(30)]
+    looking = call("read_result", search="k3x"), read(search="K3X"), call("read_result")
+    compact = rath.Compact(4000, provider=scripted(*["Reports."] * 9))
+    agent = Agent(tools=[report], middleware=[Offload(2000)], compact=compact)
+    model = scripted(reports, *looking, "Done.")
+    *_, found, text, listed = (used.result for used in agent.run("Go", provider=model).tool_calls)
+    assert "result-" not in str(model.client.requests[1].messages)
+    assert re.fullmatch(r"result-\w+: Report 3\. .*", found) and "The code is K3X." in text
+    assert ": Report 29." in listed.splitlines()[0] and "of 30 results" in listed
+    assert len(listed) <= 2000
+
+
+def test_instructions_and_schemas_are_not_shortened(tmp_path):
+    steps = "Take a step. " * 1000
+    (tmp_path / "walk").mkdir()
+    (tmp_path / "walk/SKILL.md").write_text(f"---\nname: walk\ndescription: Walk.\n---\n{steps}")
+    search = rath.ToolSearch([rath.tool(lambda: LONG, name="report", description=steps)])
+    model = scripted(
+        call("load_skill", name="walk"),
+        call("search_tools", query="report"),
+        call("call_tool", name="report"),
+        "Done.",
+    )
+    agent = Agent(tools=[rath.Skills(tmp_path), search], middleware=[Offload()])
+    skill, found, report = (used.result for used in agent.run("Go", provider=model).tool_calls)
+    assert skill == steps.strip() and json.loads(found)["tools"][0]["name"] == "report"
+    assert len(report) < 8000

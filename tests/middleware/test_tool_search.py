@@ -179,14 +179,14 @@ def test_vectors_are_made_once_and_a_damaged_cache_costs_only_time(tmp_path, cap
         assert names(search.search("umbrella")) == ["getWeatherForecast"]
         return len(encoder.texts) - 2  # Not the probe and the query.
 
-    assert [embedded(), embedded(), embedded(refund), embedded(refund)] == [1, 0, 1, 0]
+    assert [embedded(), embedded(), embedded(refund), embedded(refund)] == [2, 0, 2, 0]
     [file] = (tmp_path / "cache/search").iterdir()
     content = file.read_bytes()
     assert b"Tomorrow" not in content
     file.write_bytes(content.replace(struct.pack("f", 8**-0.5), struct.pack("f", 0)))
     assert [embedded(), embedded()] == [1, 0]
     file.write_bytes(b"not a database" * 100)
-    assert [embedded(), embedded(), embedded()] == [1, 1, 0]
+    assert [embedded(), embedded(), embedded()] == [2, 2, 0]
     assert "Cannot use the cache" in caplog.text
 
 
@@ -232,3 +232,11 @@ def test_two_searches_on_one_agent_need_a_prefix():
 def test_the_default_encoder_finds_a_tool_that_shares_no_word():
     search = rath.ToolSearch([refund, getWeatherForecast, *filler(5)])
     assert names(search.search("Will I need an umbrella?", limit=1)) == ["getWeatherForecast"]
+
+
+def test_a_name_that_means_nothing_does_not_drown_the_description():
+    rain = rath.tool(refund, name="_".join(f"x{n}" for n in range(16)), description="rain")
+    other = rath.tool(refund, name="sun", description="rain wind snow hail")
+    assert names(rath.ToolSearch([other, rain], encoder=Counting()).search("umbrella"))[0] == (
+        rain.name
+    )

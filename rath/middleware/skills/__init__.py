@@ -9,6 +9,7 @@ from itertools import islice
 from rath._base.text import decode_text
 from rath.errors import ConfigError, DataError
 from rath.llm.parts import SHOWN_TYPES, File, Image
+from rath.middleware.offload import shown_whole
 from rath.middleware.skills.folder import Folder
 from rath.middleware.skills.skill import MAX_PAGE_CHARS, Skill, find_skills
 from rath.tools.collect import Toolset, checked_prefix
@@ -76,6 +77,7 @@ class Skills(Toolset):
             )
         return skill
 
+    @shown_whole
     def _load(self, name: str) -> str:
         """Get a skill's instructions, and the list of its files.
 
