@@ -9,7 +9,6 @@ import attrs
 
 from rath._base.jsonvalue import dumps, freeze
 from rath._base.schema import json_schema
-from rath._base.threads import call_user_function
 from rath.engine.calls import CheckHandoff
 from rath.engine.middleware import Layer, Middleware, with_layers
 from rath.engine.request import Model, Response, ask, build_request, require_whole
@@ -23,7 +22,7 @@ from rath.llm.messages import RathLLMChatRequest, RathLLMMessage
 from rath.llm.provider import Provider
 from rath.session.chunk import Chunk, as_message, chunk_table_to_messages, reply_chunk
 from rath.session.session import Session, continued, parse_answer
-from rath.tools.collect import Collected, collect_tools, expand_tools
+from rath.tools.collect import Collected, collect_tools, enabled_tools, expand_tools
 from rath.tools.context import Context
 from rath.tools.result import Handoff
 from rath.tools.tool import Tool
@@ -112,7 +111,7 @@ async def run_loop(
     try:
         while True:
             context = Context(scope.deps, artifacts=artifacts, path=scope.path)
-            offered = await _enabled(all_tools, context)
+            offered = await enabled_tools(all_tools, context)
             notes = dict.fromkeys(t._instructions for t in offered.values() if t._instructions)
             specs = (tool._spec for tool in offered.values())
             request, closing = build_request((*prompt, *notes), specs, provider, "auto"), []
@@ -210,14 +209,6 @@ def _with_middleware_tools(
     if not any(added.values()):
         return tools
     return collect_tools([*tools, *(tool for some in added.values() for tool in some)])
-
-
-async def _enabled(tools: Sequence[Tool], context: Context[Any]) -> dict[str, Tool]:
-    verdicts = {id(None): True}  # Tools may share a predicate, as those of an MCP server do.
-    for tool in tools:
-        if tool.enabled is not None and id(tool.enabled) not in verdicts:
-            verdicts[id(tool.enabled)] = await call_user_function(tool.enabled, context)
-    return {tool.name: tool for tool in tools if verdicts[id(tool.enabled)]}
 
 
 def _with_unique_ids(response: Response, *, used: set[str], place: object, keep: bool) -> Response:

@@ -19,6 +19,7 @@ from rath.journal import keys
 from rath.journal.entry import Entry, StepInput
 from rath.journal.errors import error_to_json
 from rath.journal.journal import Journal
+from rath.journal.trace import steps_of
 
 T = TypeVar("T")
 
@@ -90,6 +91,18 @@ def recorded_calls(step: ActiveStep[Any]) -> list[Entry]:
     inside = step.journal.inside(step.key) if step.journal else ()
     own = (e for e in inside if keys.is_real_call(e.key) and e.key.rpartition("/")[0] == step.key)
     return sorted(own, key=lambda entry: keys.real_call_number(entry.key))
+
+
+def recall_screening(step: ActiveStep[Any]) -> None:
+    """Count in an unfinished step the requests that its screens made in earlier attempts."""
+    if (journal := step.journal) is None or step.entry or not journal.unmatched:
+        return
+    for key in journal.unmatched_inside(step.key):
+        is_own = keys.is_beside(key, step.key) and key.rsplit("/", 2)[0] == step.key
+        entry = journal.entries.get(key)
+        if is_own and entry and "screen" in entry.data["step"]["detail"]:
+            journal.match([key])
+            step.scope.record(*steps_of(entry))
 
 
 class RealCall(ActiveStep[T]):

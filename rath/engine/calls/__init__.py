@@ -1,10 +1,11 @@
-"""One tool call, as a step."""
+"""One tool call, as a step: middleware, the approval, and then the tool.
+
+`result` and `failure` say what the model reads of it, and `record` what a resume knows of it.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import logging
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,11 +13,32 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from rath._base.jsonvalue import FrozenDict, digest, dumps, freeze, loads
-from rath.engine.approval import Denied, Refused, approved, check_approvals, last_edit
-from rath.engine.function import restored
+from rath._base.jsonvalue import digest, dumps, freeze
+from rath.engine.approval import Denied, Refused, approved, check_approvals
+from rath.engine.calls.failure import (
+    for_the_model,
+    interruption,
+    is_interruption,
+    logged,
+    mask_arguments,
+)
+from rath.engine.calls.record import (
+    RealToolCall,
+    RecordedHandoff,
+    first_call,
+    handoff_to_json,
+    last_call,
+    recorded_inner_parts,
+)
+from rath.engine.calls.result import (
+    arguments_of,
+    finished_event,
+    found_file,
+    result_chunk,
+    with_parts,
+)
 from rath.engine.middleware import Layer, ToolRequest, through, wrapping
-from rath.engine.real_calls import RealCall, RealCalls, recorded_calls
+from rath.engine.real_calls import RealCall, RealCalls, recall_screening, recorded_calls
 from rath.engine.scope import Scope, active_scope, find_error
 from rath.engine.step import ActiveStep, Saved, Work
 from rath.errors import (
@@ -26,25 +48,18 @@ from rath.errors import (
     DivergedError,
     Paused,
     StoreError,
-    ToolError,
     describe,
 )
-from rath.events import Event, FileSearchDone, ToolCallFinished, ToolCallStarted
-from rath.journal import keys
+from rath.events import Event, FileSearchDone, ToolCallStarted
 from rath.journal.entry import Entry, StepInput
 from rath.journal.trace import artifact_steps
-from rath.llm.masking import masked
-from rath.llm.parts import Artifact, Citation, File, Image, ToolCall, ToolOutput
+from rath.llm.parts import Artifact, Citation, ToolCall
 from rath.session.chunk import Chunk
 from rath.session.trace import Step
 from rath.tools.context import Context
 from rath.tools.result import (
     Handoff,
-    Rendered,
-    ToolFailure,
     ToolResult,
-    as_json,
-    reattached,
     render,
 )
 from rath.tools.tool import Tool
@@ -52,15 +67,9 @@ from rath.tools.tool import Tool
 if TYPE_CHECKING:
     from rath.engine.screens.tool import ToolScreens
 
-log = logging.getLogger("rath.tools")
+__all__ = ["CheckHandoff", "RecordedHandoff", "ToolWork", "finished_event"]
 
 _STOPS_THE_RUN = (ConfigError, Paused, StoreError, DivergedError)
-_MAX_ERROR_CHARS = 4000
-_RAN = "The tool ran, but its result is not available. After that:"
-_EDITED = "A person changed the call, and the tool ran with these arguments in place of yours:"
-_INNER_EDITED = "A person changed the call {}, and it ran with these arguments in their place:"
-_CUT_OFF = "The call was interrupted before it finished."
-_UNKNOWN = "The call was interrupted. The tool may still be running, so its outcome is unknown."
 
 CheckHandoff = Callable[[Handoff], None]
 
@@ -108,7 +117,6 @@ class ToolWork(Work[Chunk]):
         self.has_slot = self._announced = self.running = False
         self.handoff: Handoff | None = None
         self._check_handoff = check_handoff
-        self._size = 0
         self._first: ToolCall | None = None
         self._searched: dict[Citation, None] = {}
 
@@ -117,11 +125,12 @@ class ToolWork(Work[Chunk]):
         step.detail |= {"call_id": call.id, "arguments": call.arguments}
         if step.pauses:
             check_approvals(step, self._tools)
+        recall_screening(step)
         if self.slots:
             self.has_slot = await step.queue_for(self.slots)
         layers = wrapping(self._layers, "tool")
         if step.is_rehearsal:  # Middleware may have effects, so take the call that it made.
-            value = await self._real(step, self._first_call(step), step)
+            value = await self._real(step, first_call(step, self._call), step)
         elif layers or wrapping(self._layers, "screen_tool"):
             value = await self._with_middleware(step, layers)
         elif step.earlier or step.pauses or recorded_calls(step):
@@ -138,14 +147,15 @@ class ToolWork(Work[Chunk]):
     def _returned(
         self, step: ActiveStep[Chunk], value: Any, extras: Sequence[Artifact | Citation]
     ) -> Chunk:
-        return self._finish(step, render(value), extras)
+        self.chunk = result_chunk(step, self._call, render(value), extras)
+        return self.chunk
 
     def _hand_off(self, handoff: Handoff, step: ActiveStep[Chunk]) -> str:
         """Take a hand-off, and give the result that the next model reads."""
         if self._check_handoff is None:
             raise ConfigError(f"{self._call.name!r} returned a Handoff, which needs an Agent.")
         self._check_handoff(handoff)
-        self.handoff, step.detail["handoff"] = handoff, _handoff_to_json(handoff)
+        self.handoff, step.detail["handoff"] = handoff, handoff_to_json(handoff)
         return f"{step.outer.author} has passed the request on. Whoever has it now must answer it."
 
     async def _with_middleware(self, step: ActiveStep[Chunk], layers: Sequence[Layer]) -> Any:
@@ -177,36 +187,32 @@ class ToolWork(Work[Chunk]):
 
     async def _as_begun(self, step: ActiveStep[Chunk]) -> Any:
         """Go on with the last call that was begun, which middleware that is gone may have made."""
-        self._note_first(step, first := self._first_call(step))
-        begun = {
-            p.data.get("number", 1): (p.data["name"], p.data["text"]) for p in step.pauses.values()
-        }
-        recorded = recorded_calls(step)
-        for entry in recorded:
-            begun[keys.real_call_number(entry.key)] = tuple(entry.data["step"]["detail"]["call"])
-        number = max(begun, default=1)
-        call = ToolCall(first.id, *begun[number]) if begun else first
-        if number == 1 and not recorded:
+        self._note_first(step, first := first_call(step, self._call))
+        number, call = last_call(step, first)
+        if number == 1 and not recorded_calls(step):
             self._note_first(step, call)
             return await self._real(step, call, step)
         await step.begin()
         step.calls = RealCalls(step, number)
         return await self._record(step, step.calls, call)
 
-    def _first_call(self, step: ActiveStep[Chunk]) -> ToolCall:
-        """The first real call of an earlier attempt."""
-        record = step.entry or step.earlier
-        ran = record.data["step"]["detail"].get("ran") if record else None
-        return ToolCall(self._call.id, **ran) if ran else self._call
-
     def _note_first(self, step: ActiveStep[Chunk], call: ToolCall) -> None:
         self._first = call
         if call != self._call:
             step.detail["ran"] = {"name": call.name, "arguments": call.arguments}
 
-    def _record(self, step: ActiveStep[Chunk], calls: RealCalls, call: ToolCall) -> RealCall[Any]:
-        work = _RealToolCall(call, self._tools.get(call.name), partial(self._real, step, call))
-        return calls.add(step, lambda: StepInput(digest([call.name, call.arguments])), work)
+    async def _record(self, step: ActiveStep[Chunk], calls: RealCalls, call: ToolCall) -> Any:
+        """One real call, which a resume does not make again."""
+        invoke = partial(self._real, step, call)
+        work = RealToolCall(call, self._tools.get(call.name), invoke, self._searched)
+        real = calls.add(step, lambda: StepInput(digest([call.name, call.arguments])), work)
+        try:
+            return await real
+        except Exception:
+            if real.entry:  # The failure is to end as it would have without the resume.
+                self._tool, self.inner_parts = work.tool, recorded_inner_parts(real, call)
+                self.inner_raised = "inner_raised" in real.entry.data["step"]["detail"]
+            raise
 
     def _request(self, call: ToolCall) -> ToolRequest:
         return ToolRequest(call.name, arguments_of(call.arguments), call.id, _tools=self._tools)
@@ -242,7 +248,7 @@ class ToolWork(Work[Chunk]):
     def _emit(self, scope: Scope, event: Event) -> None:
         """Pass on a tool's event. The files that a search found are sources of the answer."""
         for found in event.results if isinstance(event, FileSearchDone) else ():
-            self._searched[Citation(filename=found.filename, title=found.filename)] = None
+            self._searched[found_file(found.filename)] = None
         scope.emit(event)
 
     async def _real(self, step: ActiveStep[Chunk], call: ToolCall, real: ActiveStep[Any]) -> Any:
@@ -285,7 +291,9 @@ class ToolWork(Work[Chunk]):
         self.running, self.inner_parts, self.inner_raised = True, (), False
 
         async def invoke(ctx: Context[Any]) -> Any:
-            return self._with_inner_parts(await tool._invoke(tool._bind(values, ctx)))
+            value = await tool._invoke(tool._bind(values, ctx))
+            parts, self.inner_parts = self.inner_parts, ()
+            return with_parts(value, parts)
 
         try:
             screens = self._screens(step, call, context)
@@ -295,90 +303,39 @@ class ToolWork(Work[Chunk]):
             if grant and (self.inner_raised or isinstance(pause, AnswerRequired)):
                 await step.save_pauses(grant)
             raise
-
-    def _with_inner_parts(self, value: Any) -> Any:
-        parts, self.inner_parts = self.inner_parts, ()
-        if not parts:
-            return value
-        own = value if isinstance(value, ToolResult) else ToolResult(value)
-        artifacts = [*(p for p in parts if isinstance(p, Artifact)), *own.artifacts]
-        citations = dict.fromkeys([*(p for p in parts if isinstance(p, Citation)), *own.citations])
-        return ToolResult(own.value, artifacts, citations=citations)
+        finally:
+            if self.inner_raised and real is not step:
+                real.detail["inner_raised"] = True
 
     def recover(self, error: BaseException, step: ActiveStep[Chunk]) -> Chunk:
         stop, tool = step.branch.halted or find_error(error, *_STOPS_THE_RUN), self._tool
         if isinstance(stop, Paused):
             raise stop from None
-        if _is_interruption(error):
-            self.failed(step, self._interruption(step))
+        if is_interruption(error):
+            self.failed(step, interruption(step, tool, running=self.running))
             self.report(self.chunk, step)
             raise error
         if isinstance(error, Refused) and not stop:
             if isinstance(error, Denied):
                 step.detail["denied"] = error.reason
             return self.failed(step, str(error))
-        hide = partial(masked, providers=step.scope.known_providers())
         if stop or self.inner_raised or (tool and tool.on_error == "raise"):
-            # A resume raises the recorded error, and a `forward` must see the same text both times.
-            if (args := tuple(hide(a) if type(a) is str else a for a in error.args)) != error.args:
-                error.args = args
+            mask_arguments(step, error)
             self.report(self.failed(step, describe(error)), step)
             raise stop or error from (stop or error).__cause__
-        if isinstance(error, ToolFailure | ToolError):  # It was meant, so no traceback helps.
-            log.warning("The tool %s failed: %r", self._call.name, hide(str(error)))
-            return self.failed(step, str(error))
-        if (safe := hide(whole := "".join(traceback.format_exception(error)))) == whole:
-            log.error("The tool %s failed.", self._call.name, exc_info=error)
-        else:
-            log.error("The tool %s failed.\n%s", self._call.name, safe.rstrip())
-        return self.failed(step, describe(error))
-
-    def _interruption(self, step: ActiveStep[Chunk]) -> str:
-        if step.calls and step.calls.any_returned:
-            return "The run was interrupted."
-        earlier = step.earlier.data["step"] if step.earlier and not self.running else {}
-        if earlier.get("status") == "interrupted":  # A resume must come to the same session.
-            return str(earlier["error"])
-        return _UNKNOWN if self.running and self._tool and self._tool._blocking else _CUT_OFF
+        return self.failed(step, logged(step, self._call.name, error))
 
     def failed(self, step: ActiveStep[Chunk], error: str) -> Chunk:
-        error = masked(error, step.scope.known_providers())
-        ran = step.calls is not None and step.calls.any_returned and not error.startswith(_RAN)
-        step.error = (f"{_RAN} {error}" if ran else error)[:_MAX_ERROR_CHARS]
-        return self._finish(step, render({"error": step.error}), self.inner_parts, is_error=True)
-
-    def _finish(
-        self,
-        step: ActiveStep[Chunk],
-        rendered: Rendered,
-        extras: Sequence[Artifact | Citation] = (),
-        *,
-        is_error: bool = False,
-    ) -> Chunk:
-        text, size, attachments = rendered
-        denied = "denied" in step.detail
-        if step.pauses and not denied and (edit := last_edit(step)):
-            # The model is not shown the other arguments, to which middleware may have added some.
-            shown, changes = edit
-            step.detail["edited"] = dumps({**shown, **changes})
-            step.detail["changes"] = render(changes).text
-            text += f"\n[{_EDITED} {step.detail['changes']}]"
-        for inner in step.scope.steps:
-            if "changes" in inner.detail and "caller" in inner.detail:
-                made = f"{inner.name} {inner.detail['arguments']:.300}"
-                text += f"\n[{_INNER_EDITED.format(made)} {inner.detail['changes']}]"
-        step.usage, self._size = step.inner_usage, size
-        step.detail |= {"size_bytes": size, "result": text}
-        output = ToolOutput(self._call.id, text, name=self._call.name, is_error=is_error)
-        parts, ending = (output, *attachments, *extras), "denied" if denied else None
-        self.chunk = Chunk("tool", parts, step.outer.author, finish_reason=ending, usage=step.usage)
+        step.error = for_the_model(step, error)
+        rendered = render({"error": step.error})
+        self.chunk = result_chunk(step, self._call, rendered, self.inner_parts, is_error=True)
         return self.chunk
 
     def encode(self, result: Chunk) -> Saved:
         return {"in_tool": self._in_tool}, result
 
     def decode(self, entry: Entry, step: ActiveStep[Chunk]) -> Chunk:
-        self.chunk, self._size = entry.chunks[0], entry.data["step"]["detail"]["size_bytes"]
+        self.chunk = entry.chunks[0]
         if saved := entry.data["step"]["detail"].get("handoff"):
             self.handoff = RecordedHandoff(**saved)
         return self.chunk
@@ -396,76 +353,8 @@ class ToolWork(Work[Chunk]):
         if result and step.scope.listeners:
             self._announce(step)
             detail = step.entry.data["step"]["detail"] if step.entry else step.detail
-            step.scope.emit(finished_event(self._call, result, self._size, detail))
-
-
-@attrs.define
-class _RealToolCall(Work[Any]):
-    """The tool's own value, before middleware has had it."""
-
-    call: ToolCall
-    tool: Tool | None
-    invoke: Callable[[ActiveStep[Any]], Any]
-
-    async def run(self, step: ActiveStep[Any]) -> Any:
-        step.detail |= {"call_id": self.call.id, "call": [self.call.name, self.call.arguments]}
-        return await self.invoke(step)
-
-    def encode(self, result: Any) -> Saved:
-        whole = result if isinstance(result, ToolResult) else ToolResult(result)
-        hands_off = isinstance(whole.value, Handoff)
-        value, shown = as_json(_handoff_to_json(whole.value) if hands_off else whole.value)
-        parts = (ToolOutput(self.call.id, ""), *shown, *whole.artifacts, *whole.citations)
-        saved = {"value": value, "wrapped": whole is result, "in_tool": True}
-        return saved | ({"handoff": True} if hands_off else {}), Chunk("tool", parts)
-
-    def decode(self, entry: Entry, step: ActiveStep[Any]) -> Any:
-        saved, chunk = entry.data["value"], entry.chunks[0]
-        value = reattached(saved["value"], [p for p in chunk.parts if isinstance(p, Image | File)])
-        if "handoff" in saved:
-            value = RecordedHandoff(**saved["value"])
-        if saved["wrapped"]:
-            return ToolResult(value, chunk.parts_of(Artifact), citations=chunk.parts_of(Citation))
-        if "handoff" in saved:
-            return value
-        typed = restored(self.tool.fn, saved["value"]) if self.tool else value
-        # The type is given up if the model would not read the same, as when a mask applies twice.
-        with suppress(DataError):
-            return typed if as_json(typed) == as_json(value) else value
-        return value
-
-
-class RecordedHandoff(Handoff):
-    """A hand-off from a journal, which has its workflow by name, whether or not a router has it."""
-
-
-def _handoff_to_json(handoff: Handoff) -> Mapping[str, Any]:
-    return FrozenDict(workflow=handoff.name, reason=handoff.reason)
-
-
-def finished_event(
-    call: ToolCall, result: Chunk, size: int, detail: Mapping[str, Any]
-) -> ToolCallFinished:
-    """The event for a call whose step has this `detail`."""
-    [out] = result.parts_of(ToolOutput)
-    facts = arguments_of(call.arguments), out.text, size, out.is_error
-    edited = arguments_of(detail["edited"]) if "edited" in detail else None
-    return ToolCallFinished(call.id, call.name, *facts, denied="denied" in detail, edited=edited)
-
-
-def arguments_of(text: str) -> Mapping[str, Any]:
-    with suppress(DataError):
-        if isinstance(arguments := freeze(loads(text)), dict):
-            return arguments
-    return FrozenDict()
+            step.scope.emit(finished_event(self._call, result, detail["size_bytes"], detail))
 
 
 def _runs_a_workflow(tool: Tool | None) -> bool:
     return hasattr(tool and tool.fn, "runs_a_workflow")
-
-
-def _is_interruption(error: BaseException) -> bool:
-    if isinstance(error, asyncio.CancelledError):  # A tool may await what somebody else cancelled.
-        task = asyncio.current_task()
-        return task is None or task.cancelling() > 0
-    return not isinstance(error, Exception)
