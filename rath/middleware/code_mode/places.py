@@ -17,8 +17,8 @@ from contextlib import contextmanager
 
 import attrs
 
-_PATIENCE_SECONDS = 0.25
-_POLL_SECONDS = 0.05
+_PATIENCE_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 
 
 @attrs.define(eq=False)
@@ -106,4 +106,4 @@ class Places:
         return True
 
 
-PLACES = Places(max(16, os.cpu_count() or 1))
+PLACES = Places(max(32, os.cpu_count() or 1))
