@@ -6,12 +6,12 @@ exclude_docs: |
   /config/*
   !/config/tables.css
 extra_css: [config/tables.css]
-use_directory_urls: false  # So that the site can be read from disk.
+hooks: [search.py]
 
 theme:
   name: material
   font: false  # The site loads nothing from the network.
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs]
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
@@ -28,7 +28,9 @@ markdown_extensions:
   - toc: {permalink: true, toc_depth: 3}
 
 plugins:
-  - search
+  - search:
+      separator: '[\s\-.,:;()]+'  # With the dot, `Runner` matches `rath.Runner`.
+  - offline  # So that the site can be read and searched from disk.
   - mkdocstrings:
       handlers:
         python:
@@ -46,67 +48,77 @@ plugins:
             signature_crossrefs: true
 
 nav:
-  - Start:
-      - Overview: index.md
+  - Overview: index.md
+  - Tutorial:
       - tutorial/tutorial.md
       - tutorial/demo.md
       - tutorial/migrating.md
-      - explanation/architecture.md
+      - Whole applications:
+          - tutorial/support-app.md
+          - tutorial/research-agent.md
+          - tutorial/build-advisor.md
+  - Guides:
+      - Building:
+          - guides/workflows.md
+          - guides/sessions.md
+          - guides/tools.md
+          - guides/middleware.md
+          - guides/guardrails.md
+          - guides/file-search.md
+          - guides/mcp.md
+          - guides/events.md
+          - guides/testing.md
+          - guides/typing.md
+      - Routing:
+          - guides/routing.md
+          - guides/handoffs.md
+          - guides/classifier.md
+          - guides/traffic.md
+          - guides/example-files.md
+          - guides/evaluation.md
+      - Models:
+          - guides/providers.md
+          - guides/vendors.md
+          - guides/hosted-tools.md
+          - guides/responses.md
+          - guides/local-model.md
+          - guides/rate-limits.md
+      - Long jobs:
+          - guides/long-runs.md
+          - guides/tool-search.md
+          - guides/code-mode.md
+          - guides/memory.md
+          - guides/skills.md
+      - Running:
+          - guides/durable-runs.md
+          - guides/conversations.md
+          - guides/approvals.md
+          - guides/store.md
+          - guides/telemetry.md
+      - Serving and chatting:
+          - guides/server.md
+          - guides/server-openai.md
+          - guides/server-ag-ui.md
+          - guides/server-mcp.md
+          - guides/server-runs.md
+          - guides/deployment.md
+          - guides/ui.md
+  - Explanations:
+      - explanation/concepts.md
       - explanation/limits.md
-      - explanation/development.md
-  - Building:
-      - guides/workflows.md
-      - guides/sessions.md
-      - guides/tools.md
-      - guides/middleware.md
-      - guides/guardrails.md
-      - guides/file-search.md
-      - guides/mcp.md
-      - guides/events.md
-      - guides/testing.md
-      - guides/typing.md
-      - reference/session-layer.md
-  - Long jobs:
-      - guides/long-runs.md
-      - guides/tool-search.md
-      - guides/code-mode.md
-      - guides/memory.md
-      - guides/skills.md
-  - Whole applications:
-      - tutorial/support-app.md
-      - tutorial/research-agent.md
-      - tutorial/build-advisor.md
-  - Routing:
-      - guides/routing.md
-      - guides/handoffs.md
-      - guides/classifier.md
-      - guides/traffic.md
-      - guides/example-files.md
-      - guides/evaluation.md
-  - Models:
-      - guides/providers.md
-      - guides/vendors.md
-      - guides/hosted-tools.md
-      - guides/responses.md
-      - guides/local-model.md
-  - Running:
-      - guides/durable-runs.md
-      - guides/conversations.md
-      - guides/approvals.md
-      - guides/store.md
-      - guides/rate-limits.md
-      - guides/telemetry.md
       - explanation/performance.md
-  - Serving and chatting:
-      - guides/server.md
-      - guides/server-openai.md
-      - guides/server-ag-ui.md
-      - guides/server-mcp.md
-      - guides/server-runs.md
-      - guides/deployment.md
-      - guides/ui.md
+      - explanation/architecture.md
+      - explanation/development.md
+  - Reference:
+      - reference/workflows.md
+      - reference/sessions.md
+      - reference/events.md
+      - reference/testing.md
+      - reference/typing.md
+      - reference/session-layer.md
+      - reference/build-advisor.md
       - reference/cli.md
-  - API reference:
+  - API:
       - api/workflows.md
       - api/sessions.md
       - api/tools.md
