@@ -110,14 +110,48 @@ nav:
       - explanation/architecture.md
       - explanation/development.md
   - Reference:
-      - reference/workflows.md
-      - reference/sessions.md
-      - reference/events.md
-      - reference/testing.md
-      - reference/typing.md
+      - Building:
+          - reference/workflows.md
+          - reference/sessions.md
+          - reference/tools.md
+          - reference/middleware.md
+          - reference/guardrails.md
+          - reference/file-search.md
+          - reference/mcp.md
+          - reference/events.md
+          - reference/testing.md
+          - reference/typing.md
+      - Routing:
+          - reference/routing.md
+          - reference/classifier.md
+          - reference/traffic.md
+          - reference/example-files.md
+          - reference/evaluation.md
+      - Models:
+          - reference/providers.md
+          - reference/responses.md
+          - reference/local-model.md
+          - reference/rate-limits.md
+      - Long jobs:
+          - reference/long-runs.md
+          - reference/tool-search.md
+          - reference/code-mode.md
+          - reference/memory.md
+          - reference/skills.md
+      - Running:
+          - reference/durable-runs.md
+          - reference/approvals.md
+          - reference/store.md
+          - reference/telemetry.md
+      - Serving and chatting:
+          - reference/server.md
+          - reference/server-openai.md
+          - reference/server-ag-ui.md
+          - reference/server-runs.md
+          - reference/deployment.md
+      - reference/cli.md
       - reference/session-layer.md
       - reference/build-advisor.md
-      - reference/cli.md
   - API:
       - api/workflows.md
       - api/sessions.md
