@@ -77,6 +77,12 @@ class Decision(Viewable):
         return title, [Row(label, str(fact)) for label, fact in facts.items() if fact]
 
 
+def _checked_share(option: str, share: float) -> float:
+    if not isinstance(share, int | float) or not 0 <= share <= 1:
+        raise ConfigError(f"{option} must be from 0 to 1, not {share!r}.")
+    return share
+
+
 class Router(Workflow[Deps]):
     """Chooses a workflow for the conversation, and runs it.
 
@@ -122,9 +128,6 @@ class Router(Workflow[Deps]):
         }
         if not isinstance(max_hops, int) or max_hops < 1:
             raise ConfigError(f"max_hops must be 1 or more, not {max_hops!r}.")
-        for option, share in (("min_confidence", min_confidence), ("audit", audit)):
-            if not isinstance(share, int | float) or not 0 <= share <= 1:
-                raise ConfigError(f"{option} must be from 0 to 1, not {share!r}.")
         if not isinstance(handoffs, bool):
             raise ConfigError(f"handoffs is True or False, not {handoffs!r:.80}.")
         if unsure is not None:
@@ -152,6 +155,24 @@ class Router(Workflow[Deps]):
         if classifier and set(classifier.labels) - self._named.keys():
             classifier = with_names(classifier, self._named)
         self._classifier = classifier
+
+    @property
+    def min_confidence(self) -> float:
+        """The confidence from which the classifier's guess is taken. It can be assigned."""
+        return self._min_confidence
+
+    @min_confidence.setter
+    def min_confidence(self, share: float) -> None:
+        self._min_confidence = _checked_share("min_confidence", share)
+
+    @property
+    def audit(self) -> float:
+        """The share of confident guesses that go to the model anyway. It can be assigned."""
+        return self._audit
+
+    @audit.setter
+    def audit(self, share: float) -> None:
+        self._audit = _checked_share("audit", share)
 
     def select(self, input: Session | str, **options: Unpack[RunOptions]) -> Decision:
         """Choose a workflow, and do not run it."""

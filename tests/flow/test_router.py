@@ -130,3 +130,13 @@ def test_audits_take_their_share_of_confident_guesses_and_the_same_ones_each_tim
 def test_a_bad_router_is_refused_at_once(arguments, message):
     with pytest.raises(rath.ConfigError, match=message):
         Router(**arguments)
+
+
+@pytest.mark.parametrize("option", ["min_confidence", "audit"])
+def test_a_share_that_is_assigned_is_checked(option):
+    router = Router([billing, tech])
+    setattr(router, option, 0.97)
+    for wrong in 97, None, float("nan"):
+        with pytest.raises(rath.ConfigError, match=f"{option} must be from 0 to 1"):
+            setattr(router, option, wrong)
+    assert getattr(router, option) == 0.97
