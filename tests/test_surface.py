@@ -48,7 +48,7 @@ def signature(value):
     """Without annotations, which each Python spells in its own way."""
     parameters = []
     for each in inspect.signature(value).parameters.values():
-        plain = each.default is each.empty or type(each.default) in (str, int, float, bool, tuple)
+        plain = each.default is each.empty or isinstance(each.default, str | int | float | tuple)
         default = each.default if plain or each.default is None else Shown("...")
         if each.name != "self" and not each.name.startswith("_"):
             parameters.append(each.replace(annotation=each.empty, default=default))

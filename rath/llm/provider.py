@@ -40,6 +40,17 @@ class Limiter(ABC):
         """Wait for `ready()` and for room, and count the request that the block sends."""
 
 
+class _DefaultInt(int):
+    """A default, as opposed to the same number when a user has asked for it."""
+
+
+class _DefaultFloat(float):
+    """As `_DefaultInt`."""
+
+
+_TIMEOUT, _MAX_RETRIES = _DefaultFloat(300), _DefaultInt(2)
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Provider:
     """A model and its settings. A setting left at `None` is not sent.
@@ -61,8 +72,9 @@ class Provider:
         reasoning_effort: The vendor's word for how long to think, such as `"low"`.
         store: Whether the server may keep responses. `False` turns chaining off.
         cache: Whether to use prompt caching, where the vendor leaves a choice.
-        timeout: The seconds that the server may stay silent, before or within a reply.
-        max_retries: How many times a request is repeated after a transient failure.
+        timeout: The seconds that the server may stay silent, before or within a reply. 300 by
+            default.
+        max_retries: How many times a request is repeated after a transient failure. 2 by default.
         fallback: The provider to ask once this one has failed for good.
         rate_limit: A `rath.RateLimit`. Requests past it wait.
         price: What the model costs, in place of its list price.
@@ -89,8 +101,8 @@ class Provider:
     reasoning_effort: str | None = None
     store: bool | None = None
     cache: bool = True
-    timeout: float | None = 300.0
-    max_retries: int = 2
+    timeout: float | None = _TIMEOUT
+    max_retries: int = _MAX_RETRIES
     fallback: Provider | str | None = None
     rate_limit: Limiter | None = None
     price: Price | None = None
@@ -154,7 +166,12 @@ _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Provider)
 
 
 def _settings(provider: Provider) -> dict[str, Any]:
-    return {name: value for name, value in vars(provider).items() if value != _DEFAULTS[name]}
+    """Those that were given. `max_retries=2` is one, although it equals the default."""
+    return {
+        name: value
+        for name, value in vars(provider).items()
+        if value != _DEFAULTS[name] or type(value) is not type(_DEFAULTS[name])
+    }
 
 
 def url_of(provider: Provider) -> str:

@@ -1,8 +1,10 @@
+import copy
 import dataclasses
 
 import pytest
 
 from rath import ConfigError, Provider
+from rath.llm.provider import layered
 
 
 def test_the_repr_shows_no_key():
@@ -38,3 +40,12 @@ def test_the_repr_shows_no_key():
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(ConfigError, match=next(iter(setting))):
         Provider(**setting)
+
+
+@pytest.mark.parametrize(("name", "default"), [("max_retries", 2), ("timeout", 300.0)])
+def test_a_setting_overrides_even_if_it_equals_the_default(name, default):
+    below = Provider("m", **{name: 7})
+    assert getattr(layered(Provider(**{name: default}), below), name) == default
+    unset = Provider(temperature=0)
+    for top in unset, dataclasses.replace(unset, seed=1), copy.deepcopy(unset):
+        assert (getattr(top, name), getattr(layered(top, below), name)) == (default, 7)
