@@ -295,3 +295,28 @@ def test_runs_on_several_loops_print_nothing():
         command = [sys.executable, "-Wdefault", "-c", SIX_RUNS, server.url, OPENAI, LITELLM]
         done = subprocess.run([*command, *TRANSLATED], capture_output=True, text=True)
     assert (done.stdout, done.stderr, len(server.requests)) == ("", "", 24)
+
+
+@pytest.mark.parametrize(("tail", "header"), [("", "api-key"), ("/openai/v1", "authorization")])
+def test_azure_gets_none_of_openais_variables(tail, header, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "ambient")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "ambient")
+    lines = ["x-gate: ambient", "authorization: Bearer ambient", "Api-Key: ambient"]
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "\n".join(lines))
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", "azure-key")
+    with ChatServer("a", "b") as server:
+        url = server.url.removesuffix("/v1") + tail
+        stream(Provider("azure/d", base_url=url, api="chat"))
+        stream(Provider("azure/d", base_url=url, api="chat", headers={"Authorization": "own"}))
+    assert "ambient" not in str(server.headers)
+    assert server.headers[0][header].endswith("azure-key")
+    assert server.headers[1]["authorization"] == "own"
+
+
+def test_a_key_in_the_url_is_not_logged(caplog):
+    caplog.set_level("INFO")
+    with ChatServer("a") as server:
+        stream(Provider(OPENAI, base_url=f"{server.url}?key=made-up-key"))
+    assert "made-up-key" in server.paths[0]
+    assert f"POST {server.url}/chat/completions " in caplog.text
+    assert "made-up-key" not in caplog.text

@@ -239,3 +239,25 @@ def test_a_vendor_on_the_openai_package_is_asked_once_for_each_request():
     with ChatServer("a", "b") as server:
         provider = Provider("custom_openai/never-seen", base_url=server.url, max_retries=0)
         assert [rath.Agent().run("Hi", provider=provider).text for _ in "ab"] == ["a", "b"]
+
+
+def test_ollama_is_told_to_refuse_a_prompt_that_it_would_truncate(serving):
+    with serving(OllamaServer, "Fine.") as server:
+        stream(server.provider(extra={"num_ctx": 8192, "truncate": True}))
+    [chosen] = server.requests
+    assert (chosen["truncate"], chosen["shift"]) == (True, False)
+    assert chosen["options"] == {"num_ctx": 8192}
+
+    refusal = OllamaServer.error(None, 400, "the input length exceeds the context length")
+    with serving(OllamaServer, refusal) as server, pytest.raises(ContextOverflowError):
+        stream(server.provider())
+    assert server.requests[0]["truncate"] is server.requests[0]["shift"] is False
+
+
+def test_the_query_of_a_url_is_not_logged_since_it_may_hold_a_key(caplog):
+    caplog.set_level("INFO", "httpx")
+    with GeminiServer("Fine.") as server:
+        stream(server.provider())
+    path, query = server.paths[0].split("?")
+    assert path in caplog.text
+    assert query not in caplog.text

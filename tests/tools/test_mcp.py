@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx2
 import pytest
 
 import rath
@@ -406,3 +407,17 @@ def test_code_gets_structured_content_as_a_value(content, value):
     with rath.MCP(RAW) as server:
         result = asyncio.run(server.tools()[0].fn(rath.Context(None, caller="run_python"), raw=raw))
     assert result.value == value
+
+
+def test_a_key_in_the_url_is_not_logged(port, caplog):
+    caplog.set_level("DEBUG")
+    origin = f"http://127.0.0.1:{port}"
+    with rath.MCP(f"{origin}/mcp?key=in-the-url", headers=HEADERS) as server:
+        assert result(server, "add", a=1, b=2).result == "3"
+    with pytest.raises(rath.ConfigError):
+        rath.MCP(f"{origin}/in-the-url/mcp", headers=HEADERS).tools()
+    assert f"HTTP Request: POST {origin} " in caplog.text
+    assert "in-the-url" not in caplog.text
+
+    httpx2.get(f"{origin}/own-request")
+    assert "own-request" in caplog.text

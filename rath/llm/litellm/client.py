@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 import httpx
 
+from rath._base.http_logs import urls_logged_as
 from rath._base.jsonvalue import dumps
 from rath._base.threads import in_thread
 from rath.errors import ConfigError, ProviderError, RathError
@@ -22,7 +23,7 @@ from rath.llm.litellm.anthropic import AnthropicAssembler
 from rath.llm.litellm.bedrock import BedrockAssembler, FrameParser
 from rath.llm.litellm.claude import ClaudeRequest, mark_for_cache, wants_cache
 from rath.llm.litellm.gemini import GeminiAssembler, add_hosted_tools
-from rath.llm.litellm.ollama import LineParser, OllamaAssembler
+from rath.llm.litellm.ollama import LineParser, OllamaAssembler, without_truncation
 from rath.llm.litellm.options import fit, options_for, takes_schema
 from rath.llm.litellm.other import Unseen, causes_of, is_a, is_broken, read_stream, read_whole
 from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse
@@ -30,7 +31,7 @@ from rath.llm.openai import wire
 from rath.llm.openai.body import Parser, Reader, read_body
 from rath.llm.openai.chat.client import adapting, request_body, response_format, turns_of
 from rath.llm.openai.dialects import dialect_of
-from rath.llm.provider import Provider
+from rath.llm.provider import Provider, public_url
 
 MAX_PAUSES = 20
 # As `ollama/`, litellm pastes tools into the prompt and forces every answer to be JSON. As
@@ -106,7 +107,7 @@ class _Attempt:
         items: AsyncGenerator[Item, None] | None = None
         try:
             try:
-                with exchange.active():
+                with exchange.active(), urls_logged_as(public_url):
                     async with asyncio.timeout(self._request.provider.timeout):
                         reply = await self._complete(handler)
                     # For some vendors, litellm sends the request only when its stream is read.
@@ -159,6 +160,7 @@ class _Attempt:
             names = dict(zip(sent, (t.name for t in self._request.tools or ()), strict=False))
             return read(body, BedrockAssembler(failures, prefix, names), FrameParser())
         if form == "ollama":
+            body = wire.encode(without_truncation(json.loads(body)))
             return read(body, OllamaAssembler(failures), LineParser())
         if form is None:
             raise ConfigError(f"{self.options['model']!r} is not a chat model. Choose one that is.")
@@ -198,7 +200,8 @@ class _Attempt:
     ) -> AsyncGenerator[Item, None]:
         failures, timeout = self._failures, self._request.provider.timeout
         async with asyncio.timeout(timeout):
-            response = await http.send(transport.with_body(request, body), stream=True)
+            with urls_logged_as(public_url):
+                response = await http.send(transport.with_body(request, body), stream=True)
         async with aclosing(response):
             if not response.is_success:
                 async with asyncio.timeout(timeout):
@@ -232,7 +235,8 @@ async def embeddings(provider: Provider, texts: list[str]) -> Any:
     options = options_for(provider, body, provider.timeout)
     try:
         # Its async twin leaves tasks on the loop.
-        reply = await in_thread(lambda: litellm.embedding(**options))
+        with urls_logged_as(public_url):
+            reply = await in_thread(lambda: litellm.embedding(**options))
         return reply.model_dump(warnings=False)
     except Exception as error:
         failure = _failure(error, _failures(provider))

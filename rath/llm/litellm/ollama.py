@@ -1,10 +1,16 @@
-"""Reads a reply of Ollama's `/api/chat`, which has one JSON object on each line."""
+"""Ollama's `/api/chat`, whose reply has one JSON object on each line."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from rath.llm.litellm.native import NativeAssembler, call_chunk, chunk_of
 from rath.llm.openai.body import EventParser
+
+
+def without_truncation(body: dict[str, Any]) -> dict[str, Any]:
+    """Have Ollama refuse a prompt that is too long. By default it drops some of it, and answers."""
+    options = body.get("options", {})  # litellm puts the provider's `extra` there.
+    return {name: options.pop(name, False) for name in ("truncate", "shift")} | body
 
 
 class LineParser(EventParser):

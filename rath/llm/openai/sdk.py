@@ -18,6 +18,7 @@ import attrs
 import httpx2
 import openai
 
+from rath._base.http_logs import urls_logged_as
 from rath._base.jsonvalue import dumps, loads
 from rath._base.loops import loop_local
 from rath.errors import ConfigError, DataError
@@ -65,7 +66,7 @@ class Endpoint:
     Attributes:
         official: Whether it is OpenAI's or Azure's own service.
         deployment: Whether it is one of Azure's URLs that take an `api-version`.
-        foreign: Whether it is another's server, which gets nothing from OpenAI's variables.
+        foreign: Whether it is Azure's or another's server, which gets none of OpenAI's variables.
         prefix: What goes in front of a path on the user's own instance.
     """
 
@@ -129,7 +130,8 @@ def endpoint_of(provider: Provider, *, chat: bool = True) -> Endpoint:
         raise ConfigError(f"{public_url(url)!r} is not a base URL. Write it like http://HOST/v1.")
     own = parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")
     advice = f"Check api_key=, or {variable}."
-    if foreign := bool(provider.base_url) and not (azure or own):
+    foreign = azure or (bool(provider.base_url) and not own)
+    if foreign and not azure:
         advice = "Pass this server's key as api_key=. OPENAI_API_KEY is not sent to a base_url."
     else:
         key = key or _env(variable)
@@ -204,7 +206,11 @@ class _Pool:
         }
         if endpoint.foreign:
             omitted = {n: openai.omit for n in ambient_headers() if n.lower() != "authorization"}
-            options["default_headers"] = omitted | {"Authorization": f"Bearer {options['api_key']}"}
+            key = options["api_key"]
+            signed: dict[str, Any] = {"Authorization": f"Bearer {key}"}
+            if endpoint.deployment:
+                signed = {"Authorization": openai.omit, "api-key": key}
+            options["default_headers"] = omitted | signed
         if not endpoint.deployment:
             return _OpenAI(**options)
         version = query.get("api-version") or _env("OPENAI_API_VERSION") or _AZURE_VERSION
@@ -277,7 +283,8 @@ async def post(
     async with AsyncExitStack() as stack:
         try:
             async with asyncio.timeout(provider.timeout):
-                response = await _send(endpoint, provider.client, request, stack)
+                with urls_logged_as(public_url):
+                    response = await _send(endpoint, provider.client, request, stack)
         except TimeoutError:
             failure = failures.silent()
         except openai.APIStatusError as error:

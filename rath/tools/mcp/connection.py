@@ -18,9 +18,10 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from rath._base.http_logs import urls_logged_as
 from rath._base.threads import Job
 from rath.errors import ConfigError, RunError
-from rath.tools.mcp.target import Target
+from rath.tools.mcp.target import Target, origin_of
 
 if TYPE_CHECKING:
     import httpx2
@@ -94,7 +95,8 @@ class Connection:
             if self._stop.done():
                 raise RunError(f"The MCP server '{label}' closed before the call was sent.")
             work = self._client.call_tool(name, arguments)
-            sent = asyncio.run_coroutine_threadsafe(work, self._loop)
+            with urls_logged_as(origin_of):  # The SDK sends it in the caller's context.
+                sent = asyncio.run_coroutine_threadsafe(work, self._loop)
         kind = RunError
         problem = "went away during the call. The call was not repeated, and its outcome is unknown"
         try:
@@ -115,7 +117,8 @@ class Connection:
     async def _own(self) -> None:
         problem = "it was closed"
         try:
-            await self._serve()
+            with urls_logged_as(origin_of):
+                await self._serve()
         except TimeoutError:
             if not self._stop.done():
                 problem = f"no answer within start_timeout={self._start_timeout:g} s"

@@ -35,8 +35,8 @@ class Target:
             if not (re.fullmatch(r"[\w.-]+", name, re.A) and re.fullmatch("[ -~]*", text)):
                 raise ConfigError("MCP: each header must be a name and one line of ASCII text.")
         self.url, self.command = "", []
-        if isinstance(where, str) and (origin := _URL.match(where.strip())):
-            self.url, self.label = where.strip(), origin[1] + origin[2]
+        if isinstance(where, str) and _URL.match(where.strip()):
+            self.url, self.label = where.strip(), origin_of(where.strip())
             if env or cwd:
                 raise ConfigError("MCP: env= and cwd= are for a command. A URL takes headers=.")
         else:
@@ -63,6 +63,11 @@ class Target:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return text
+
+
+def origin_of(url: str) -> str:
+    """Only the scheme, the host and the port. Some servers take their key in the path."""
+    return "".join(found.groups()) if (found := _URL.match(url)) else url
 
 
 def _strings(option: str, values: Mapping[str, str] | None) -> dict[str, str]:
