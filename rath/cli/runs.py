@@ -97,7 +97,7 @@ def show(run_id: RunId, store: Where = None, debug: Debug = False) -> None:
     """Draw a run as a tree with times and usage, and show what it waits for."""
     from rath.journal.errors import error_from_json
     from rath.runs.store import rows_of
-    from rath.session.trace_tree import figures, tree
+    from rath.session.trace.tree import figures, tree
 
     with opened_store(store, debug) as opened:
         run = opened.get_run(run_id)

@@ -15,7 +15,7 @@ from rath.engine.step import ActiveStep
 from rath.errors import AnswerRequired, ApprovalRequired, ConfigError, DataError, Paused, StopRun
 from rath.events import ApprovalRequested, Event, QuestionAsked
 from rath.journal.entry import Pause
-from rath.session.approval import Answer, Approval, Grant, Question, Verdict, check_meaning
+from rath.session.approval import Answer, Approval, Grant, Question, Verdict, reject_yes_as_reason
 
 T = TypeVar("T")
 
@@ -127,5 +127,5 @@ async def _verdict_of(
         raise ConfigError(
             f"approve= must give True, False, a reason to deny or a rath.Grant, not {given!r}."
         )
-    check_meaning(given)
+    reject_yes_as_reason(given)
     return given

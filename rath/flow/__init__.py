@@ -1,4 +1,4 @@
-"""Workflows: maps from a session to a session."""
+"""Workflows, which take a session and return one: agents, routers and their combinations."""
 
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ else:
     def __getattr__(name):
         if name not in ("Decision", "Router"):
             raise AttributeError(f"module 'rath.flow' has no attribute {name!r}")
-        from rath.flow import router  # It brings `rath.routing`, which an agent never needs.
+        from rath.flow import router  # Imported late, since an agent does not need `rath.routing`.
 
         return getattr(router, name)
 

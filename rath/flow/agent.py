@@ -1,4 +1,4 @@
-"""The workflow that is one model with its instructions and tools."""
+"""`Agent`: a model with instructions and tools."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 
 Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
 
-# From a plain `()` or `None`, a checker would work out an unknown deps type, or a wrong output.
+# With a plain `()` or `None` as the default, a type checker would infer the wrong type arguments.
 _NO_TOOLS: Any = ()
 _NO_TYPE: Any = None
 
 
 class _TypedInstructions(Protocol[Deps]):
-    """Tells a checker the deps, and unlike a `Callable`, leaves a lambda's `ctx.deps` as `Any`."""
+    """Lets a type checker infer the deps. Unlike `Callable`, it leaves a lambda's deps `Any`."""
 
     def __call__(self, ctx: Context[Deps], /) -> str | Awaitable[str]: ...
 
@@ -46,7 +46,7 @@ def checked_instructions(instructions: Instructions) -> Instructions:
 
 
 async def agent_session(instructions: Instructions, session: Session) -> Session:
-    """The instructions for one run, as the session that goes in front of `session`."""
+    """Resolve the instructions for one run, as the session that is sent before `session`."""
     if isinstance(instructions, str):
         return Session.from_agent_prompt(instructions)
     text = await call_user_function(instructions, current_scope().context(session))
@@ -62,20 +62,21 @@ def _compaction(compact: object, middleware: tuple[Middleware, ...]) -> Middlewa
 
 
 class Agent(Workflow[Deps, Out]):
-    """Asks the model and runs the tools that it calls, until it answers.
+    """Asks a model, and runs the tools that it calls, until the model answers.
 
     Args:
-        instructions: Text, or a function of the `Context`. They stay out of the user's session.
-        provider: Its own, which outranks the run's and the session's.
+        instructions: The system prompt, or a function of the `Context` that returns it. It is not
+            added to the session.
+        provider: The agent's own provider, which takes priority over the run's and the session's.
         tools: Tools, functions, file searches, MCP servers and workflows.
-        output: A type. The answer is then valid JSON, and `session.output` is its value. An invalid
-            one goes back to the model twice, and then raises `OutputError`.
-        max_tool_rounds: After this many rounds of calls the model is told to answer, and may call
-            nothing. If it calls a tool even so, `LimitError` is raised.
+        output: The type of a structured output, which `session.output` then returns. An invalid
+            answer is sent back to the model twice, and then raises `OutputError`.
+        max_tool_rounds: After this many rounds of tool calls, the model is told to answer without
+            tools. If it still calls one, `LimitError` is raised.
         max_parallel_calls: How many of one reply's tool calls may run at once.
         middleware: Wraps this agent's own requests and tool calls, inside the run's middleware.
-        compact: Summarises the history before a request that would be too long, and after one
-            that the model refused as too long. Without a provider, it uses the agent's.
+        compact: Summarises the history before a request that would be too long, and after one that
+            the model rejected as too long. If it has no provider, it uses the agent's.
     """
 
     description = ""
@@ -133,7 +134,7 @@ class Agent(Workflow[Deps, Out]):
         if handoff is None:
             return with_output(result, self.output or str)
         (relay := outer or self._relay()).accept(handoff, self.tools, began)
-        if outer:  # Whoever ran this agent follows the hand-off.
+        if outer:  # The router or agent that ran this agent follows the hand-off.
             return result
         from rath.flow.router import follow_handoffs
 

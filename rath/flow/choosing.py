@@ -1,4 +1,4 @@
-"""How a router chooses: by its classifier if that is sure, and else by the model."""
+"""How a router chooses: with its classifier if that is confident, and otherwise with the model."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _WHOLE_MENU_BELOW = 0.2  # At a lower confidence, the shortlist often misses the right route.
 _REMINDER = " Your last reply could not be read. Write exactly one of those numbers."
-_TALKING = " The last answer came from {}. Keep that only if the user is following up on it."
+_FOLLOW_UP_HINT = " The last answer came from {}. Keep that only if the user is following up on it."
 _HANDED_OFF = " The user's request was handed off unanswered, so the task is not done."
 _ORDINAL = re.compile(r"(?:the )?(?:(first|former|1)|(second|latter|2))(?: one)?(?:,? please)?\W*")
 _PICK_WORDS = 4  # A reply with more words than these beside a route's name is a request.
@@ -36,7 +36,7 @@ _PICK_WORDS = 4  # A reply with more words than these beside a route's name is a
 
 @attrs.frozen
 class Choice:
-    """A decision by name, with what it cost and what a store keeps of it for learning."""
+    """A routing decision, its usage, and the example that a store keeps for learning."""
 
     route: Route
     usage: Usage = NO_USAGE
@@ -48,8 +48,9 @@ class Chooser:
     """Makes one decision of a router.
 
     Attributes:
-        classifier: The router's, which another thread may replace meanwhile.
-        named: All that can be chosen: the members, the default, and any that took over last turn.
+        classifier: The router's classifier, held here because another thread may replace it.
+        named: Every workflow that can be chosen, by name: the members, the default, and any outside
+            workflow that took over the last turn by a hand-off.
     """
 
     router: Router
@@ -63,12 +64,14 @@ class Chooser:
         guess, last = None, exchange_of(earlier[0], self.named) if earlier else None
         if earlier and (picked := _picked(now.request, earlier[0])) in self.named:
             return Choice(Route("selected", picked, "user"))
-        shown = last  # The model is told only what is known, and not what was guessed.
+        shown = last  # Tell the model only of a recorded route, never of a guessed one.
         if classifier := self.classifier:
             guess, last = await in_thread(lambda: self._guess(classifier, now.request, earlier))
         choice, source = await self._first(guess, shown, blank=not now.request.strip())
-        # A follow-up would mislead as an example, so it is a label only if its context is known.
-        unplaced = bool(earlier) and (earlier[0].unsure or (earlier[0].imported and last is None))
+        # A follow-up is a misleading training example unless the turn before it is known.
+        lacks_context = bool(earlier) and (
+            earlier[0].unsure or (earlier[0].imported and last is None)
+        )
         default = self.router.default
         turn = RoutedTurn(
             router=self.router.name,
@@ -76,7 +79,7 @@ class Chooser:
             default=None if default is None else default.name,
             text=now.request,
             last=last,
-            teaches=bool(now.request.strip()) and not unplaced,
+            teaches=bool(now.request.strip()) and not lacks_context,
             opening=next((c.text for c in self.session.chunk_table if c.kind == "user"), ""),
             confidence=choice.route.confidence if guess is None else guess.confidence,
             source=source,
@@ -87,7 +90,7 @@ class Chooser:
     async def _first(
         self, guess: Guess | None, last: Exchange | None, *, blank: bool
     ) -> tuple[Choice, Source | None]:
-        """The choice, and who gave it if that makes it a label."""
+        """Return the choice, and its source if it can be used as a training label."""
         router = self.router
         if guess is None:
             return await self.ask(self._whole_menu(last), last), "model"
@@ -96,10 +99,10 @@ class Chooser:
                 audit = await self.ask(self._menu(guess, last), last)
                 if audit.route.outcome != "unreadable":
                     return audit, "audit"
-                return Choice(_taken(guess), audit.usage), None
-            return Choice(_taken(guess)), None
+                return Choice(_accepted_route(guess), audit.usage), None
+            return Choice(_accepted_route(guess)), None
         if router.unsure is not None:
-            return Choice(_doubt(guess)), None
+            return Choice(_unsure_route(guess)), None
         asked = await self.ask(self._whole_menu(last) if blank else self._menu(guess, last), last)
         return attrs.evolve(
             asked, route=attrs.evolve(asked.route, candidates=guess.shortlist)
@@ -137,7 +140,7 @@ class Chooser:
         lines = [workflow.description or workflow.name for workflow in menu]
         model, names = resolve_model(self.router.provider, session), [w.name for w in menu]
         if last is not None:
-            hint = _TALKING.format(names.index(last.route) if last.route in names else -1)
+            hint = _FOLLOW_UP_HINT.format(names.index(last.route) if last.route in names else -1)
         for reminder in (hint, hint + _REMINDER):
             response = await ask_for_index(
                 session, rubric, lines, model, current_scope(), names=names, reminder=reminder
@@ -159,18 +162,18 @@ class Chooser:
         guess, last = guess_after(classifier, text, earlier, self.named)
         if not earlier:
             return guess, last
-        if earlier[0].unsure:  # The reply may only add to the request that was unclear.
+        if earlier[0].unsure:  # The reply may only clarify the unclear request.
             joined = f"{earlier[0].request} {text}"
             both, _ = guess_after(classifier, joined, earlier[1:], self.named)
             return max(guess, both, key=lambda each: each.confidence), last
         if last and guess.label in earlier[0].declined:
-            # The classifier is repeating the mistake that the last turn's hand-off put right.
+            # The classifier is repeating the mistake that the last turn's hand-off corrected.
             shortlist = dict.fromkeys(filter(None, (last.route, *guess.shortlist)))
             return Guess(last.route, guess.confidence, tuple(shortlist)), last
         return guess, last
 
     def _is_audited(self) -> bool:
-        """It depends on the session alone, so that a resume agrees."""
+        """Whether to audit this guess. It depends only on the session, so a resume agrees."""
         audit = self.router.audit
         return (
             audit > 0 and int(digest([self.router.name, self.session.id])[:8], 16) < audit * 16**8
@@ -185,9 +188,9 @@ class Chooser:
 
     def _whole_menu(self, last: Exchange | None) -> list[Workflow]:
         menu = [*self.router.workflows]
-        talking = self.named.get(last.route or "") if last else None
-        if talking and talking is not self.router.default and talking not in menu:
-            menu.append(talking)
+        previous = self.named.get(last.route or "") if last else None
+        if previous and previous is not self.router.default and previous not in menu:
+            menu.append(previous)
         return menu
 
 
@@ -195,18 +198,20 @@ def _next_of(names: Sequence[str]) -> Route:
     return Route("selected", names[0], "handoff") if names else Route("none", None, "handoff")
 
 
-def _taken(guess: Guess) -> Route:
+def _accepted_route(guess: Guess) -> Route:
     return attrs.evolve(
-        _doubt(guess), outcome="none" if guess.label is None else "selected", workflow=guess.label
+        _unsure_route(guess),
+        outcome="none" if guess.label is None else "selected",
+        workflow=guess.label,
     )
 
 
-def _doubt(guess: Guess) -> Route:
+def _unsure_route(guess: Guess) -> Route:
     return Route("unsure", None, "classifier", None, guess.confidence, guess.shortlist)
 
 
 def _picked(text: str, question: Turn) -> str | None:
-    """The candidate that a reply to "Do you mean A or B?" names, or points at by its place."""
+    """The candidate that a reply to "Do you mean A or B?" picks, by name or by position."""
     if not question.unsure:
         return None
     candidates, reply = question.routes[0].candidates, in_words(text)

@@ -1,4 +1,4 @@
-"""Hand-offs within one turn: who has had the request, and who is to have it next."""
+"""Hand-offs: tracking which workflows have had a request, and finding the next one."""
 
 from __future__ import annotations
 
@@ -36,13 +36,13 @@ def _hand_off_tool() -> Tool:
 
 @attrs.define
 class Relay:
-    """The workflows that one request passes through. None of them gets it twice.
+    """The state of one request's hand-offs. No workflow receives the request twice.
 
     Attributes:
         members: The router's workflows by name, if a router is running them.
         open: Whether the router's agents get the tool `hand_off`.
-        visited: The names of those that have had the request, the current one last.
-        pending: The hand-off that the current one has made, with its workflow looked up.
+        visited: The names of the workflows that have had the request, ending with the current one.
+        pending: The current workflow's hand-off, with its target resolved.
     """
 
     members: Mapping[str, Workflow] = attrs.field(factory=dict)
@@ -56,9 +56,9 @@ class Relay:
         return (_hand_off_tool(),) if self.open and self.members.keys() - self.visited else ()
 
     def check(self, handoff: Handoff, tools: Iterable[Any], began: int) -> None:
-        """Raise if a tool's hand-off cannot be followed. A `Refused` goes to the model.
+        """Raise if a tool's hand-off cannot be followed. A `Refused` error is sent to the model.
 
-        `began` is the `workflow_count()` at which the agent with these tools began.
+        `began` is the value of `workflow_count()` when the agent with these tools started.
         """
         target, name = handoff.workflow, handoff.name
         if name is None:
@@ -83,7 +83,7 @@ class Relay:
             )
 
     def accept(self, handoff: Handoff, tools: Iterable[Any], began: int) -> None:
-        """Note the hand-off. One that comes from a journal has only its workflow's name."""
+        """Make this the pending hand-off. One from a journal has only a name, so look that up."""
         if isinstance(name := handoff.workflow, str):
             if (found := find(name, self.members, tools, began)) is None:
                 gone = f"it handed off to {name!r}, which is missing or has a namesake"
@@ -92,7 +92,7 @@ class Relay:
         self.pending = handoff
 
     def take(self) -> Handoff | None:
-        """The pending hand-off, which is then no longer pending."""
+        """Remove and return the pending hand-off."""
         handoff, self.pending = self.pending, None
         return handoff
 
@@ -100,7 +100,10 @@ class Relay:
 def find(
     name: str, members: Mapping[str, Workflow], tools: Iterable[Any], began: int | None = None
 ) -> Workflow | None:
-    """The workflow of this name: a member, one that the tools use, or the only one there is."""
+    """Find a workflow by name, or return `None` if the name is unknown or ambiguous.
+
+    It looks among the members, then the workflows that the tools refer to, then all live workflows.
+    """
     if name in members:
         return members[name]
     for candidates in (_referred_to(tools), workflows_made_before(began)):

@@ -1,4 +1,4 @@
-"""The workflow that runs several at once."""
+"""`Parallel`: running several workflows at once."""
 
 from collections.abc import Iterable
 
@@ -13,8 +13,8 @@ from rath.tools.static_types import Deps
 class Parallel(Workflow[Deps]):
     """Runs each workflow on the same session, and merges the results in the order given.
 
-    If one fails, the others are cancelled, and the error holds the work of them all. How far
-    they got is a race, so in a durable run, catch that failure inside a `rath.step`.
+    If one fails, the others are cancelled, and the error's session has the work of them all. How
+    far each got depends on timing, so in a durable run, catch that error inside a `rath.step`.
     """
 
     description = ""
@@ -43,7 +43,7 @@ class Parallel(Workflow[Deps]):
                     branches[at] = await self.workflows[at].arun(session)
             except BaseException as error:
                 branches[at] = partial_session(error) or session
-                if not isinstance(error, Paused):  # On a wait the others go on.
+                if not isinstance(error, Paused):  # If one branch pauses, the others continue.
                     raise
                 scope.branch.halt_with(error)
 

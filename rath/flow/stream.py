@@ -24,7 +24,7 @@ Start = Callable[[Listener], Coroutine[Any, Any, object]]
 
 
 class EventStream:
-    """The events of one run, for `for` or for `async for`. The run begins at the first read.
+    """The events of one run, to read with `for` or `async for`. The first read starts the run.
 
     Closing the stream cancels the run. So does leaving its `with` block, or dropping it.
     """

@@ -1,4 +1,4 @@
-"""The base of everything that maps a session to a session."""
+"""`Workflow`, the base class of everything that takes a session and returns one."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ from rath.tools.tool import Tool, tool
 
 T = TypeVar("T")
 
-# A journal has a hand-off's workflow by name, so a resumed run looks it up among these.
-_made: weakref.WeakValueDictionary[int, Workflow] = weakref.WeakValueDictionary()
+# A journal records a hand-off's target by name, so a resumed run looks it up among these.
+_instances: weakref.WeakValueDictionary[int, Workflow] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 
 
-class OptionsButDeps(TypedDict, total=False):
+class OptionsWithoutDeps(TypedDict, total=False):
     provider: Provider | str | None
     budget: Budget | None
     approve: Approver | None
@@ -41,15 +41,17 @@ class OptionsButDeps(TypedDict, total=False):
     middleware: Sequence[Middleware] | None
 
 
-class RunOptions(OptionsButDeps, total=False):
+class RunOptions(OptionsWithoutDeps, total=False):
     """The options of a run. Nested workflows inherit them.
 
     Attributes:
-        provider: For the workflows that have none of their own. The result is bound to it.
-        deps: Any object, for tools and instructions to read as `ctx.deps`.
+        provider: The provider for workflows that have none of their own. The returned session is
+            bound to it.
+        deps: Any object, which tools and instructions can read as `ctx.deps`.
         budget: What the run may spend, with all its nested workflows.
-        approve: Is given each `Approval`, and gives `True`, `False`, a reason to deny or a `Grant`.
-        answer: Is given each `Question`, and gives the answer.
+        approve: A function that receives each `Approval`, and returns `True`, `False`, a reason to
+            deny, or a `Grant`.
+        answer: A function that receives each `Question`, and returns the answer.
         middleware: Wraps every request and tool call. The first is the outermost.
     """
 
@@ -57,17 +59,19 @@ class RunOptions(OptionsButDeps, total=False):
 
 
 class Workflow(Generic[Deps, Out]):
-    """Maps a session to a session. Subclass it and write `forward`, blocking or async.
+    """Takes a session and returns one. Subclass it and write `forward`, blocking or async.
 
-    A workflow holds no state of a run, so one object serves any number of threads and tasks.
-    `Workflow[Deps, Out]` needs such `deps`, and gives sessions whose `output` is an `Out`.
+    A workflow keeps no per-run state, so one object can serve many threads and tasks at once. A
+    `Workflow[Deps, Out]` needs `deps` of the type `Deps`, and returns sessions whose `output` is an
+    `Out`.
 
     Attributes:
-        name: For paths, authors and routing labels. By default, the class's name in snake case.
-        description: What a router's menu and `as_tool` say of it. By default, the first paragraph
-            of a subclass's docstring.
-        speaker: The inner workflow whose words begin the answer, so that the server can stream
-            them. It needs a name that no other inner workflow has.
+        name: Used in event paths, as the author of messages, and as a routing label. By default,
+            the class's name in snake case.
+        description: Describes it to the model, in a router's menu and in `as_tool`. By default, the
+            first paragraph of a subclass's docstring.
+        speaker: The inner workflow whose text begins the answer, so that the server can stream it.
+            It needs a name that no other inner workflow has.
     """
 
     name: str = "workflow"
@@ -76,7 +80,7 @@ class Workflow(Generic[Deps, Out]):
     _is_agent = False
 
     def __init__(self, *, name: str | None = None, description: str | None = None) -> None:
-        _made[workflow_count()] = self
+        _instances[workflow_count()] = self
         if name is not None:
             if not isinstance(name, str) or not name.strip():
                 raise ConfigError(f"A workflow's name must be some text, not {name!r}.")
@@ -92,7 +96,7 @@ class Workflow(Generic[Deps, Out]):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
         if "description" not in vars(cls) and cls.__doc__:
             cls.description = inspect.cleandoc(cls.__doc__).partition("\n\n")[0]
-        # `inspect.signature` would evaluate the annotations, which may name what comes later.
+        # `inspect.signature` would evaluate annotations, which may be forward references.
         if inspect.isfunction(forward := vars(cls).get("forward")) and (
             forward.__code__.co_argcount - len(forward.__defaults__ or ()) > 2
         ):
@@ -102,7 +106,7 @@ class Workflow(Generic[Deps, Out]):
             )
 
     def forward(self, session: Session) -> Session | Awaitable[Session]:
-        """The work itself. A blocking `forward` runs in a thread."""
+        """Do the workflow's work. Override this. A blocking `forward` runs in a thread."""
         raise ConfigError(f"{type(self).__name__} needs a method forward(self, session).")
 
     @overload
@@ -111,14 +115,17 @@ class Workflow(Generic[Deps, Out]):
         input: Session | str,
         *,
         deps: Deps = ...,
-        **options: Unpack[OptionsButDeps],
+        **options: Unpack[OptionsWithoutDeps],
     ) -> Session[T]: ...
     @overload
     def run(
-        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsButDeps]
+        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsWithoutDeps]
     ) -> Session[Out]: ...
     def run(self, input: Session | str, **options: Unpack[RunOptions]) -> Session:
-        """Run it, and block until it ends. It also works under a running event loop."""
+        """Run the workflow, and block until it ends. This also works inside an event loop.
+
+        A string `input` is a new conversation's first message. `RunOptions` lists the options.
+        """
         return block(lambda: self.arun(input, **options))
 
     @overload
@@ -127,14 +134,14 @@ class Workflow(Generic[Deps, Out]):
         input: Session | str,
         *,
         deps: Deps = ...,
-        **options: Unpack[OptionsButDeps],
+        **options: Unpack[OptionsWithoutDeps],
     ) -> Session[T]: ...
     @overload
     async def arun(
-        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsButDeps]
+        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsWithoutDeps]
     ) -> Session[Out]: ...
     async def arun(self, input: Session | str, **options: Unpack[RunOptions]) -> Session:
-        """Run it. A cancel stops the model's request and any async tools."""
+        """The async form of `run`. Cancelling it stops the model's request and any async tools."""
         return await self._run(as_session(input), checked_options(options), None)
 
     @overload
@@ -143,14 +150,17 @@ class Workflow(Generic[Deps, Out]):
         input: Session | str,
         *,
         deps: Deps = ...,
-        **options: Unpack[OptionsButDeps],
+        **options: Unpack[OptionsWithoutDeps],
     ) -> EventStream: ...
     @overload
     def stream(
-        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsButDeps]
+        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsWithoutDeps]
     ) -> EventStream: ...
     def stream(self, input: Session | str, **options: Unpack[RunOptions]) -> EventStream:
-        """Its events, up to `Done` or `Failed`. Closing the stream cancels the run."""
+        """Run the workflow as a stream of events, which ends with `Done` or `Failed`.
+
+        Closing the stream cancels the run.
+        """
         session, checked = as_session(input), checked_options(options)
         return EventStream(
             lambda listener: self._run(session, checked, listener),
@@ -164,14 +174,14 @@ class Workflow(Generic[Deps, Out]):
         input: Session | str,
         *,
         deps: Deps = ...,
-        **options: Unpack[OptionsButDeps],
+        **options: Unpack[OptionsWithoutDeps],
     ) -> Session[T]: ...
     @overload
     def start(
-        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsButDeps]
+        self, input: Session | str, *, deps: Deps, **options: Unpack[OptionsWithoutDeps]
     ) -> Session[Out]: ...
     def start(self, input: Session | str, **options: Unpack[RunOptions]) -> Session:
-        """Run it in the background, and return a pending session at once."""
+        """Start the workflow in the background, and return a pending session at once."""
         session, checked = as_session(input), checked_options(options)
         scope = aside(self.name, session)
         job = Background(scope, lambda: self._run(session, checked, None))
@@ -180,12 +190,13 @@ class Workflow(Generic[Deps, Out]):
     def as_tool(
         self, *, name: str | None = None, description: str | None = None
     ) -> Tool[UsesDeps[Deps]]:
-        """A tool that runs it on one string, as a fresh session, and gives the answer.
+        """Wrap the workflow as a tool, which runs it on one string in a new session.
 
-        Its usage, artifacts and citations join the caller's.
+        The tool's result is the answer. Its usage, artifacts and citations are added to the
+        caller's session.
         """
 
-        inheriting: Workflow = self  # It gets the caller's deps.
+        inheriting: Workflow = self  # It inherits the caller's deps.
 
         async def delegate(input: str) -> ToolResult:
             session = await inheriting.arun(input)
@@ -235,8 +246,8 @@ def workflow_count() -> int:
 
 
 def workflows_made_before(count: int | None) -> list[Workflow]:
-    """The workflows that are still in use, and that were made before this count, if it is given."""
-    found = (ref() for ref in _made.valuerefs() if count is None or ref.key < count)
+    """The live workflows that were created before this `workflow_count()`, or all for `None`."""
+    found = (ref() for ref in _instances.valuerefs() if count is None or ref.key < count)
     return [workflow for workflow in found if workflow is not None]
 
 
@@ -256,7 +267,7 @@ def run_with_options(
         if (budget := options.get("budget")) is None:
             return nullcontext()
         meter = Meter(budget, *spent_before(scope))
-        # In front of the others, since what an inner budget refuses, no outer one counts.
+        # Put it outside the enclosing budgets, so that they do not count what it refuses.
         scope.innermost = (Layer(meter, scope.branch), *scope.innermost)
         return meter.clock()
 
@@ -286,7 +297,7 @@ def checked_options(options: RunOptions) -> RunOptions:
 
 
 def distinct_workflows(owner: str, workflows: Iterable[Workflow]) -> tuple[Workflow, ...]:
-    """Check the members of a router or a parallel, which are told apart by name."""
+    """Validate the members of a `Router` or a `Parallel`, whose names must differ."""
     members = tuple(workflows) if isinstance(workflows, Iterable) else ()
     if not members:
         raise ConfigError(f"Give {owner} a list of at least one workflow.")

@@ -1,1 +1,1 @@
-"""The record of a run: step keys, entries, matching them on a resume, and what they show."""
+"""The record of a run's steps: their keys and entries, replaying them, and the trace."""

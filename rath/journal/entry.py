@@ -15,13 +15,13 @@ OPEN_STATES = ("pending", "granted", "answered")
 
 @attrs.frozen
 class StepInput:
-    """What a step is asked to do.
+    """A step's input, which must match the recorded one on a resume.
 
     Attributes:
-        hash: Of its session or its arguments.
-        last: The end of that input, to show how it differs.
-        prompt: Its instructions and tools, which only a replay compares.
-        model: The model that the program names for it, which only a replay compares.
+        hash: A hash of the step's session or arguments.
+        last: The last chunk of that input, used to show a difference.
+        prompt: The instructions and tools. Only a replay in a test compares them.
+        model: The configured model. Only a replay in a test compares it.
     """
 
     hash: str
@@ -34,10 +34,12 @@ class StepInput:
 class Entry:
     """The stored form of a step. A reply or a tool's result is its first chunk.
 
-    `data` has the `step` for the trace, the `name` and `input` that a later attempt must match,
-    and a `value` or an `error`. `prompt` and `last` are digests of chunks in this or an earlier
-    entry, which show what was asked. The entry of an unfinished step has neither an outcome nor
-    chunks. An `attachment` is for the store's other tables, and is not part of the journal.
+    `data` holds the `step` for the trace, the `name` and `input` that a later attempt must match,
+    and either a `value` or an `error`. Its `prompt` and `last` are digests of chunks in this or an
+    earlier entry, which are used to show what was asked. An unfinished step's entry has no outcome
+    and no chunks.
+
+    `attachment` carries data for the store's other tables, and is not part of the journal.
     """
 
     key: str
@@ -64,15 +66,15 @@ class Entry:
 
 @attrs.frozen
 class Pause:
-    """Something that a step asked of a person, and what has become of it.
+    """An approval or a question that a step raised, and its current state.
 
     Attributes:
-        key: The step's.
+        key: The key of that step.
         data: What was asked, as JSON.
         state: A grant or an answer is `"used"` once its step has acted on it. A pause is
             `"withdrawn"` when its step asks something else instead.
-        answer: The reason for a denial, or as JSON an answer or the arguments that a grant changes.
-            In a pause that is pending again, it is what the step has refused.
+        answer: The reason for a denial, or the JSON of an answer or of a grant's changed arguments.
+            If the pause is pending again, this is the value that the step rejected.
     """
 
     id: str

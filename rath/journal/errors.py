@@ -37,7 +37,10 @@ def error_to_json(error: Exception) -> dict[str, Any]:
 
 
 def error_from_json(data: Mapping[str, Any]) -> Exception:
-    """Of the nearest class that is loaded. Nothing is imported, and no `__init__` runs."""
+    """Rebuild an exception as its class, or as the nearest base class that is loaded.
+
+    This imports nothing and runs no `__init__`.
+    """
     loaded, queue = {}, [Exception]
     for kind in queue:
         loaded[_class_name(kind)] = kind
@@ -55,7 +58,7 @@ def error_from_json(data: Mapping[str, Any]) -> Exception:
 
 
 def session_to_entry(session: Session) -> tuple[dict[str, Any], Sequence[Chunk]]:
-    """The data and the first chunks of an entry that keeps the session which its error holds."""
+    """Encode an error's partial session, as an entry's data and its first chunks."""
     size, lineage = len(session.chunk_table), attrs.asdict(session.lineage)
     return {"session": {"chunks": size, "lineage": lineage}}, session.chunk_table
 

@@ -1,4 +1,4 @@
-"""What earlier attempts of a run did, and where this attempt writes what it does."""
+"""`Journal`: what a run's earlier attempts recorded, and where this attempt records its steps."""
 
 from __future__ import annotations
 
@@ -22,24 +22,27 @@ _IDENTITY = ("name", "input", "step", "outdates")  # An entry's data without its
 
 
 class Log(Protocol):
-    """Durable storage for one attempt. No method blocks: its future may fail with `StoreError`."""
+    """Durable storage for one attempt.
+
+    No method blocks. Each returns a future, which may fail with `StoreError`.
+    """
 
     def append(self, entries: Sequence[Entry], replaced: Sequence[str] = ()) -> Future[Any]:
-        """Add the entries, in place of those whose keys are `replaced`."""
+        """Add the entries, and delete those whose keys are in `replaced`."""
 
     def save(self, pauses: Sequence[Pause]) -> Future[Any]:
         """Add the pauses, or change their states."""
 
     def confirm(self) -> Future[Any] | None:
-        """Fail unless this attempt may still begin a step. `None` means that it may."""
+        """Check that this attempt still owns the run. `None` means that no check is needed."""
 
 
 @attrs.frozen
 class Failure:
-    """A recorded step that raised. Unless the run `went_on` from it, a resume tries it again.
+    """A recorded step that raised. A resume retries it, unless the run `went_on` past it.
 
     Attributes:
-        with_inside: The steps inside it led to an unusable result, and are done again too.
+        with_inside: Whether to redo its nested steps too, because they led to an unusable result.
     """
 
     entry: Entry
@@ -52,17 +55,18 @@ class Journal:
     """The records of one run. With no `log`, nothing can be written to it.
 
     Attributes:
-        nonce: Tells this run from any other, in ids and idempotency keys.
+        nonce: A value unique to this run, which goes into its ids and idempotency keys.
         seconds: How long the earlier attempts ran.
-        is_replay: Every step must be in it, with the same prompt.
+        is_replay: Whether this is a test's replay, in which every step must already be recorded
+            with the same prompt.
         unfinished: The steps that failed, waited or were cut off, and have no entry.
-        lost_a_failure: An earlier attempt failed, and which of its steps did so is not known.
+        lost_a_failure: Whether an earlier attempt failed without recording which step failed.
         written: The keys of the entries that this attempt has added.
         running: A description of each step that is under way.
-        outdated: The keys of the entries that followed from a failure which was then tried again.
-            They answer the same step, and give way to any other.
-        unmatched: The keys of the entries and open pauses that the code has not reached yet,
-            each with its place in the order of writing.
+        outdated: The keys of entries that came after a failure which has since been retried. Such
+            an entry is reused if the same step comes again, and is otherwise replaced.
+        unmatched: The keys of the entries and open pauses that the code has not reached yet, each
+            with its position in the order of writing.
     """
 
     def __init__(
@@ -127,13 +131,13 @@ class Journal:
         return key in self._open_pauses and self._open_pauses[key].is_question
 
     def match(self, matched: Iterable[str]) -> None:
-        """Note that these records have been reached, or need not be."""
+        """Mark these records as reached, or as no longer expected."""
         with self.lock:
             for key in matched:
                 self.unmatched.pop(key, None)
 
     def withdraw(self, abandoned: Sequence[str]) -> list[Pause]:
-        """Stop waiting for these records, and give the pauses among them as withdrawn."""
+        """Stop expecting these records. Return the pauses among them, marked as withdrawn."""
         self.match(abandoned)
         asked = filter(None, map(self._open_pauses.get, abandoned))
         withdrawn = [attrs.evolve(pause, state="withdrawn") for pause in asked]
@@ -147,7 +151,7 @@ class Journal:
             return next(iter(self.unmatched.values()), len(self._places)) >= self._places[key]
 
     def evict(self, key: str, label: str, input: StepInput) -> list[str]:
-        """Forget another step's outdated entries in this step's place, and give their keys."""
+        """Drop outdated entries that another step left at this key, and return their keys."""
         entry = self.entries.get(key)
         if entry and (entry.label, entry.data["input"]) == (label, input.hash):
             return []
@@ -203,7 +207,7 @@ class Journal:
         return next((pause for pause in pauses if pause.state == "granted"), None)
 
     def _difference(self, recorded: str | None, now: Chunk | None) -> str:
-        """How a chunk differs from the recorded one with that digest."""
+        """A diff between a chunk and the recorded chunk that has this digest."""
         before = self.chunks.get(recorded or "")
         if before is None or now is None or before.text == now.text:
             return ""
@@ -212,13 +216,14 @@ class Journal:
         return "\n" + "\n".join(lines)[:_MAX_DIFF_CHARS]
 
     def uncaught(self, final: BaseException) -> list[Failure]:
-        """The failures that the run did not go on from. They are to be tried again."""
+        """The failures that the run did not recover from, which a resume must retry."""
 
         def ended_it(error: Exception) -> bool:
             grouped = isinstance(final, BaseExceptionGroup) and final.subgroup(lambda e: e is error)
             return error is final or bool(grouped)
 
-        if isinstance(final, DivergedError):  # The old code must find the journal as it left it.
+        # Leave the journal as it is, for the old code to resume.
+        if isinstance(final, DivergedError):
             return []
         return [f for f in self.failures if ended_it(f.error) or not f.went_on()]
 
@@ -230,7 +235,7 @@ class Journal:
         return [*found, *(inner if whole else ())]
 
     def unfinished_now(self, forgotten: Iterable[Failure] = ()) -> list[Entry]:
-        """The steps without an entry, with those that are under way and those to be forgotten."""
+        """The steps that have no entry, including the running ones and those in `forgotten`."""
         found = dict(self.unfinished)
         found |= {key: describe() for key, describe in list(self.running.items())}
         for entry in (failure.entry for failure in forgotten):

@@ -1,4 +1,4 @@
-"""Reading step keys. They are a stored format, and idempotency keys are derived from them.
+"""Step keys. They are a stored format, and idempotency keys are derived from them.
 
 A key is the path from the run to a step, such as `/2w/3`. Each segment is one of these:
 
@@ -9,7 +9,8 @@ A key is the path from the run to a step, such as `/2w/3`. Each segment is one o
     r1            the first real call below a step's middleware
     pID           a pause, such as an approval
 
-The steps inside a step's first real call lie directly under that step, so middleware moves none.
+Steps nested in a step's first real call sit directly under that step, so adding middleware changes
+none of their keys.
 """
 
 from collections.abc import Iterator
@@ -30,7 +31,7 @@ def ancestors(key: str) -> Iterator[str]:
 
 
 def ordinal(segment: str) -> int | None:
-    """The place of a step or a workflow in its branch, or `None` for any other segment."""
+    """The position of a step or a workflow in its branch, or `None` for any other segment."""
     number = segment.removesuffix("w")
     return int(number) if number.isdecimal() else None
 
@@ -47,7 +48,7 @@ def is_nested(key: str) -> bool:
 
 
 def is_beside(key: str, step: str) -> bool:
-    """Whether a key inside a step is there only because of middleware."""
+    """Whether a key nested in this step exists only because of middleware."""
     return key.startswith((f"{step}/m", f"{step}/r"))
 
 

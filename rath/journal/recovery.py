@@ -1,7 +1,8 @@
 """The session of an unfinished run, completed from its journal.
 
-A stored session is what an attempt ended with. That misses whatever a crash cut off, and whatever
-a `forward` held in its own variables. The next turn must still know which calls were made.
+The stored session is the one that the last attempt ended with. It lacks anything that a crash
+interrupted, and anything that a `forward` kept in its own variables. But the next turn must still
+know which tool calls were made.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,7 +31,7 @@ class _Round:
 
 
 def recovered_session(input: Session, stored: Session, entries: Sequence[Entry]) -> Session:
-    """`stored`, with every recorded call that it lacks and every result that it has wrong.
+    """Return `stored` with any missing tool calls added, and wrong results corrected.
 
     An answer without calls is never added, since a `forward` may have meant to drop it.
     """
@@ -62,7 +63,7 @@ def recovered_session(input: Session, stored: Session, entries: Sequence[Entry])
 
 
 def _rounds(entries: Mapping[str, Entry]) -> Iterator[_Round]:
-    """The rounds of the conversation. Those inside a tool call or a request belong to that."""
+    """Yield the conversation's tool rounds, without those nested in a call or a request."""
     rounds = {
         key: _Round(reply, tuple(keys.following(key, n + 1) for n in range(len(reply.tool_calls))))
         for key, entry in entries.items()
@@ -78,7 +79,7 @@ def _rounds(entries: Mapping[str, Entry]) -> Iterator[_Round]:
 
 
 def _inner_calls(entries: Sequence[Entry], unfinished: set[str]) -> dict[str, list[Entry]]:
-    """For each unfinished call, the calls that were finished inside it, as by `as_tool`."""
+    """Map each unfinished call to the calls that finished inside it, as with `as_tool`."""
     found: dict[str, list[Entry]] = {}
     for entry in entries:
         ran = "value" in entry.data or "withheld" in entry.data
@@ -89,7 +90,7 @@ def _inner_calls(entries: Sequence[Entry], unfinished: set[str]) -> dict[str, li
 
 
 def _content(reply: Chunk) -> object:
-    """A reply without its calls' ids, which release 0.1.0 recorded as the server gave them."""
+    """Identify a reply without its call ids, which release 0.1.0 recorded unnormalised."""
     return reply.author, reply.text, tuple((c.name, c.arguments) for c in reply.tool_calls)
 
 
@@ -127,7 +128,7 @@ def _result(
         return attrs.evolve(result, parts=parts)
     if not (made := inner.get(key)):
         return None
-    # Middleware has not passed the result of a real call yet, so the model may not see it.
+    # The real call's result has not been through middleware yet, so the model must not see it.
     if any(keys.is_real_call(entry.key) for entry in made):
         return _error(call, _RAN, reply)
     calls = [

@@ -15,7 +15,7 @@ from rath.session.trace import Step, Trace
 
 
 def step_to_json(step: Step) -> dict[str, Any]:
-    """Without what follows from the entry's key and chunks."""
+    """Serialise a step, without what can be derived from its entry's key and chunks."""
     detail = {name: fact for name, fact in step.detail.items() if name != "result"}
     usage = None if step.usage is None else attrs.asdict(step.usage)
     data = attrs.asdict(step, recurse=False) | {"detail": detail, "usage": usage}
@@ -24,7 +24,7 @@ def step_to_json(step: Step) -> dict[str, Any]:
 
 
 def steps_of(entry: Entry) -> Iterator[Step]:
-    """What the step put in the trace."""
+    """Yield the entry's trace step, and then one step for each artifact."""
     data = entry.data["step"]
     usage = None if data["usage"] is None else Usage(**data["usage"])
     step = Step(**{**data, "path": tuple(data["path"]), "usage": usage}, id=keys.step_id(entry.key))
@@ -45,19 +45,22 @@ def artifact_steps(call: Step, result: Chunk) -> list[Step]:
 
 
 def trace_of(entries: Iterable[Entry]) -> Trace:
-    """A real call below middleware is part of its step, so it has no place of its own."""
+    """Build the trace. A real call under middleware is part of its step, so it is not listed."""
     shown = (entry for entry in entries if not keys.is_real_call(entry.key))
     return Trace(tuple(step for entry in shown for step in steps_of(entry)))
 
 
 def still_unfinished(unfinished: Iterable[Entry], entries: Iterable[Entry]) -> list[Entry]:
-    """Those that have not been recorded since, by themselves or as part of another step."""
+    """The unfinished steps that have not been recorded since, alone or inside another step."""
     recorded = {entry.key for entry in entries}
     return [e for e in unfinished if recorded.isdisjoint([e.key, *keys.ancestors(e.key)])]
 
 
 def unfinished_step(entry: Entry, seen: float, *, live: bool) -> Step:
-    """An unfinished step of a run that last showed life at `seen`, and is `live` or is not."""
+    """The trace step for an unfinished entry.
+
+    `seen` is the run's last heartbeat, and `live` says whether a process is still running it.
+    """
     [step] = steps_of(entry)
     if step.status != "running":
         return step

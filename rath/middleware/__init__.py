@@ -1,1 +1,1 @@
-"""The features that rath itself builds as middleware, one to a file."""
+"""The features that rath itself implements as middleware or toolsets, one to a file or folder."""

@@ -21,10 +21,10 @@ from rath.tools.context import Context
 
 
 class Meter(Middleware):
-    """Counts what has been spent of one budget, and refuses more once that is all of it.
+    """Counts the spending against one budget, and raises `LimitError` once it is used up.
 
-    What earlier attempts spent counts from the start. Or a branch could spend it again, before
-    its siblings have read their part of the journal.
+    The spending of earlier attempts is counted up front. Otherwise one parallel branch could spend
+    it again before the other branches had replayed their recorded steps.
     """
 
     def __init__(self, budget: Budget, earlier: Iterable[Step], seconds: float) -> None:
@@ -51,7 +51,8 @@ class Meter(Middleware):
 
     async def tool(self, call: ToolRequest, ctx: Context[Any], call_next: Any) -> Any:
         limit, step = self._budget.tool_calls, current_scope().step
-        if limit is not None and not (step and step.entry):  # A replay looks inside recorded calls.
+        # A replay reruns recorded calls, which are already counted.
+        if limit is not None and not (step and step.entry):
             with self._lock:
                 if self._tool_calls >= limit:
                     raise _spent("tool_calls", limit, self._tool_calls)
@@ -85,7 +86,7 @@ class Meter(Middleware):
 
     @asynccontextmanager
     async def clock(self) -> AsyncIterator[None]:
-        """Cancel the block when the seconds have run out, and raise `LimitError` instead."""
+        """Cancel the block when the time limit is reached, and raise `LimitError`."""
         limit = self._budget.seconds
         if limit is not None and self._seconds >= limit:
             raise _spent("seconds", limit, self._seconds)
@@ -96,7 +97,8 @@ class Meter(Middleware):
             if limit is None or not timer.expired():
                 raise
             with self._lock:
-                self._spent["seconds"] = limit  # So work that outlives the cancel is refused too.
+                # Also refuse any work that outlives the cancellation.
+                self._spent["seconds"] = limit
             late = _spent("seconds", limit, limit)
             vars(late).update(vars(error.__cause__ or error))  # The session so far.
             raise late from None

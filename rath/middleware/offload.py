@@ -1,4 +1,4 @@
-"""Keeping large tool results out of the model's context, where it can still read them."""
+"""`Offload`: keeping large tool results out of the context, while the model can still read them."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _READER = "read_result"
 _HANDLE = re.compile(r"result-[0-9a-f]{12}")
-# A page does not end inside a number or an address, whose halves a guard would not recognise.
+# A page must not end inside a number or an address, since a guard would not recognise the halves.
 _UP_TO_A_BREAK = re.compile(r'.*(?:\n|[.,;]\s|",|[^\W\dA-Z]\s)', re.DOTALL)
 _NOTE_CHARS = 300  # The room for the note that follows each piece of a result.
 _AROUND_CHARS = 150
@@ -24,18 +24,18 @@ _SMALLEST = 500
 _HANDLES_LISTED, _START_CHARS = 20, 80
 
 
-def shown_whole(function: F) -> F:
-    """Marks a tool that bounds its own result, and whose result is of no use in part."""
-    function.shown_whole = True  # type: ignore[attr-defined]
+def never_offloaded(function: F) -> F:
+    """Exempt a tool from `Offload`, because it limits its own result and a part is useless."""
+    function.never_offloaded = True  # type: ignore[attr-defined]
     return function
 
 
 class Offload(Middleware):
-    """Keeps a large result whole as an artifact, and gives the model its start and a handle.
+    """Stores a large tool result as an artifact, and gives the model its start and a handle.
 
-    Agents under it get the tool `read_result`, with which the model pages through such a result
-    or searches it. The artifact's label is the handle. A skill's instructions and the schemas that
-    a tool search finds are not shortened.
+    Agents get the tool `read_result`, with which the model can page through such a result or search
+    it. The artifact's label is the handle. A skill's instructions and the schemas that a tool
+    search finds are not shortened.
 
     Args:
         max_chars: The longest result, or page of one, that the model gets at once.
@@ -52,10 +52,10 @@ class Offload(Middleware):
         self.tools = (tool(self._read, name=_READER),)
 
     async def tool(self, call: ToolRequest, ctx: Context[Any], call_next: Any) -> Any:
-        """Give the result as it is if it is short, or if it goes to code and not to the model."""
+        """Offload a long result, unless it goes to code instead of to the model."""
         returned = await call_next(call)
         result = returned if isinstance(returned, ToolResult) else ToolResult(returned)
-        is_exempt = call.tool and hasattr(call.tool.fn, "shown_whole")
+        is_exempt = call.tool and hasattr(call.tool.fn, "never_offloaded")
         if is_exempt or ctx.caller or isinstance(result.value, Handoff):
             return returned
         try:
@@ -69,7 +69,7 @@ class Offload(Middleware):
         value = [start, *attachments] if attachments else start
         return ToolResult(value, (*result.artifacts, kept), citations=result.citations)
 
-    @shown_whole
+    @never_offloaded
     def _read(self, ctx: Context[Any], handle: str = "", offset: int = 0, search: str = "") -> str:
         """Read or search a tool's result that was too long to be shown whole.
 
@@ -79,7 +79,7 @@ class Offload(Middleware):
             offset: The character at which to begin.
             search: Text to find, in any letter case. Each match is shown with its offset.
         """
-        results, handle = _kept(ctx.artifacts), handle.strip()
+        results, handle = _offloaded_results(ctx.artifacts), handle.strip()
         if not handle:  # After a summary, the model may no longer have the handles.
             return _listed(results, search, self._page)
         if (text := results.get(handle)) is None:
@@ -92,14 +92,14 @@ class Offload(Middleware):
         return _page(handle, text, offset, self._page)
 
 
-def _kept(artifacts: tuple[Artifact, ...]) -> dict[str, str]:
+def _offloaded_results(artifacts: tuple[Artifact, ...]) -> dict[str, str]:
     """The offloaded results. Other artifacts are for the program, and not for the model."""
     offloaded = (each for each in artifacts if _HANDLE.fullmatch(each.label))
     return {each.label: each.data for each in offloaded if isinstance(each.data, str)}
 
 
 def _listed(results: Mapping[str, str], search: str, size: int) -> str:
-    """The latest results that hold the text, each with its start."""
+    """List the latest results that contain `search`, each with its first characters."""
     pattern = re.compile(re.escape(search), re.IGNORECASE)
     found = [handle for handle in reversed(list(results)) if pattern.search(results[handle])]
     if not found:

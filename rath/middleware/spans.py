@@ -41,12 +41,12 @@ _content = False
 
 
 def instrument(tracer_provider: TracerProvider | None = None, *, content: bool = False) -> None:
-    """Choose where this process's spans go, and what they hold.
+    """Configure where this process's OpenTelemetry spans go, and what they contain.
 
     Without this call they go to OpenTelemetry's global tracer provider, if one is set.
 
     Args:
-        tracer_provider: In place of the global one. A `NoOpTracerProvider()` turns spans off.
+        tracer_provider: Used instead of the global one. A `NoOpTracerProvider()` turns spans off.
         content: Also record messages, tools' arguments and results, and the text of errors.
     """
     global _tracer, _content
@@ -61,7 +61,7 @@ def instrument(tracer_provider: TracerProvider | None = None, *, content: bool =
 
 
 def _active() -> bool:
-    """Whether spans go anywhere. Whoever has set a global provider has imported the package."""
+    """Whether tracing is on. If a global provider is set, the package is already imported."""
     global _tracer
     if _tracer is None and (trace := sys.modules.get("opentelemetry.trace")):
         with suppress(AttributeError):  # Another thread is still importing it.
@@ -75,7 +75,7 @@ def _has_content() -> bool:
 
 
 class Span:
-    """`with` makes it the current span. This one is for when nobody listens, and does nothing."""
+    """A span, which `with` makes current. This base class does nothing, for when tracing is off."""
 
     def __enter__(self) -> Span:
         return self
@@ -93,13 +93,13 @@ class _Live(Span):
     def __init__(self, name: str, attributes: dict[str, Any], *, client: bool = False) -> None:
         from opentelemetry.trace import NoOpTracer, SpanKind, use_span
 
-        tracer = (
-            _tracer if _active() and _tracer else NoOpTracer()
-        )  # `instrument` may come at any time.
+        # `instrument` may have turned tracing off since the caller checked.
+        tracer = _tracer if _active() and _tracer else NoOpTracer()
         kind = SpanKind.CLIENT if client else SpanKind.INTERNAL
         self.span = tracer.start_span(name.strip(), kind=kind, attributes=_known(attributes))
         self.content = _has_content() and self.span.is_recording()
-        # OpenTelemetry's own record of an exception holds its message and its traceback.
+        # Do not let OpenTelemetry record exceptions, since it would include their message and
+        # traceback.
         self.current = use_span(self.span, True, False, False)
 
     def __enter__(self) -> _Live:
@@ -115,8 +115,8 @@ class _Live(Span):
             from opentelemetry.trace import StatusCode
 
             self.span.set_attribute("error.type", type(error).__name__)
-            said = self.content and _clean(masked(str(error), current_scope().known_providers()))
-            self.span.set_status(StatusCode.ERROR, said or None)
+            message = self.content and _clean(masked(str(error), current_scope().known_providers()))
+            self.span.set_status(StatusCode.ERROR, message or None)
             if not isinstance(error, Exception):
                 self.span.set_attribute("rath.cancelled", True)
         self.current.__exit__(None, None, None)
@@ -171,7 +171,7 @@ class Spans(Middleware):
 
 
 def add_spans(scope: Scope) -> None:
-    """Give a scope the middleware for spans, if they go anywhere and it has none yet."""
+    """Add the tracing middleware to a scope, if tracing is on and the scope lacks it."""
     if _active() and not any(isinstance(layer.middleware, Spans) for layer in scope.innermost):
         scope.innermost += (Layer(Spans(), scope.branch),)
 
@@ -248,7 +248,8 @@ def _message(message: RathLLMMessage) -> dict[str, Any]:
     texts = ("reasoning", message.reasoning), ("text", message.content or message.refusal)
     parts: list[dict[str, Any]] = [{"type": kind, "content": text} for kind, text in texts if text]
     for part in message.parts:
-        if isinstance(part, Image | File):  # Its bytes are too many, and its URL may be signed.
+        # Leave out the content, which is large, and the URL, which may be signed.
+        if isinstance(part, Image | File):
             parts.append({"type": "attachment", "mime_type": part.media_type})
     for call in message.tool_calls:
         arguments = call.arguments

@@ -10,7 +10,7 @@ from rath._base.jsonvalue import dumps
 from rath._base.threads import block, in_thread
 from rath.errors import ConfigError
 from rath.llm.encoder import Encoder
-from rath.middleware.offload import shown_whole
+from rath.middleware.offload import never_offloaded
 from rath.search.embedder import Embedder, check_encoder, load_embedder
 from rath.search.keywords import spaced
 from rath.search.texts import Text, TextIndex
@@ -30,17 +30,17 @@ from rath.tools.tool import Tool, tool
 
 
 class ToolSearch(Toolset):
-    """Many tools behind two: `search_tools` finds some, and `call_tool` calls one. For `tools=`.
+    """A toolset that hides many tools behind two: `search_tools` and `call_tool`.
 
-    A request holds only those two schemas, whatever has been found, so a prompt cache keeps
-    working. Approvals, middleware, events and traces get the real tool's name and arguments.
+    A request contains only those two schemas, whatever has been found, so prompt caching keeps
+    working. Approvals, middleware, events and traces see the real tool's name and arguments.
 
     Args:
         tools: Functions, tools, workflows, MCP servers and other toolsets.
         description: Tells the model what the tools are about, so that it knows when to search.
         limit: The most tools that the model gets from one search.
         encoder: As for `FileSearch`. `None` searches by keywords alone.
-        prefix: Goes in front of the two names. Two searches on one agent need different ones.
+        prefix: A prefix for the two tools' names. Two searches on one agent need different ones.
 
     Raises:
         ConfigError: An option is wrong, there is no tool, or two tools have one name.
@@ -73,7 +73,7 @@ class ToolSearch(Toolset):
         return (await self._current()).offered
 
     def search(self, query: str, limit: int = 5) -> list[Tool]:
-        """The tools that fit best, best first. No model is asked, and `enabled=` is not either.
+        """Return the best matching tools, best first. This asks no model and ignores `enabled=`.
 
         Raises:
             ConfigError: An MCP server cannot be reached, or the encoder cannot be used.
@@ -92,7 +92,7 @@ class ToolSearch(Toolset):
         return await in_thread(lambda: catalog.search(query, limit))
 
     async def _current(self) -> _Catalog:
-        """An MCP server lists its tools anew after `close()`, so they can change."""
+        """The catalog of the current tools, which can change when an MCP server reconnects."""
         tools, catalog = await expand_tools(self._items), self._catalog
         if tools != catalog.tools:
             catalog = self._catalog = self._catalog_of(tools)
@@ -143,7 +143,7 @@ class _Catalog:
         index.add(dict(enumerate(texts)))
         return index
 
-    @shown_whole
+    @never_offloaded
     async def _search_tools(self, query: str, ctx: Context[Any]) -> object:
         """Find tools.
 
@@ -163,7 +163,7 @@ class _Catalog:
 
 
 def _vectors(embedder: Embedder, tools: Sequence[Tool]) -> list[bytes]:
-    """Each is the mean of a tool's vectors with its name and without.
+    """Embed each tool as the mean of its vectors with and without its name.
 
     A name helps if it is made of words, and misleads if it is a brand or a code.
     """

@@ -12,7 +12,7 @@ from rath.errors import ConfigError, StoreError
 from rath.journal.entry import Entry
 from rath.llm.usage import Usage
 from rath.routing.traffic import Source
-from rath.session.approval import Approval, Question, Verdict, check_meaning
+from rath.session.approval import Approval, Question, Verdict, reject_yes_as_reason
 from rath.session.budget import Budget
 from rath.session.notes import Decider, Outcome
 from rath.session.session import Out, Session
@@ -65,7 +65,7 @@ def check_verdicts(verdicts: object) -> None:
             f"{verdicts!r:.100}."
         )
     for verdict in verdicts.values():
-        check_meaning(verdict)
+        reject_yes_as_reason(verdict)
 
 
 @attrs.frozen

@@ -1,4 +1,4 @@
-"""Conversations as values, and the session layer: the loop and the selection as functions."""
+"""Immutable conversations, and the session layer's functions for the tool loop and routing."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     )
     from rath.session.select import aselect_session, select_session
 else:
-    # These stand on the engine, which stands on the values above. So they load on first use.
+    # These need the engine, which imports the classes above. So they load on first use.
     _ON_THE_ENGINE = {
         "engine.function": "step",
         "engine.scope": "current_context",

@@ -1,4 +1,4 @@
-"""What a run can ask of a person, an approval or a question, and what the person gives back."""
+"""The two kinds of pause for a human in the loop, approvals and questions, and their verdicts."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from rath.errors import ConfigError
 
 @attrs.frozen(getstate_setstate=False)
 class Approval(Extensible):
-    """A tool call that may run only if it is granted. Its `id` stands for exactly these arguments.
+    """A tool call that waits for a person's approval. Its `id` covers exactly these arguments.
 
     Attributes:
-        name: The tool.
+        name: The tool's name.
         arguments: Every value that the tool will get, defaults included.
-        path: The workflows that the call came through.
-        warning: What the person must know, such as that an earlier try may have taken effect.
+        path: The names of the workflows around the call, the outermost first.
+        warning: Anything the approver should know, such as that an earlier try may have taken
+            effect.
         schema: The JSON Schema of the tool's arguments. An approval stored by 0.1.0 has `None`.
     """
 
@@ -35,12 +36,13 @@ class Approval(Extensible):
 
 @attrs.frozen(getstate_setstate=False)
 class Question(Extensible):
-    """Something that the run needs to know from the user before it can go on.
+    """A question that the user must answer before the run can continue.
 
     Attributes:
         schema: The JSON Schema that the answer must fit.
-        path: The workflows that the question came through.
-        warning: Why the last answer was refused, if it fitted the schema and not the type.
+        path: The names of the workflows around the question, the outermost first.
+        warning: Why the last answer was refused, if it matched the schema but failed the type's own
+            validation.
     """
 
     id: str
@@ -59,10 +61,11 @@ class Answer:
 
 @attrs.frozen(init=False)
 class Grant:
-    """A yes to an `Approval`, with changed arguments: `Grant(amount=120)`.
+    """Approves a call with changed arguments, as in `Grant(amount=120)`.
 
     Attributes:
-        arguments: The changes. Each replaces a whole argument, and the others stay as shown.
+        arguments: The changes. Each replaces one whole argument, and the other arguments stay as
+            they were.
     """
 
     arguments: Mapping[str, Any]
@@ -72,16 +75,17 @@ class Grant:
 
 
 Verdict = bool | str | Grant | Answer
-"""`True` or a `Grant` grants an approval. `False` denies it, and so does a string, which the model
-gets as the reason. A question takes an `Answer`."""
+"""A person's decision. `True` or a `Grant` approves a call. `False` denies it, and so does a
+string, which the model receives as the reason. A question takes an `Answer`.
+"""
 
 Approver = Callable[[Approval], bool | str | Grant | Awaitable[bool | str | Grant]]
 Answerer = Callable[[Question], Any]
 _MEANT_AS_YES = {"y", "yes", "true", "ok", "approve", "approved", "grant", "granted", "allow"}
 
 
-def check_meaning(verdict: Verdict) -> None:
-    """Refuse a reason for denying that was surely meant to grant."""
+def reject_yes_as_reason(verdict: Verdict) -> None:
+    """Raise `ConfigError` for a string such as "yes", which would deny the call."""
     if isinstance(verdict, str) and verdict.strip(" .!").lower() in _MEANT_AS_YES:
         raise ConfigError(
             f"A string is a reason for denying, so {verdict!r:.60} would deny. Give True to grant."

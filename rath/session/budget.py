@@ -10,16 +10,16 @@ from rath.errors import ConfigError
 
 @attrs.frozen(kw_only=True, getstate_setstate=False)
 class Budget(Extensible):
-    """What a run may spend, with all its nested workflows. Past it, `LimitError` ends the run.
+    """Limits on a run and its nested workflows. Exceeding one ends the run with `LimitError`.
 
     Tokens and cost are known only after a reply, so they are checked before the next request.
 
     Attributes:
-        tokens: Input and output together.
+        tokens: Input and output tokens together.
         cost: In US dollars. It needs a model whose price is known.
-        requests: Model requests. A retry is part of its request.
-        seconds: Of running. Waiting for a stored approval does not count.
-        tool_calls: Calls of tools, also those that fail or are denied.
+        requests: Model requests. A retry does not count as another request.
+        seconds: Running time. Time spent waiting for a stored approval does not count.
+        tool_calls: Tool calls, including those that fail or are denied.
     """
 
     tokens: int | None = None

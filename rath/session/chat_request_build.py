@@ -1,4 +1,4 @@
-"""From messages, tools and a provider to a request."""
+"""`provider_into_chat_request`: building a request from messages, tools and a provider."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -18,9 +18,9 @@ def provider_into_chat_request(
     *,
     default_tool_choice: ToolChoice | None,
 ) -> RathLLMChatRequest:
-    """A request with the settings of `prefs`. Its `tools` is `None` if there are none.
+    """Build a request with the settings of `prefs`. Its `tools` is `None` if there are none.
 
-    `default_tool_choice` holds unless `prefs` has a `tool_choice`.
+    `default_tool_choice` applies unless `prefs` has a `tool_choice`.
     """
     specs = [t if isinstance(t, ToolSpec) else _spec(t) for t in tools or ()]
     return build_request(messages, specs, as_provider(prefs) or Provider(), default_tool_choice)

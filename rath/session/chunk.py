@@ -1,4 +1,4 @@
-"""Chunks, the entries of a session, and the messages that they become."""
+"""Chunks, which are the entries of a session, and their conversion to request messages."""
 
 from __future__ import annotations
 
@@ -105,13 +105,14 @@ def _receipt(receipt: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
 
 @attrs.frozen(eq=False)
 class Chunk:
-    """A message or a note. Two chunks are equal if their kind, author and parts are.
+    """One message or note. Two chunks are equal if their kind, author and parts are.
 
     Attributes:
         author: The name of the workflow that wrote it.
-        usage: What it cost. For a tool's result, that is the runs inside the tool.
-        first_id: If a merge moved it, the id that the session had when it was first appended.
-        receipt: The client's note of how the server holds this reply, as JSON.
+        usage: What it cost. For a tool's result, this is the usage of any runs inside the tool.
+        first_id: Set if a merge moved the chunk: the session's id just after the chunk was first
+            appended. Later merges use it to avoid adding the chunk twice.
+        receipt: JSON that the model's client keeps about the server's copy of this reply.
     """
 
     kind: Kind
@@ -160,7 +161,7 @@ class Chunk:
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
-        """The calls that it makes."""
+        """The tool calls that this message makes."""
         return self.parts_of(ToolCall)
 
 
@@ -184,7 +185,7 @@ def reply_chunk(response: RathLLMChatResponse, author: str) -> Chunk:
 
 
 def as_message(chunk: Chunk) -> RathLLMMessage | None:
-    """The message that a chunk stands for. It is made once, so that clients encode it once."""
+    """The chunk as a request message. It is cached, so that clients encode it only once."""
     if chunk._message is None:
         object.__setattr__(chunk, "_message", _make_message(chunk))
     return chunk._message
@@ -224,7 +225,7 @@ def _make_message(chunk: Chunk) -> RathLLMMessage | None:
 
 
 def latest_summary(table: ChunkTable) -> Summary | None:
-    """The summary that requests send, if there is one."""
+    """The newest summary that still applies to this table, if there is one."""
     for chunk in reversed(table):
         if chunk.kind == "note":
             for summary in chunk.parts_of(Summary):
@@ -236,8 +237,9 @@ def latest_summary(table: ChunkTable) -> Summary | None:
 def chunk_table_to_messages(table: Iterable[Chunk]) -> tuple[RathLLMMessage, ...]:
     """The messages that a request sends for these chunks.
 
-    Routing decisions are left out, and the latest summary takes the place of what it covers. Each
-    call is followed by one result: an "interrupted" one if the table has none.
+    Routing decisions are left out, and the latest summary replaces the chunks that it covers. Each
+    tool call is followed by one result. If the table has none, the result says that the call was
+    interrupted.
     """
     table = table if isinstance(table, ChunkTable) else ChunkTable(table)
     chunks = list(table)

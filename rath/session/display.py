@@ -1,4 +1,4 @@
-"""Sessions and traces as rows to show. Of a long one, only the two ends are shown."""
+"""Displaying sessions and traces. A long one shows only its beginning and its end."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from rath.session.chunk import Chunk
 from rath.session.notes import Route, ServerHistory, Summary
 from rath.session.session import Session
 from rath.session.trace import Trace
-from rath.session.trace_tree import tree
+from rath.session.trace.tree import tree
 
 _FIRST, _LAST = 10, 30
 

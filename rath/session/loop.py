@@ -32,13 +32,16 @@ class SessionLoopExecutor(Protocol):
     """Anything that can answer a request."""
 
     def complete(self, request: RathLLMChatRequest) -> RathLLMChatResponse:
-        """Block until the reply is whole, and return it, whatever its finish reason."""
+        """Block until the reply is complete, and return it whatever its finish reason."""
         ...
 
 
 @attrs.frozen
 class _ModelExecutor:
-    """A provider's client as an executor. It decides where a request goes, and the request how."""
+    """A provider's client as an executor.
+
+    The provider chooses the model and the server, and each request brings its other settings.
+    """
 
     model: Model
     on_event: Listener | None
@@ -53,7 +56,8 @@ class _ModelExecutor:
 
         return block(asked)
 
-    def directed(self, request: RathLLMChatRequest) -> RathLLMChatRequest:
+    def with_destination(self, request: RathLLMChatRequest) -> RathLLMChatRequest:
+        """Point the request at this executor's model and server."""
         own, given = self.model.provider, request.provider
         if given is own:
             return request
@@ -64,10 +68,11 @@ class _ModelExecutor:
 
 @attrs.frozen
 class _ExecutorClient:
-    """An executor as the `ChatClient` that the engine asks.
+    """Adapts an executor to the `ChatClient` interface that the engine uses.
 
     Attributes:
-        emit_deltas: The run's own listeners get the deltas, so they need none from here.
+        emit_deltas: Whether the engine sends deltas to the run's listeners. If so, they are not
+            sent again from here.
     """
 
     executor: SessionLoopExecutor
@@ -77,17 +82,21 @@ class _ExecutorClient:
         if not isinstance(executor := self.executor, _ModelExecutor):
             yield await call_user_function(executor.complete, request)
             return
-        request, spoke = executor.directed(request), False
+        request, streamed_text = executor.with_destination(request), False
         async with closing(executor.model.client.stream(request)) as items:
             async for item in items:
                 if isinstance(item, Event):
-                    spoke = type(item) is TextDelta or (spoke and type(item) is not Retrying)
-                    self._tell(executor.on_event, item)
-                elif (item := priced(as_response(item), request.provider)).text and not spoke:
-                    self._tell(executor.on_event, TextDelta(item.text))
+                    streamed_text = type(item) is TextDelta or (
+                        streamed_text and type(item) is not Retrying
+                    )
+                    self._emit(executor.on_event, item)
+                elif (
+                    item := priced(as_response(item), request.provider)
+                ).text and not streamed_text:
+                    self._emit(executor.on_event, TextDelta(item.text))
                 yield item
 
-    def _tell(self, listener: Listener | None, event: Event) -> None:
+    def _emit(self, listener: Listener | None, event: Event) -> None:
         scope = current_scope()
         passed_on = self.emit_deltas or not isinstance(event, TextDelta | ReasoningDelta)
         if listener and not (passed_on and listener in scope.listeners):
@@ -100,9 +109,9 @@ def resolve_executor(
     executor: SessionLoopExecutor | None,
     on_event: Listener | None,
 ) -> SessionLoopExecutor:
-    """`executor` if there is one, or else a view of the provider's client.
+    """Return `executor`, or if that is `None`, an executor that uses the provider's client.
 
-    That view sends its deltas and retries to `on_event`. It takes the model and the server from
+    The latter sends its deltas and retries to `on_event`. It takes the model and the server from
     its provider, and the sampling settings from each request.
 
     Raises:
@@ -124,7 +133,7 @@ def model_of(
     *,
     emit_deltas: bool,
 ) -> Model:
-    """The settings and the client for a session. A given executor needs no provider."""
+    """Resolve the settings and the client for a session. An executor needs no provider."""
     if executor is None:
         return resolve_model(own, session)
     resolve_executor(agent_provider=None, executor=executor, on_event=None)
@@ -134,7 +143,7 @@ def model_of(
 
 
 def traced_scope() -> Scope:
-    """The current scope, for a request that may be made outside any run."""
+    """The current scope with tracing enabled, for a request that may be outside any run."""
     add_spans(scope := current_scope())
     return scope
 
@@ -188,15 +197,15 @@ def run_session_loop(
     on_event: Listener | None = None,
     deps: Any = None,
 ) -> Session:
-    """`user_session` with the model's replies and the tools' results, up to an answer.
+    """Run the tool loop until the model answers, and return the extended `user_session`.
 
-    `agent_session` goes in front of each request, and stays out of the result. `on_event` gets
-    every event, up to `Done` or `Failed`.
+    `agent_session` is sent at the start of each request, and is not part of the result. `on_event`
+    receives every event, up to `Done` or `Failed`.
 
     Raises:
         LimitError: The model still calls tools after `max_tool_rounds` rounds.
         IncompleteError: A reply was cut short, filtered or refused.
-        ProviderError: The server failed, also after the retries.
+        ProviderError: The request failed, even after any retries.
     """
     return block(
         lambda: arun_session_loop(

@@ -87,7 +87,7 @@ def _url(url: str) -> str:
 
 
 def write_message(message: RathLLMMessage) -> dict[str, Any]:
-    """A message as it stands, without the repairs that a request gets."""
+    """Convert a message to a dict unchanged, without the repairs that a request gets."""
     if message.held_by_server:
         raise DataError("Only the server holds this session's history, so it has no messages.")
     content = [part_dict(part) for part in message.parts] or message.content

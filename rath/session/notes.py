@@ -1,4 +1,4 @@
-"""The parts of a note: what a session remembers beside its messages."""
+"""Notes: routing decisions, summaries and other entries of a session that are not messages."""
 
 from collections.abc import Iterable
 from typing import Any, Literal, get_args
@@ -25,7 +25,7 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
 
 @attrs.frozen
 class Route:
-    """A router's decision, with the chosen workflow by name. It is never sent to a model.
+    """A router's decision, which names the chosen workflow. It is never sent to a model.
 
     Its attributes are those of a `Decision`.
     """
@@ -48,8 +48,8 @@ class Route:
 class Summary:
     """Text that requests send in place of the session's first `covers` chunks.
 
-    `prefix_id` is the id of those chunks. Where a merge has put others among them, the summary
-    does not apply.
+    `prefix_id` is the id of those chunks. If a merge has inserted other chunks among them, the id
+    no longer matches and the summary is ignored.
     """
 
     text: str = attrs.field(validator=instance_of(str))
@@ -59,6 +59,6 @@ class Summary:
 
 @attrs.frozen
 class ServerHistory:
-    """Stands for a history that only the server holds, up to the response with this id."""
+    """A placeholder for a history that only the server has, up to the response with this id."""
 
     response_id: str = attrs.field(validator=instance_of(str))

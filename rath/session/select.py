@@ -1,4 +1,4 @@
-"""`select_session`: the engine's choice by index, for code that composes its own router."""
+"""`select_session`: asking a model to pick from a menu, for code that builds its own router."""
 
 from rath._base.threads import block
 from rath.engine.select import ask_for_index, fault_of, integers_in
@@ -46,10 +46,10 @@ def select_session(
     agent_provider: Provider | str | None = None,
     executor: SessionLoopExecutor | None = None,
 ) -> tuple[int, str]:
-    """Ask the model once which description fits, and give `(index, description)`.
+    """Ask the model once which description fits, and return `(index, description)`.
 
-    `agent_session` is the rubric. The first whole integer of the answer decides. With -1, no
-    integer, one out of range, or no descriptions, the result is `(-1, "")`.
+    `agent_session` holds the instructions for choosing. The first integer in the reply decides. The
+    result is `(-1, "")` if that is -1, missing or out of range, or if there are no descriptions.
 
     Raises:
         ConfigError: There is no provider. It is a `ValueError`.

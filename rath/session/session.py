@@ -38,12 +38,12 @@ def _as_table(chunks: Iterable[Chunk]) -> ChunkTable:
 class Session(Viewable, Generic[Out]):
     """An immutable conversation. To fork it, use it twice.
 
-    Sessions compare and hash by content. A *pending* one, from `Workflow.start`, waits for its
-    run when it is read or awaited, and raises at every read if the run failed.
+    Sessions compare and hash by content. `Workflow.start` returns a *pending* session. Reading or
+    awaiting that waits for its run, and raises the run's error each time if it failed.
 
     Attributes:
         chunk_table: Its messages and notes, in order.
-        provider: The provider that it is bound to. The binding is never saved or pickled.
+        provider: The provider that runs use for it by default. This is never saved or pickled.
         lineage: The operation that made it, and its parents' ids.
     """
 
@@ -55,36 +55,47 @@ class Session(Viewable, Generic[Out]):
 
     @classmethod
     def from_user_message(cls, text: str) -> Session:
-        """A session of one user turn."""
+        """Create a session with one user message."""
         return cls(cls().user(text).chunk_table)
 
     @classmethod
     def from_agent_prompt(cls, text: str) -> Session:
-        """A session that holds an agent's instructions. It is empty if they are."""
+        """Create a session with an agent's instructions. Blank text gives an empty session."""
         if not isinstance(text, str):
             raise ConfigError(f"Instructions must be a string, not {type(text).__name__}.")
         return cls([Chunk("system", [Text(text)])] if text.strip() else [])
 
     @classmethod
     def from_messages(cls, messages: Iterable[Any]) -> Session:
-        """A session from OpenAI message dicts or `(role, text)` pairs. Raises `DataError`."""
+        """Create a session from OpenAI message dicts or `(role, text)` pairs.
+
+        Raises:
+            DataError: A message cannot be read.
+        """
         return cls(read_messages(messages))
 
     @classmethod
     def from_response_id(cls, id: str) -> Session:
-        """Continue a history that the server holds. A run raises if it cannot chain to it."""
+        """Create a session that continues a history stored on the provider's server.
+
+        A run raises an error if its provider cannot continue from that response.
+        """
         if not isinstance(id, str) or not id:
             raise ConfigError(f"A response id is a string such as 'resp_123', not {id!r}.")
         return cls([Chunk("note", [ServerHistory(id)])])
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Session:
-        """The session that `to_json` wrote. Raises `DataError`."""
+        """Load a session that `to_json` wrote.
+
+        Raises:
+            DataError: The text is not a saved session, is damaged, or has a newer format.
+        """
         table, lineage = read_session(text)
         return cls(table, None, lineage)
 
     def to_json(self) -> str:
-        """All of it but the provider, as versioned JSON in ASCII."""
+        """Serialise everything except the provider, as versioned JSON in ASCII."""
         return write_session(self.chunk_table, self.lineage)
 
     def to_messages(self) -> list[dict[str, Any]]:
@@ -93,7 +104,7 @@ class Session(Viewable, Generic[Out]):
         return [write_message(message) for message in messages]
 
     def user(self, *parts: str | Image | File) -> Session:
-        """This session and one more user turn."""
+        """Return a new session with a user message appended."""
         if not parts or not all(isinstance(part, str | Image | File) for part in parts):
             given = ", ".join(type(part).__name__ for part in parts) or "nothing"
             raise ConfigError(f"A user turn is made of str, rath.Image and rath.File, not {given}.")
@@ -101,18 +112,21 @@ class Session(Viewable, Generic[Out]):
         return Session(self.chunk_table.appended(chunk), self.provider, Lineage("user", [self.id]))
 
     def assistant(self, text: str, *, author: str | None = None) -> Session:
-        """This session and an answer that no model wrote. In a `forward`, pass its name."""
+        """Return a new session with an answer of your own appended.
+
+        In a `forward`, pass the workflow's name as `author`.
+        """
         if not isinstance(text, str) or not isinstance(author, str | None):
             raise ConfigError("An answer and its author are strings.")
         table = self.chunk_table.appended(Chunk("assistant", [Text(text)], author))
         return Session(table, self.provider, Lineage("assistant", [self.id]))
 
     def to(self, provider: Provider | str | None) -> Session[Out]:
-        """A copy that is bound to a provider, or with `None` to none."""
+        """Return a copy that is bound to this provider. `None` removes the binding."""
         return with_output(Session(self.chunk_table, provider, self.lineage), self._output_type)
 
     def merge(self, *others: Session) -> Session:
-        """The common prefix once, and then each branch's own chunks."""
+        """Join sessions: their shared history once, and then each one's own chunks in order."""
         table = self.chunk_table
         for other in others:
             if not isinstance(other, Session):
@@ -127,7 +141,7 @@ class Session(Viewable, Generic[Out]):
 
     @property
     def answers(self) -> tuple[Chunk, ...]:
-        """The assistant messages without calls since the latest user turn."""
+        """The assistant messages since the latest user message, except those with tool calls."""
         return tuple(c for c in self._since_user() if c.kind == "assistant" and not c.tool_calls)
 
     @property
@@ -138,7 +152,7 @@ class Session(Viewable, Generic[Out]):
 
     @property
     def decision(self) -> Route | None:
-        """The last routing decision since the latest user turn, with its workflow by name."""
+        """The last routing decision since the latest user message, or `None`."""
         routes = [route for chunk in self._since_user() for route in chunk.parts_of(Route)]
         return routes[-1] if routes else None
 
@@ -161,7 +175,7 @@ class Session(Viewable, Generic[Out]):
     @overload
     def parse(self, kind: object) -> Any: ...
     def parse(self, kind: Any) -> Any:
-        """`text`, which is JSON, bare or in a code fence, as a validated `kind`.
+        """Parse `text` as JSON, and validate it as `kind`. The JSON may be in a code fence.
 
         Raises:
             OutputError: There is no answer, or it is not a valid `kind`.
@@ -174,11 +188,12 @@ class Session(Viewable, Generic[Out]):
 
     @property
     def output(self) -> Out:
-        """The answer as the `output=` type of the agent that gave this session, or else as text.
+        """The structured output: the answer parsed as the agent's `output=` type, or else text.
 
         Raises:
             OutputError: There is no valid answer.
-            ConfigError: No agent gave this very session, so the type is not known.
+            ConfigError: The type is unknown, because this session was not returned by an agent, or
+                has since been stored, changed or merged.
         """
         if (kind := self._output_type) is None:
             raise ConfigError(
@@ -190,12 +205,12 @@ class Session(Viewable, Generic[Out]):
 
     @property
     def usage(self) -> Usage:
-        """What all of it cost, routing included."""
+        """The tokens and cost of the whole conversation, including routing."""
         return total_usage(chunk.usage for chunk in self.chunk_table)
 
     @property
     def artifacts(self) -> tuple[Artifact, ...]:
-        """What tools produced beside their answers, in order."""
+        """The artifacts that tools returned with their results, in order."""
         results = [chunk for chunk in self.chunk_table if chunk.kind == "tool"]
         return tuple(artifact for chunk in results for artifact in chunk.parts_of(Artifact))
 
@@ -208,7 +223,8 @@ class Session(Viewable, Generic[Out]):
     def citations(self) -> tuple[Citation, ...]:
         """The sources of the last answer, each once, in order.
 
-        They are what a hosted tool cited, and the files in which a local search found passages.
+        These are the sources that a hosted tool cited, and the files in which a local search found
+        passages.
         """
         found: list[tuple[Citation, ...]] = []
         for chunk in reversed(self._since_user()):
@@ -229,7 +245,7 @@ class Session(Viewable, Generic[Out]):
         return self
 
     def cancel(self) -> None:
-        """Stop a pending session's run. Unless it had finished, reads then raise `RunError`."""
+        """Cancel a pending session's run. Unless it had finished, reads then raise `RunError`."""
         if (job := self._pending) is not None:
             job.cancel()
 
@@ -238,10 +254,10 @@ class Session(Viewable, Generic[Out]):
             yield from job.wait().__await__()
         return self.synchronize()
 
-    if not TYPE_CHECKING:  # A type checker would take it for a promise of every name.
+    if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any attribute.
 
         def __getattr__(self, name):
-            # A pending session leaves these slots unset, so no way of reading them can skip this.
+            # A pending session leaves these slots unset, so every read of them ends up here.
             return object.__getattribute__(self.synchronize() if name in _VALUE else self, name)
 
     def __eq__(self, other: object) -> bool:
@@ -277,13 +293,13 @@ def pending_session(job: Job[Session]) -> Session:
 
 
 def with_output(new: Session, kind: Any) -> Session:
-    """Tell a session that nobody else has yet what type its answer has. That is never saved."""
+    """Set the output type of a new session, in place. The type is never saved."""
     object.__setattr__(new, "_output_type", kind)
     return new
 
 
 def continued(session: Session, *chunks: Chunk, after: Session | None = None) -> Session:
-    """`session` with the chunks that a run added to it. `after` has those that it added before."""
+    """Append a run's chunks to its input, `session`, or to its result so far, `after`."""
     table = (after or session).chunk_table.appended(*chunks)
     return Session(table, session.provider, Lineage("run", [session.id]))
 

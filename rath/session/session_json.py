@@ -63,7 +63,7 @@ def write_session(table: ChunkTable, lineage: Lineage) -> str:
 
 
 def read_document(text: str | bytes, format: str, version: int, wanted: str) -> dict[str, Any]:
-    """A JSON object of one of rath's formats. `wanted` says what it should have been."""
+    """Parse a JSON object and check its format and version. `wanted` names it in errors."""
     data = loads(_decoded(text))
     if not isinstance(data, dict) or data.get("format") != format:
         raise DataError(f"This JSON is not {wanted}.")

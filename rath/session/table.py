@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class _Link:
-    """A chunk and all that came before it."""
+    """A node of the linked list: one chunk, and a pointer to the chunks before it."""
 
     __slots__ = ("before", "chunk", "id", "length", "skip", "stored")
     before: _Link
@@ -22,14 +22,14 @@ class _Link:
     id: str
     length: int
     skip: _Link
-    stored: Any  # Its row in a store, once that has been worked out.
+    stored: Any  # The store caches this node's row here.
 
     def then(self, chunk: Chunk) -> _Link:
         link = _Link()
         link.before, link.chunk, link.length = self, chunk, self.length + 1
         link.stored = None
         link.id = hashlib.sha256((self.id + chunk._digest).encode()).hexdigest()[:32]
-        # Skew-binary jumps: one more pointer a link, and any prefix is O(log n) steps away.
+        # Skew-binary skip pointers: with one per node, any prefix is O(log n) steps away.
         far = self.skip
         link.skip = far.skip if self.length - far.length == far.length - far.skip.length else self
         return link
@@ -67,7 +67,7 @@ class ChunkTable(Sequence["Chunk"]):
     _last: _Link
 
     def __init__(self, chunks: Iterable[Chunk] = ()) -> None:
-        object.__setattr__(self, "_last", _grown(_START, chunks))
+        object.__setattr__(self, "_last", _extend(_START, chunks))
 
     @property
     def id(self) -> str:
@@ -75,11 +75,11 @@ class ChunkTable(Sequence["Chunk"]):
         return self._last.id
 
     def appended(self, *chunks: Chunk) -> ChunkTable:
-        """This table and some more chunks."""
-        return _table(_grown(self._last, chunks))
+        """Return a new table with these chunks appended."""
+        return _table(_extend(self._last, chunks))
 
     def merge(self, other: ChunkTable) -> ChunkTable:
-        """This table, and then the chunks of `other` that it does not hold yet."""
+        """Return this table followed by the chunks of `other` that it does not already have."""
         shortest = min(len(self), len(other))
         ours, theirs = self._last.prefix(shortest), other._last.prefix(shortest)
         while ours.id != theirs.id:
@@ -87,7 +87,7 @@ class ChunkTable(Sequence["Chunk"]):
         held = {link.first_id for link in self._last.since(ours.length)}
         last = self._last
         for link in other._last.since(ours.length):
-            if last.id == link.before.id:  # It stays where it was.
+            if last.id == link.before.id:  # Its position does not change.
                 last = last.then(link.chunk)
             elif link.first_id not in held:
                 last = last.then(attrs.evolve(link.chunk, first_id=link.first_id))
@@ -135,7 +135,7 @@ class ChunkTable(Sequence["Chunk"]):
         return f"<ChunkTable {self.id[:8]}, {len(self)} chunks>"
 
 
-def _grown(link: _Link, chunks: Iterable[Chunk]) -> _Link:
+def _extend(link: _Link, chunks: Iterable[Chunk]) -> _Link:
     for chunk in chunks:
         link = link.then(chunk)
     return link

@@ -14,11 +14,11 @@ from rath.session.chunk import Chunk
 
 @attrs.frozen
 class ToolUse:
-    """A call that the model made, and what came of it.
+    """A tool call that the model made, with its result.
 
     Attributes:
-        arguments: As the model wrote them. Empty if that was not a JSON object.
-        result: The text that the model got, or `None` if the session has none.
+        arguments: The arguments as the model wrote them. Empty if they were not a JSON object.
+        result: The text that the model received, or `None` if the session has no result.
         is_error: Whether the call failed, or was refused.
     """
 
@@ -44,7 +44,7 @@ def tool_uses(chunks: Iterable[Chunk]) -> tuple[ToolUse, ...]:
 
 
 def _dispatched(use: ToolUse, ran: str | None) -> ToolUse:
-    """A call through a `Dispatcher` as the real call, whose name its result has."""
+    """Unwrap a call that went through a `Dispatcher`. `ran` is the tool that the result names."""
     if ran is None or ran == use.name or ran != use.arguments.get("name"):
         return use
     given = use.arguments.get("arguments")

@@ -1,4 +1,4 @@
-"""Who is looking at the page: the browser's own name, and the token of `rath ui`."""
+"""Identifying the browser by a cookie, and checking the token of `rath ui`."""
 
 import hashlib
 import hmac
@@ -11,7 +11,7 @@ _VISITOR = "rath_visitor"
 
 
 def visitor() -> str:
-    """A random name for this browser, which a cookie keeps."""
+    """Return a random id for this browser, which is kept in a cookie."""
     known = st.context.cookies.get(_VISITOR)
     if isinstance(known, str) and re.fullmatch("[0-9a-f]{24}", known):
         return known
@@ -21,7 +21,7 @@ def visitor() -> str:
 
 
 def has_token(token: str, port: int) -> bool:
-    """Whether this browser has shown the token. A cookie then takes its place in the URL."""
+    """Whether this browser has presented the token. If so, move it from the URL to a cookie."""
     name, proof = f"rath_token_{port}", _digest(token)  # Browsers share cookies between ports.
     if hmac.compare_digest(_digest(st.query_params.get("token", "")), proof):
         st.session_state[name] = True

@@ -23,8 +23,8 @@ _STORING_SECONDS = 1.0
 
 
 @attrs.frozen
-class Rights:
-    """What the host page lets its user do, beyond talking.
+class Permissions:
+    """What the host page lets its user do, besides sending messages.
 
     Attributes:
         open_run: Shows the run with this id, if the page has a view for that.
@@ -37,7 +37,7 @@ class Rights:
 
 
 @attrs.frozen
-class Sending:
+class PendingMessage:
     """A message that is not in the store yet. An input guard may still replace or block it."""
 
     turn: TurnRef
@@ -47,12 +47,17 @@ class Sending:
 
 
 class Actions:
-    """It is made anew in each script run, so it acts for whoever is signed in then."""
+    """The handlers for clicks and messages.
 
-    def __init__(self, chats: Conversations, tab: Tab, parameter: str, rights: Rights) -> None:
-        self.chats, self.tab, self.rights, self._parameter = chats, tab, rights, parameter
+    A new instance is made in each script run, so it always acts for the user who is signed in.
+    """
 
-    def catch_up(self) -> None:
+    def __init__(
+        self, chats: Conversations, tab: Tab, parameter: str, permissions: Permissions
+    ) -> None:
+        self.chats, self.tab, self.permissions, self._parameter = chats, tab, permissions, parameter
+
+    def run_queued(self) -> None:
         """Act on what was clicked since the last script run."""
         while self.tab.actions:
             self.tab.problem = self.tab.card_problem = self.tab.refusal = None
@@ -61,7 +66,7 @@ class Actions:
             except RathError as error:  # Such as a turn that another tab has deleted.
                 self.tab.problem = str(error)
         if sending := self.tab.sending:
-            self._follow(sending)
+            self._check_pending(sending)
 
     @property
     def link(self) -> str:
@@ -83,27 +88,27 @@ class Actions:
             attachments = (*unsent, *(attachment(*upload) for upload in uploads))
             check_attachments(attachments)
         except DataError as error:
-            self._give_back(text, unsent, f"{error} Nothing was sent.")
+            self._restore_draft(text, unsent, f"{error} Nothing was sent.")
             return
         parts: list[str | Attachment] = [text, *attachments] if text.strip() else [*attachments]
         if not parts:
             return
         if self.tab.sending:
-            self._give_back(text, attachments, _BUSY)
+            self._restore_draft(text, attachments, _BUSY)
             return
         try:
             turn, attempt = self.chats.ask(Session().user(*parts), self.chats.place(self.link))
         except RathError as error:
-            self._give_back(text, attachments, str(error))
+            self._restore_draft(text, attachments, str(error))
             return
-        self.tab.sending = Sending(turn, attempt, text, attachments)
+        self.tab.sending = PendingMessage(turn, attempt, text, attachments)
         deadline = time.monotonic() + _STORING_SECONDS
         while not (attempt.ended.wait(0.02) or self.chats.is_stored(turn)):
             if time.monotonic() > deadline:
                 self.tab.reveal("notices")
                 break
 
-    def _follow(self, sending: Sending) -> None:
+    def _check_pending(self, sending: PendingMessage) -> None:
         ended, error = sending.attempt.ended.is_set(), sending.attempt.error
         if self.chats.is_stored(sending.turn):
             self.go(link_to(sending.turn))
@@ -115,10 +120,11 @@ class Actions:
             self.tab.reveal("notices")
         elif error:
             why = _BUSY if isinstance(error, ConflictError) else describe(error)
-            self._give_back(sending.text, sending.attachments, why)
+            self._restore_draft(sending.text, sending.attachments, why)
         self.tab.sending = None
 
-    def _give_back(self, text: str, attachments: Sequence[Attachment], why: str | None) -> None:
+    def _restore_draft(self, text: str, attachments: Sequence[Attachment], why: str | None) -> None:
+        """Put a message back into the box, and show `why` it was not sent."""
         self.tab.unsent, self.tab.problem = tuple(attachments), why
         self.tab.reveal("notices")
         st.session_state[self.tab.key("input")] = text
@@ -130,7 +136,9 @@ class Actions:
         """Hide a turn and those after it, and put its message in the box."""
         message = self.chats.store.get_run(turn.id).input.chunk_table[-1]
         self.go(link_to(end, turn))
-        self._give_back(message.text, [p for p in message.parts if isinstance(p, Attachment)], None)
+        self._restore_draft(
+            message.text, [p for p in message.parts if isinstance(p, Attachment)], None
+        )
 
     def delete(self, chat: str) -> None:
         self.chats.delete(chat)
@@ -145,7 +153,7 @@ class Actions:
         self.chats.store.cancel_run(turn.id)
 
     def decide(self, turn: TurnRef, id: str, verdict: Verdict) -> None:
-        if not (self.rights.can_approve or isinstance(verdict, Answer)):
+        if not (self.permissions.can_approve or isinstance(verdict, Answer)):
             raise ConfigError("Someone else must approve or deny this call.")
         try:
             self.chats.decide(turn, id, verdict)
@@ -169,11 +177,11 @@ class Actions:
         self.tab.download = name, data
 
     def correct(self, turn: TurnRef, number: int, label: str | None) -> None:
-        if not self.rights.can_correct:
+        if not self.permissions.can_correct:
             raise ConfigError("This page does not let you correct routes.")
         self.chats.store.correct_route(turn.id, label, number=number)
         self.tab.done.pop(turn.id, None)
 
     def open_run(self, turn: TurnRef) -> None:
-        if self.rights.open_run:
-            self.rights.open_run(turn.id)
+        if self.permissions.open_run:
+            self.permissions.open_run(turn.id)

@@ -1,4 +1,7 @@
-"""The threads that work on turns. They belong to the process, since any click ends a script run."""
+"""The background threads that run turns.
+
+They belong to the process and not to a Streamlit script run, which any click would end.
+"""
 
 from __future__ import annotations
 
@@ -26,12 +29,14 @@ def live(run_id: str) -> Attempt | None:
 
 
 def unrecorded_error(run_id: str) -> str | None:
-    """Why the last attempt failed, if the store could not take that down."""
+    """The last attempt's error, if it could not be written to the store."""
     return _unrecorded.get(run_id)
 
 
-def work_on(chats: Conversations, run_id: str, stream: EventStream, shown: Transcript) -> Attempt:
-    """Read the stream on a thread. If one works on this turn already, it is next in line there."""
+def start_attempt(
+    chats: Conversations, run_id: str, stream: EventStream, shown: Transcript
+) -> Attempt:
+    """Read the stream on a thread. If the turn already has a thread, queue the stream there."""
     with _lock:
         if attempt := _live.get(run_id):
             attempt._next = stream
@@ -46,8 +51,8 @@ class Attempt:
     """The work on one turn, until it ends or waits for a person.
 
     Attributes:
-        ended: It is set once the store has the outcome.
-        error: What it failed with.
+        ended: Set once the store has the outcome.
+        error: The exception, if the attempt failed.
         pauses: How many approvals and questions it has announced.
     """
 
@@ -76,7 +81,7 @@ class Attempt:
             self.ended.set()
 
     def _take_next(self) -> EventStream | None:
-        """A verdict that came in just as the last stream ended needs one more."""
+        """Take the queued stream. A verdict that arrives as the last stream ends queues one."""
         with _lock:
             stream, self._next = self._next, None
             if stream is None or self.error:
@@ -89,7 +94,7 @@ class Attempt:
             with stream:
                 for event in stream:
                     with _lock:
-                        self._shown.hear(event)
+                        self._shown.apply(event)
                     self.pauses += isinstance(
                         event, events.ApprovalRequested | events.QuestionAsked
                     )
@@ -99,10 +104,10 @@ class Attempt:
             pass  # The process is exiting. The run is left to be resumed.
         except Exception as error:
             self.error = error
-            self._keep_what_is_left(error)
+            self._store_unfinished_text(error)
 
-    def _keep_what_is_left(self, error: Exception) -> None:
-        """Store the text that had streamed, which the journal does not have."""
+    def _store_unfinished_text(self, error: Exception) -> None:
+        """Store the text that had streamed before the error, since the journal does not have it."""
         filtered = isinstance(error, IncompleteError) and error.reason == "content_filter"
         if filtered or isinstance(error, GuardError):
             with _lock:

@@ -1,4 +1,4 @@
-"""The turns of a conversation as a tree, and the place in it that the URL names."""
+"""A conversation's turns as a tree, and the links by which the URL selects a branch."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _LINK = re.compile(rf"({_ID})(?:\.({_ID}))?(?:~({_ID}))?")
 
 @attrs.frozen
 class TurnRef:
-    """A turn's place: its conversation, and the ids of its run and its parent, or `""` for none."""
+    """A turn's conversation, run id and parent's run id. A first turn's `parent` is `""`."""
 
     chat: str
     id: str
@@ -21,7 +21,7 @@ class TurnRef:
 
 
 def link_to(end: TurnRef, hidden_from: TurnRef | None = None) -> str:
-    """What the URL calls the branch up to `end`, of which the last turns may be hidden."""
+    """The link to the branch that ends at `end`, optionally with its last turns hidden."""
     link = f"{end.chat}.{end.id.removeprefix(RUN_PREFIX)}"
     return f"{link}~{hidden_from.id.removeprefix(RUN_PREFIX)}" if hidden_from else link
 
@@ -55,11 +55,11 @@ class Tree:
             self.children.setdefault(turn.parent, []).append(turn)
 
     def place(self, link: str) -> Place:
-        """Where a link leads. One that names no turn leads to the latest."""
+        """Resolve a link to a branch. A link that names no turn selects the latest turn."""
         found = _LINK.fullmatch(link)
         named = self.turns.get(f"{RUN_PREFIX}{found and found[2]}")
         last = named or list(self.turns.values())[-1]
-        path = self._path(self.end(last))  # Another tab may have gone on from there.
+        path = self._path(self.end(last))  # Another tab may have added turns since.
         first_hidden = self.turns.get(f"{RUN_PREFIX}{found and found[3]}")
         cut = path.index(first_hidden) if first_hidden in path else path.index(last) + 1
         return Place(self, path[:cut], path[cut:])

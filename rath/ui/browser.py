@@ -1,4 +1,4 @@
-"""The chat's script in the browser: it saves downloads, scrolls, and asks for redraws."""
+"""Mounts `browser.js`, which saves downloads, scrolls and requests redraws."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from streamlit.components.v2 import component
 from rath.ui.tab import Tab
 
 _TICK_SECONDS = 0.25
-_PATIENCE_TICKS = 240
+_MAX_REDRAW_REQUESTS = 240
 _LOST = "The server lost the attached files while the page was disconnected. Attach them again."
 _script = component("rath_chat", js=Path(__file__).with_name("browser.js").read_text())
 
 
 def draw_script(tab: Tab) -> None:
-    """Mount the script, with what this tab has for it to do."""
+    """Mount the script, and pass it this tab's pending scroll and download."""
     download = None
     if tab.download:
         # Streamlit's own download button gives the file an address that anyone can fetch.
@@ -35,7 +35,8 @@ def draw_script(tab: Tab) -> None:
             on_redraw_change=lambda: None,
             on_lost_change=lambda: setattr(tab, "problem", _LOST),
         )
-        # A page with a timer is redrawn when it reconnects, so a new session has its widgets.
+        # Streamlit redraws a page that has a timer when it reconnects. That registers the page's
+        # widgets in the new session.
         st.fragment(_nothing, run_every=86_400)()
 
 
@@ -44,7 +45,7 @@ def _nothing() -> None:
 
 
 def watch(tab: Tab, id: str, draw: Callable[[], None], is_outdated: Callable[[], bool]) -> None:
-    """Call `draw` several times a second, and redraw the whole chat once that `is_outdated`."""
+    """Call `draw` several times a second. Redraw the whole chat once `is_outdated()` is true."""
     ticks = itertools.count(1)
 
     def tick() -> None:
@@ -52,7 +53,9 @@ def watch(tab: Tab, id: str, draw: Callable[[], None], is_outdated: Callable[[],
         with st.container():
             draw()
         if outdated:
-            if (asked := next(ticks)) > _PATIENCE_TICKS:  # The chat is in a dialog that was closed.
+            if (
+                asked := next(ticks)
+            ) > _MAX_REDRAW_REQUESTS:  # The chat is in a dialog that was closed.
                 st.rerun()
             # `st.rerun` would run the whole page, which closes a dialog around the chat.
             with st.container(key=tab.key("redraw", id, "unseen")):

@@ -1,4 +1,4 @@
-"""The cards of what a turn waits for: approvals, and questions to the user."""
+"""The cards for a turn's pending approvals and questions."""
 
 from __future__ import annotations
 
@@ -48,7 +48,9 @@ class _Card:
     def key(self, name: str) -> str:
         return self._tab.key(name, self._id)
 
-    def _button(self, label: str, name: str, verdict: Callable[[], Verdict], **looks: Any) -> None:
+    def _button(
+        self, label: str, name: str, verdict: Callable[[], Verdict], **appearance: Any
+    ) -> None:
         def make() -> Action:
             try:
                 return partial(
@@ -57,7 +59,7 @@ class _Card:
             except DataError as error:
                 return partial(Actions.refuse, id=self._pause_id, why=str(error))
 
-        self._tab.button_for(label, name, make, **looks)
+        self._tab.button_for(label, name, make, **appearance)
 
     def question(self, question: Question) -> None:
         schema = question.schema
@@ -75,8 +77,8 @@ class _Card:
             form = Form(self.key("answer"), schema, "Your answer")
             with st.form(self.key("form"), border=False):
                 form.draw()
-                looks = {"type": "primary", "submit": True}
-                self._button("Answer", self.key("send"), lambda: Answer(form.read()), **looks)
+                appearance = {"type": "primary", "submit": True}
+                self._button("Answer", self.key("send"), lambda: Answer(form.read()), **appearance)
 
     def approval(self, approval: Approval) -> None:
         kept: Any = {"persist_state": "session"}
@@ -89,7 +91,7 @@ class _Card:
                 raise DataError("The arguments must be a JSON object.")
             return Grant(**arguments)
 
-        # In a form a click sends what the fields show, also one that has not lost its focus.
+        # Inside a form, a click also submits the text of the field that still has the focus.
         with st.form(self.key("form"), border=False, enter_to_submit=False):
             with st.container():
                 if editing:

@@ -19,7 +19,7 @@ from rath.llm import Provider
 from rath.llm.parts import name_of
 from rath.runs import Runner, Store, open_store
 from rath.ui import access
-from rath.ui.actions import Actions, Rights, Sending
+from rath.ui.actions import Actions, PendingMessage, Permissions
 from rath.ui.branches import Place, link_to
 from rath.ui.browser import draw_script, watch
 from rath.ui.conversations import Conversations
@@ -52,22 +52,24 @@ def chat(
 ) -> None:
     """Draw a chat with a workflow in the current Streamlit page or container.
 
-    Each turn is a durable run, so no rerun, reload or restart repeats a recorded step.
+    Each turn is a durable run, so a rerun, reload or restart never repeats a recorded step.
 
     Args:
         store: Where conversations are kept: a `Store`, or its URL or path.
-        deps: For tools and instructions to read as `ctx.deps`.
-        make_deps: Builds `deps` from a turn's `context`, if none are given.
-        middleware: For every turn.
+        deps: Any object, which tools and instructions can read as `ctx.deps`.
+        make_deps: Builds `deps` from a turn's `context`, if `deps` is not given.
+        middleware: Wraps the requests and tool calls of every turn.
         context: JSON that is stored with each new turn.
-        key: Tells chats on one page apart, and names the URL parameter with the place in the chat.
+        key: Tells apart the chats on one page. It also names the URL parameter that holds the open
+            conversation and branch.
         owner: The signed-in user, who alone can list and open these conversations. Without one,
             a conversation opens only in the browser that began it.
-        can_approve: Whoever uses the page may grant, edit and deny tool calls. Without it, a turn
-            waits for a verdict from elsewhere, such as `rath runs approve`.
-        can_correct: Whoever uses the page may correct a turn's route, for a classifier to learn.
-        can_attach: Messages may have images and files.
-        sidebar: Put the list of conversations in the sidebar, and not above the chat.
+        can_approve: Whether the page's user may approve, edit and deny tool calls. If not, a turn
+            waits for a decision from elsewhere, such as `rath runs approve`.
+        can_correct: Whether the user may correct a turn's route. A classifier can learn from those
+            corrections.
+        can_attach: Whether the user may attach images and files.
+        sidebar: Whether the list of conversations goes in the sidebar instead of above the chat.
 
     Raises:
         ConfigError: An argument is not valid.
@@ -86,13 +88,15 @@ def chat(
     runner = Runner(
         workflow, store=store, provider=provider, make_deps=make_deps, middleware=middleware
     )
-    rights = Rights(can_approve, can_correct, can_attach)
-    draw_chat(runner, rights, deps=deps, context=context, key=key, owner=owner, sidebar=sidebar)
+    permissions = Permissions(can_approve, can_correct, can_attach)
+    draw_chat(
+        runner, permissions, deps=deps, context=context, key=key, owner=owner, sidebar=sidebar
+    )
 
 
 def draw_chat(
     runner: Runner,
-    rights: Rights,
+    permissions: Permissions,
     *,
     deps: Any = None,
     context: Any = None,
@@ -100,16 +104,16 @@ def draw_chat(
     owner: str | None = None,
     sidebar: bool = False,
 ) -> None:
-    """As `chat`, with arguments that have been checked."""
+    """Draw the chat as `chat` does, with arguments that are already validated."""
     draw_style()
     with st.container(key=f"rath-{key}-cookie-unseen"):
         visitor = owner or access.visitor()
     chats = Conversations(runner, key=key, owner=owner, visitor=visitor, deps=deps, context=context)
     before: Tab | None = st.session_state.get(f"rath-{key}")
     tab = before if before and before.space == chats.space else Tab(chats.space)
-    actions = Actions(chats, tab, key, rights)
+    actions = Actions(chats, tab, key, permissions)
     if tab is not before:
-        if before and before.link == actions.link:  # It leads to the last user's conversation.
+        if before and before.link == actions.link:  # The URL still names the previous user's chat.
             actions.go("")
         st.session_state[f"rath-{key}"] = tab
     _Page(actions).draw(sidebar)
@@ -124,7 +128,7 @@ class _Page:
         with st.container():
             try:
                 self._chats.claim_migrated()
-                self._actions.catch_up()
+                self._actions.run_queued()
                 place = self._chats.place(link := self._actions.link)
                 self._tab.link = link if place else ""
                 with menu:
@@ -145,7 +149,8 @@ class _Page:
             label = f"{one_line(listed.title, 60) or 'Attached files'} · {day}"
             labels[id] = f"{label} ({len(labels) + 1})" if label in labels.values() else label
         tab.button("New chat", "", partial(Actions.go, link=""), icon=":material/add:", width=width)
-        # The browser holds a label, which may stand for another conversation once the list changes.
+        # The browser sends back a label, which may mean another conversation once the list changes.
+        # So each version of the list gets a new widget.
         key = tab.key("list", digest([current, labels]))
 
         def draw(callback: Callable[[], None]) -> str | None:
@@ -164,8 +169,8 @@ class _Page:
 
         tab.widget(key, draw, lambda chosen: partial(Actions.go, link=chosen or ""))
         if current:
-            looks: Any = {"icon": ":material/delete:", "width": width}
-            with st.popover("Delete", key=tab.key("delete", current), **looks):
+            appearance: Any = {"icon": ":material/delete:", "width": width}
+            with st.popover("Delete", key=tab.key("delete", current), **appearance):
                 draw_note("This deletes the conversation, with all of its branches and runs.")
                 delete = partial(Actions.delete, chat=current)
                 tab.button("Delete for good", current, delete, type="primary")
@@ -207,7 +212,7 @@ class _Page:
                     )
                     tab.button("Remove", "unsent", Actions.drop_unsent, type="tertiary")
 
-    def _sending(self, sending: Sending) -> None:
+    def _sending(self, sending: PendingMessage) -> None:
         """The message itself is not shown, since a guard may yet replace or block it."""
         draw = partial(draw_note, "Working… Your message is being checked.")
 
@@ -217,8 +222,8 @@ class _Page:
         watch(self._tab, "sending", draw, is_settled)
 
     def _message_box(self) -> None:
-        """It is never disabled, since that would take the focus from it."""
-        key, can_attach = self._tab.key("input"), self._actions.rights.can_attach
+        """Draw the message box. It is never disabled, because it would lose the focus."""
+        key, can_attach = self._tab.key("input"), self._actions.permissions.can_attach
         files: Any = {"accept_file": "multiple", "max_upload_size": MAX_MIB} if can_attach else {}
 
         def draw(callback: Callable[[], None]) -> object:

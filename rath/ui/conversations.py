@@ -17,17 +17,17 @@ from rath.runs.store.chat_queries import Routing, routings_of
 from rath.runs.store.schema import MAX_NAME
 from rath.session import Session
 from rath.session.approval import Verdict
-from rath.ui.attempts import Attempt, work_on
+from rath.ui.attempts import Attempt, start_attempt
 from rath.ui.branches import RUN_PREFIX, Place, Tree, TurnRef, chat_of
 from rath.ui.recorded import recorded
-from rath.ui.transcript import Said, Transcript
+from rath.ui.transcript import AgentText, Transcript
 
 
 class Conversations:
-    """The conversations that one user, or else one browser, has with one workflow.
+    """The conversations between one workflow and one user, or one anonymous browser.
 
     Attributes:
-        space: Stands for the workflow, the chat's key and the signed-in user.
+        space: A hash of the workflow's name, the chat's key and the signed-in user.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Conversations:
         chats.claim(self._rows.database, self._owner, self._prefix)
 
     def recent(self, limit: int) -> dict[str, ConversationInfo]:
-        """The last ones used, by their ids."""
+        """The most recently used conversations, by id."""
         found: list[ConversationInfo] = []
         after = None
         while True:
@@ -55,7 +55,7 @@ class Conversations:
                 return {each.name.removeprefix(self._prefix): each for each in found[:limit]}
 
     def place(self, link: str) -> Place | None:
-        """Where a link leads, unless its conversation is not there or is another's."""
+        """Resolve a link. Return `None` if its conversation is missing or has another owner."""
         if (chat := chat_of(link)) is None:
             return None
         try:
@@ -75,7 +75,7 @@ class Conversations:
         return True
 
     def ask(self, message: Session, place: Place | None) -> tuple[TurnRef, Attempt]:
-        """Start on a turn. It is stored a moment later, unless a guard or the store refuses it."""
+        """Start a turn. It is stored a moment later, unless a guard or the store refuses it."""
         id = secrets.token_hex(12)
         after = place.shown[-1].id if place and place.shown else ""
         turn = TurnRef(place.end.chat if place else id, RUN_PREFIX + id, after)
@@ -88,19 +88,19 @@ class Conversations:
             context=self._context,
             deps=self._deps,
         )
-        return turn, work_on(self, turn.id, stream, Transcript())
+        return turn, start_attempt(self, turn.id, stream, Transcript())
 
     def resume(self, turn: TurnRef) -> None:
-        """Work on the turn again. No recorded step runs twice."""
+        """Continue the turn. Recorded steps do not run again."""
         shown = recorded(self.store.get_run(turn.id), self._searches(turn.id))
-        work_on(self, turn.id, self.runner.stream_resume(turn.id, deps=self._deps), shown)
+        start_attempt(self, turn.id, self.runner.stream_resume(turn.id, deps=self._deps), shown)
 
     def decide(self, turn: TurnRef, id: str, verdict: Verdict) -> None:
         self.runner.decide(turn.id, {id: verdict}, deps=self._deps)
         self.resume(turn)
 
     def refusal(self, run: Run) -> str | None:
-        """What a guard said, if it blocked this run."""
+        """The guard's message, if a guard blocked this run."""
         failure = self._rows.info(run.id).failure if run.status == "failed" else None
         error = failure and error_from_json(failure)
         return str(error) if isinstance(error, GuardError) else None
@@ -108,14 +108,14 @@ class Conversations:
     def routings(self, run: Run) -> list[Routing]:
         return routings_of(self._rows.database, run.id)
 
-    # A journal has neither the scores of a search nor the text of a reply that never ended. So
-    # they are kept beside the run, and are deleted with it.
+    # The journal has neither a search's scores nor the text of an unfinished reply. So they are
+    # stored as extras of the run, and are deleted with it.
 
     def keep_search(self, run_id: str, search: events.FileSearchDone) -> None:
         chats.add_search(self._rows.database, run_id, attrs.asdict(search))
 
     def keep_unfinished(self, run: Run, shown: Transcript) -> None:
-        # A `forward` that raises may have rejected a whole reply.
+        # If the run failed after a complete reply, its `forward` may have rejected that reply.
         whole = {step.id for step in run.trace if step.status == "done" and run.status == "failed"}
         kept = {
             name: [attrs.asdict(said) for said in texts.values() if said.step not in (*whole, "")]
@@ -129,7 +129,7 @@ class Conversations:
             notes = chats.searches_of(self._rows.database, run.id)
             for kept in [note for note in notes if "answers" in note][-1:]:
                 answers, reasoning = (
-                    [Said(**said) for said in kept[name]] for name in ("answers", "reasoning")
+                    [AgentText(**said) for said in kept[name]] for name in ("answers", "reasoning")
                 )
                 shown.add_unfinished(answers, reasoning)
         return shown

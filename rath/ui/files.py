@@ -1,4 +1,4 @@
-"""Files on their way in, as attachments, and on their way out, as downloads."""
+"""Uploaded attachments and downloadable artifacts."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _PREVIEW = 480, 320
 
 
 def attachment(name: str, data: bytes) -> Attachment:
-    """An uploaded file as a part of a message."""
+    """Convert an uploaded file to a message part."""
     file = File(data, filename=name)
     is_image = file.media_type in SHOWN_TYPES and file.media_type != "application/pdf"
     return Image(data, filename=name) if is_image else file
@@ -37,7 +37,7 @@ def check_attachments(parts: Sequence[Attachment]) -> None:
 
 
 def attachments_html(parts: Sequence[Attachment]) -> str:
-    """A preview of each image, and the name of each file. Neither has an address."""
+    """Render a preview of each image and the name of each file, without giving any a URL."""
     shown = []
     for part in parts:
         name = text(one_line(name_of(part), 120))
@@ -63,7 +63,7 @@ def _preview(data: bytes) -> str | None:
 
 
 def as_file(artifact: Artifact) -> tuple[str, bytes]:
-    """An artifact's file name and content. The browser replaces what its system forbids."""
+    """An artifact's file name and content. The browser replaces any forbidden characters."""
     data, suffix = artifact.data, ""
     if not isinstance(data, bytes):
         suffix = ".txt" if isinstance(data, str) else ".json"

@@ -1,4 +1,4 @@
-"""A form made from a JSON Schema. It turns what was typed into values, for the store to check."""
+"""A form generated from a JSON Schema. It parses the input, which the store then validates."""
 
 from __future__ import annotations
 
@@ -18,19 +18,20 @@ from rath.ui.reply import draw_note
 
 Schema = Mapping[str, Any]
 _ABSENT: Any = object()
-# Past these, a value is typed as JSON. A schema can refer to itself.
+# Beyond these limits a value is typed as JSON, because a schema can be recursive.
 _MAX_DEPTH = 3
 _MAX_FIELDS = 50
-_KEPT: dict[str, Any] = {"persist_state": "session"}  # Also while its card is not on the page.
+# Keeps a value while its card is off the page.
+_KEPT: dict[str, Any] = {"persist_state": "session"}
 
 
 @attrs.frozen
 class _Field:
-    """One widget.
+    """One input widget of a form.
 
     Attributes:
         path: The names of the properties that lead to its value.
-        blank: What an empty widget stands for. If that is `_ABSENT`, it is left out.
+        blank: The value of an empty widget. `_ABSENT` leaves the property out.
     """
 
     key: str
@@ -43,7 +44,7 @@ class _Field:
 
     @property
     def choices(self) -> list[Any]:
-        """The values that it, or each of its items, is one of."""
+        """The allowed values, or for an array the allowed items."""
         if self.schema.get("type") == "boolean":
             return [True, False]
         return list(self.schema.get("enum", ()))
@@ -65,7 +66,7 @@ class _Field:
 
     @property
     def start(self) -> Any:
-        """What its widget holds before anyone has touched it."""
+        """The widget's value before the user has changed it."""
         unset = self.initial is _ABSENT or self.initial is None
         match self.kind:
             case "choice" | "date":
@@ -77,7 +78,8 @@ class _Field:
         return "" if unset else json.dumps(self.initial, ensure_ascii=False, indent=2)
 
     def draw(self, label_visibility: str) -> None:
-        # A label is Markdown, which needs punctuation to load an image or to obey a directive.
+        # Streamlit renders a label as Markdown. Without punctuation, it cannot load an image or
+        # contain a directive.
         label = re.sub(r"[!-/:-@\[-`{-~]", " ", one_line(self.label, 100)).strip() or "Value"
         label += "" if self.required else " (optional)"
         options = {"key": self.key, "label_visibility": label_visibility, **_KEPT}
@@ -139,8 +141,8 @@ class Form:
     """The widgets for one value.
 
     Args:
-        key: What their keys begin with.
-        label: What to call a value that is no object.
+        key: The prefix of the widgets' keys.
+        label: The label to use if the value is not an object.
         initial: The value to start from. By default, the schema's defaults.
     """
 
@@ -155,7 +157,7 @@ class Form:
             field.draw("visible" if field.path else "collapsed")
 
     def read(self) -> Any:
-        """The value that the widgets hold. Raises `DataError`, with the field that is wrong."""
+        """Return the entered value. Raises a `DataError` that names the invalid field."""
         found: dict[tuple[str, ...], Any] = {path: {} for path in self._objects}
         found |= {field.path: field.read() for field in self._fields}
         for path, value in found.items():
@@ -197,7 +199,7 @@ class Form:
         yield _Field(key, path, label, schema, initial, needed, blank)
 
     def _resolved(self, schema: Any, depth: int = 0) -> tuple[Schema, bool]:
-        """The schema without its reference and its choice of null, and whether it had that."""
+        """Resolve `$ref` and drop a `null` alternative. Also return whether null was allowed."""
         if not isinstance(schema, Mapping) or depth > _MAX_DEPTH:
             return {}, False
         rest = {name: value for name, value in schema.items() if name not in ("$ref", "anyOf")}

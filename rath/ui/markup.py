@@ -1,7 +1,7 @@
-"""Outside text as HTML.
+"""Rendering untrusted text as HTML.
 
-None of it may reach Streamlit's own Markdown, which includes the labels of its widgets: that loads
-images and obeys directives. It is escaped or rendered here, and drawn with `st.html`.
+Untrusted text must never reach Streamlit's own Markdown, which loads images and obeys directives.
+Widget labels are Markdown too. So such text is escaped or rendered here, and drawn with `st.html`.
 """
 
 import html
@@ -33,16 +33,16 @@ def text(value: str) -> str:
 
 
 def literal(value: str) -> str:
-    """One line of outside text as a button's label, which is Markdown.
+    """Escape one line of untrusted text for use as a button's label, which is Markdown.
 
-    Streamlit replaces some of its directives before it parses, so a backslash cannot disarm them.
-    A zero-width space after each mark does.
+    Streamlit replaces some directives before it parses Markdown, so a backslash is not enough. A
+    zero-width space after each punctuation mark prevents that.
     """
     return re.sub(r"[!-/:-@\[-`{-~]", "\\\\\\g<0>\u200b", value)
 
 
 def tag(name: str, kind: str, *inner: str) -> str:
-    """An element of the class `rath-KIND` around what is HTML already."""
+    """Wrap HTML in an element of the class `rath-KIND`. The content is not escaped."""
     return f'<{name} class="rath-{kind}">{"".join(inner)}</{name}>'
 
 
@@ -51,7 +51,7 @@ def code(value: str) -> str:
 
 
 def exact(value: object) -> str:
-    """JSON in full, with an escape for each character that would not be seen."""
+    """Render a value as JSON in full, with invisible characters escaped."""
     lines = json.dumps(value, ensure_ascii=False, indent=2).split("\n")
     seen = "\n".join(map(terminal.exact, lines))
     return f"<pre>{html.escape(seen)}</pre>"

@@ -13,7 +13,7 @@ from rath.runs import Run
 from rath.session import Route
 from rath.session.chunk import Chunk
 from rath.session.trace import Step
-from rath.ui.transcript import Answered, Call, Item, Outcome, Said, Transcript
+from rath.ui.transcript import AgentText, Answered, Call, Item, Outcome, Transcript
 
 _OUTCOMES: dict[str, Outcome] = {
     "done": "done",
@@ -24,10 +24,10 @@ _OUTCOMES: dict[str, Outcome] = {
 
 
 def recorded(run: Run, searches: Iterable[events.FileSearchDone]) -> Transcript:
-    """What a run has recorded, with the passages that its searches found."""
+    """Build a run's transcript from its journal and its stored search results."""
     shown, new = Transcript(), _added(run)
     answers = [c for c in new if c.kind == "assistant" and not c.tool_calls]
-    answers = answers or list(run.session.answers)  # It may have said the same as before.
+    answers = answers or list(run.session.answers)  # Its answer may equal an earlier turn's.
     asides = {c.tool_calls[0].id: c.text for c in new if c.tool_calls and c.text.strip()}
     found = {(search.scope_id, search.call_id): search for search in searches}
     inner = dict(_inner_answers(run, {chunk.text for chunk in answers}))
@@ -48,9 +48,9 @@ def recorded(run: Run, searches: Iterable[events.FileSearchDone]) -> Transcript:
         shown.add(item)
     for at, chunk in enumerate(new):
         if thought := "".join(part.text for part in chunk.parts_of(Reasoning)):
-            shown.reasoning[(str(at),)] = Said(chunk.author or "", thought)
+            shown.reasoning[(str(at),)] = AgentText(chunk.author or "", thought)
     for at, chunk in enumerate(answers):
-        shown.answers[(str(at),)] = Said(chunk.author or "", chunk.text)
+        shown.answers[(str(at),)] = AgentText(chunk.author or "", chunk.text)
     # A tool may have run in a session that the workflow did not return.
     results = [e.chunks[0] for e in run._entries if e.kind == "tool" and "value" in e.data]
     made = (artifact for chunk in (*results, *new) for artifact in chunk.parts_of(Artifact))
@@ -62,7 +62,7 @@ def recorded(run: Run, searches: Iterable[events.FileSearchDone]) -> Transcript:
 
 
 def _added(run: Run) -> list[Chunk]:
-    """The chunks that the run added, also if it returned a session of its own making."""
+    """The chunks that the run added, even if its result does not extend its input."""
     before, after = run.input.chunk_table, run.session.chunk_table
     if after[: len(before)] == before:
         return list(after[len(before) :])
@@ -75,8 +75,8 @@ def _added(run: Run) -> list[Chunk]:
     return added
 
 
-def _inner_answers(run: Run, shown: set[str]) -> Iterator[tuple[str, Said]]:
-    """By step, what agents answered when the workflow asked them something of its own.
+def _inner_answers(run: Run, shown: set[str]) -> Iterator[tuple[str, AgentText]]:
+    """Yield the agents' answers to the workflow's own prompts, each with its step id.
 
     An answer to the user's message that the workflow did not return is left out, since that is
     how a `forward` withholds one.
@@ -93,7 +93,7 @@ def _inner_answers(run: Run, shown: set[str]) -> Iterator[tuple[str, Said]]:
         inside = any(keys.step_id(key) in enclosing for key in keys.ancestors(entry.key))
         streamed = not (inside or entry.data["value"].get("quiet"))
         if aside and streamed and not reply.tool_calls and reply.text not in shown:
-            yield keys.step_id(entry.key), Said(reply.author or "", reply.text)
+            yield keys.step_id(entry.key), AgentText(reply.author or "", reply.text)
 
 
 def _call(step: Step) -> Call:

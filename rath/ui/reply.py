@@ -14,7 +14,7 @@ from rath.events import FileSearchDone, FileSearchStarted
 from rath.llm.parts import Citation
 from rath.session import Route
 from rath.ui.markup import code, exact, markdown, tag, text
-from rath.ui.transcript import Answered, Call, Item, Said, Transcript
+from rath.ui.transcript import AgentText, Answered, Call, Item, Transcript
 
 _MAX_SOURCES = 100
 
@@ -37,7 +37,10 @@ def draw_refusal(message: str) -> None:
 
 
 def draw_reply(shown: Transcript, *, live: bool, mark: str = "") -> None:
-    """Draw the steps, the answers and their sources. `mark` labels an unfinished answer."""
+    """Draw the steps, the answers and their sources.
+
+    `mark` is the label for an unfinished answer.
+    """
     # Each step is its own element, so that one which the reader opened stays open.
     if shown.reasoning or shown.steps:
         with st.container(gap="xsmall"):
@@ -62,7 +65,7 @@ def draw_reply(shown: Transcript, *, live: bool, mark: str = "") -> None:
 def step_row(
     label: str, title: str, body: str = "", *, opened: bool = False, tone: str = "label"
 ) -> str:
-    """One line with a label, which opens to show its `body`. `tone` is the label's class."""
+    """A labelled row that expands to show `body`. `tone` is the label's CSS class."""
     head = tag("span", tone, label) + text(one_line(title, 200))
     if not body:
         return tag("div", "step", head)
@@ -110,7 +113,7 @@ def _item(item: Item) -> str:
             said = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
             body = tag("div", "plain", text(question)) + code(said)
             return step_row("Question", f"{one_line(question, 120)} → {said[:400]}", body)
-        case Said(author, said):
+        case AgentText(author, said):
             return step_row("Inner answer", f"{author} → {said[:400]}", markdown(said))
         case _:
             return markdown(item)

@@ -1,4 +1,4 @@
-"""What one browser tab remembers of a chat, and the widgets whose clicks it collects."""
+"""The state of a chat in one browser tab, and widgets that queue their clicks there."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import attrs
 import streamlit as st
 
 if TYPE_CHECKING:
-    from rath.ui.actions import Actions, Sending
+    from rath.ui.actions import Actions, PendingMessage
     from rath.ui.files import Attachment
     from rath.ui.turn import Turn
 
@@ -20,18 +20,20 @@ Action = Callable[["Actions"], None]
 
 @attrs.define
 class Tab:
-    """It lasts as long as Streamlit's session, and as long as the same user is signed in.
+    """The state of one chat. It lasts until Streamlit's session ends or the user changes.
 
-    A click is only noted here. The next script run acts on it, with that run's user and rights.
+    A click is only queued here. The next script run acts on it, with that run's user and
+    permissions.
 
     Attributes:
-        space: Whose chat it is. Each widget's key has it, so that no draft passes to another user.
+        space: Identifies the chat and its user. It is part of each widget's key, so that a draft
+            never passes to another user.
         session: Tells the browser that the server has begun a new session.
-        link: The place that was last shown.
+        link: The link that was last shown.
         problem: Why the last action failed.
         card_problem: The id of an approval or a question, and why its verdict was refused.
-        refusal: What a guard said of the last message, which was not stored.
-        done: The turns that cannot change any more.
+        refusal: The guard's message, if it blocked the last message before that was stored.
+        done: A cache of the finished turns, by run id.
         unsent: Attachments that go with the next message.
         download: The name and the content of a file for the browser to save.
         scroll: The container that the browser scrolls to, once.
@@ -45,12 +47,12 @@ class Tab:
     card_problem: tuple[str, str] | None = None
     refusal: str | None = None
     done: dict[str, Turn] = attrs.Factory(dict)
-    sending: Sending | None = None
+    sending: PendingMessage | None = None
     unsent: tuple[Attachment, ...] = ()
     download: tuple[str, bytes] | None = None
     scroll: dict[str, str] | None = None
     actions: deque[Action] = attrs.Factory(deque)
-    _noted: set[str] = attrs.Factory(set)
+    _queued: set[str] = attrs.Factory(set)
 
     def key(self, *parts: object) -> str:
         return "-".join(map(str, ("rath", self.space[:12], *parts)))
@@ -60,25 +62,25 @@ class Tab:
         self.scroll = {"id": secrets.token_hex(8), "key": self.key(*parts)}
 
     def widget(self, key: str, draw: Callable[..., Any], make: Callable[[Any], Action]) -> None:
-        """Draw a widget that has a value only when it was just used, and note the action for that.
+        """Draw a widget that has a value only right after it is used, and queue its action.
 
         Args:
-            draw: Draws it, given its callback.
-            make: Gives the action for its value.
+            draw: Draws the widget, given its callback.
+            make: Builds the action from the widget's value.
         """
 
         def callback() -> None:
             self.actions.append(make(st.session_state[key]))
-            self._noted.add(key)
+            self._queued.add(key)
 
-        # After a restart the session is new. It gets the click, and has no callback for it yet.
-        if (value := draw(callback)) and key not in self._noted:
+        # After a restart, the new session receives the click before it has a callback for it.
+        if (value := draw(callback)) and key not in self._queued:
             self.actions.append(make(value))
             st.rerun()
-        self._noted.discard(key)
+        self._queued.discard(key)
 
-    def button(self, label: str, id: str, action: Action, **looks: Any) -> None:
-        self.button_for(label, self.key(label, id), lambda: action, **looks)
+    def button(self, label: str, id: str, action: Action, **appearance: Any) -> None:
+        self.button_for(label, self.key(label, id), lambda: action, **appearance)
 
     def button_for(
         self,
@@ -87,10 +89,10 @@ class Tab:
         make: Callable[[], Action],
         *,
         submit: bool = False,
-        **looks: Any,
+        **appearance: Any,
     ) -> None:
-        """A button whose action is made at the click, from what other widgets then hold."""
+        """Draw a button whose action is built at the click, so it can read other widgets."""
         kind: Callable[..., bool] = st.form_submit_button if submit else st.button
         self.widget(
-            key, lambda hear: kind(label, key=key, on_click=hear, **looks), lambda _: make()
+            key, lambda click: kind(label, key=key, on_click=click, **appearance), lambda _: make()
         )

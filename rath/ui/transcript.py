@@ -23,8 +23,8 @@ class Call:
     """A tool call.
 
     Attributes:
-        text: Its result, its error, the reason for denying it, or its progress while it runs.
-        arguments: What the model asked for, as values or as it wrote them.
+        text: The result, the error, the reason for a denial, or the progress of a running call.
+        arguments: The model's arguments, parsed or as raw text.
         edited: The arguments that ran, if a person changed them.
     """
 
@@ -45,12 +45,12 @@ class Answered:
 
 
 @attrs.frozen
-class Said:
+class AgentText:
     """What one workflow wrote in one reply.
 
     Attributes:
         step: The id of the request, if the text came from its deltas.
-        unfinished: The turn was stopped or failed before this text had a place in it.
+        unfinished: The turn was stopped or failed before this text joined the conversation.
     """
 
     author: str
@@ -60,8 +60,8 @@ class Said:
 
 
 Key = tuple[str, ...]
-# A string is what a model wrote before it called tools. A `Said` is an inner agent's answer.
-Item = Route | Call | Answered | Said | events.FileSearchStarted | events.FileSearchDone | str
+# A string is what a model wrote before it called tools. An `AgentText` is an inner agent's answer.
+Item = Route | Call | Answered | AgentText | events.FileSearchStarted | events.FileSearchDone | str
 
 
 @attrs.define
@@ -69,12 +69,12 @@ class Transcript:
     """One turn's reply. Text is kept by scope, so that parallel branches do not mix.
 
     Attributes:
-        status: What a live turn is busy with, such as a retry.
+        status: A note on what a live turn is doing, such as retrying.
     """
 
     steps: dict[Key, Item] = attrs.Factory(dict)
-    reasoning: dict[Key, Said] = attrs.Factory(dict)
-    answers: dict[Key, Said] = attrs.Factory(dict)
+    reasoning: dict[Key, AgentText] = attrs.Factory(dict)
+    answers: dict[Key, AgentText] = attrs.Factory(dict)
     artifacts: tuple[Artifact, ...] = ()
     citations: tuple[Citation, ...] = ()
     status: str = ""
@@ -87,23 +87,26 @@ class Transcript:
     def add(self, item: Item) -> None:
         self.steps[(str(len(self.steps)),)] = item
 
-    def add_unfinished(self, answers: Iterable[Said], reasoning: Iterable[Said]) -> None:
+    def add_unfinished(self, answers: Iterable[AgentText], reasoning: Iterable[AgentText]) -> None:
         """Add what had streamed when the turn ended, unless it is here already."""
         items = *self.steps.values(), *self.answers.values(), *self.reasoning.values()
-        known = {item.text if isinstance(item, Said) else item for item in items if _is_text(item)}
+        known = {
+            item.text if isinstance(item, AgentText) else item for item in items if _is_text(item)
+        }
         for into, texts in ((self.answers, answers), (self.reasoning, reasoning)):
             for said in texts:
                 if said.text.strip() and said.text not in known:
                     into["unfinished", said.step] = attrs.evolve(said, unfinished=True)
 
-    def hear(self, event: events.Event) -> None:
+    def apply(self, event: events.Event) -> None:
+        """Update the transcript with one event of a live attempt."""
         scope, status = (event.scope_id,), ""
         match event:
             case events.TextDelta() | events.ReasoningDelta() if not self._in_tool(event):
                 into = self.answers if isinstance(event, events.TextDelta) else self.reasoning
                 before = into[scope].text if scope in into else ""
                 author = event.path[-1] if event.path else ""
-                into[scope] = Said(author, before + event.text, event.step_id)
+                into[scope] = AgentText(author, before + event.text, event.step_id)
             case events.Retrying():
                 self.answers.pop(scope, None)
                 self.reasoning.pop(scope, None)
@@ -114,7 +117,7 @@ class Transcript:
             case events.ToolCallStarted(call_id, name):
                 if said := self.answers.pop(scope, None):
                     self.add(said.text)
-                if thought := self.reasoning.pop(scope, None):  # Out of a later retry's reach.
+                if thought := self.reasoning.pop(scope, None):  # A later retry must not erase it.
                     self.reasoning[*scope, call_id] = thought
                 self._open[*scope, call_id] = event.path
                 self.steps[*scope, call_id] = Call(event.path, name)
@@ -133,7 +136,7 @@ class Transcript:
         self.status = status
 
     def _in_tool(self, event: events.Event) -> bool:
-        """A workflow that a tool runs speaks to the model. Its answer is the call's result."""
+        """Whether the event is from a workflow inside a tool, whose text is the call's result."""
         return any(
             event.path[: len(path)] == path and (event.path != path or event.scope_id == key[0])
             for key, path in self._open.items()
@@ -141,7 +144,7 @@ class Transcript:
 
 
 def _is_text(item: Item) -> bool:
-    return isinstance(item, Said | str)
+    return isinstance(item, AgentText | str)
 
 
 def _finished(event: events.ToolCallFinished) -> Call:

@@ -1,4 +1,4 @@
-"""Drawing one turn: the user's message, the reply, and what can be done about them."""
+"""Drawing one turn: the user's message, the reply and their buttons."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Turn:
     """What the page needs of a stored turn, without its sessions.
 
     Attributes:
-        message: The user's, as HTML.
+        message: The user's message, as HTML.
     """
 
     message: str
@@ -44,11 +44,12 @@ class Turn:
 
 class TurnView:
     def __init__(self, actions: Actions, place: Place, ref: TurnRef) -> None:
-        self._chats, self._tab, self._rights = actions.chats, actions.tab, actions.rights
+        self._chats, self._tab, self._permissions = actions.chats, actions.tab, actions.permissions
         self._place, self._ref = place, ref
 
     def draw(self) -> None:
-        attempt = live(self._ref.id)  # It is looked up first, or its end could go unnoticed.
+        # Look this up before reading the store, or the attempt's end could be missed.
+        attempt = live(self._ref.id)
         pauses = attempt.pauses if attempt else 0
         turn = self._tab.done.get(self._ref.id) or self._read()
         with st.container(key=self._tab.key("turn", self._ref.id)):
@@ -56,14 +57,14 @@ class TurnView:
                 st.html(turn.message)
                 self._branches()
             with st.chat_message("assistant"):
-                # The cards keep their position, so what is typed on them stays as the turn goes on.
+                # The cards keep their position on the page, so that typed text survives a redraw.
                 with st.container():
                     if attempt:
                         self._live(attempt, pauses, stopping=turn.status == "cancelled")
                     else:
                         self._ended(turn)
                 for pause in turn.pending:
-                    draw_card(self._tab, self._ref, pause, self._rights.can_approve)
+                    draw_card(self._tab, self._ref, pause, self._permissions.can_approve)
                 self._footer(turn, is_live=attempt is not None)
 
     def _read(self) -> Turn:
@@ -77,16 +78,16 @@ class TurnView:
             run.error or unrecorded_error(run.id),
             self._chats.refusal(run),
             run.pending,
-            self._chats.routings(run) if self._rights.can_correct else [],
+            self._chats.routings(run) if self._permissions.can_correct else [],
             figures(run.trace.usage, run.seconds),
         )
         if run.status == "done":
             self._tab.done[run.id] = turn
         return turn
 
-    def _link(self, label: str, action: Action, icon: str | None = None, **looks: Any) -> None:
+    def _link(self, label: str, action: Action, icon: str | None = None, **appearance: Any) -> None:
         icon = icon and f":material/{icon}:"
-        self._tab.button(label, self._ref.id, action, type="tertiary", icon=icon, **looks)
+        self._tab.button(label, self._ref.id, action, type="tertiary", icon=icon, **appearance)
 
     def _branches(self) -> None:
         tree, ref = self._place.tree, self._ref
@@ -140,12 +141,12 @@ class TurnView:
     def _footer(self, turn: Turn, *, is_live: bool) -> None:
         ref, place = self._ref, self._place
         if turn.status in ("running", "waiting", "failed") and turn.refusal is None:
-            self._ways_on(turn, is_live=is_live)
+            self._resume_and_stop_buttons(turn, is_live=is_live)
         with st.container(horizontal=True, vertical_alignment="center", key=self._key("footer")):
             st.html(tag("div", "figures", "" if is_live else text(turn.figures)))
-            if turn.routings and self._rights.can_correct and not is_live:
+            if turn.routings and self._permissions.can_correct and not is_live:
                 self._wrong_route(turn.routings)
-            if self._rights.open_run:
+            if self._permissions.open_run:
                 self._link("Open run", partial(Actions.open_run, turn=ref), "timeline")
             if later := place.shown[place.shown.index(ref) + 1 :]:
                 hide = partial(Actions.go, link=link_to(place.end, later[0]))
@@ -156,12 +157,12 @@ class TurnView:
                     f"The route of {routing.router} was corrected to {_named(routing.label)}."
                 )
 
-    def _ways_on(self, turn: Turn, *, is_live: bool) -> None:
+    def _resume_and_stop_buttons(self, turn: Turn, *, is_live: bool) -> None:
         ref = self._ref
-        # Later turns were answered without the rest of this one.
-        goes_on = not is_live and ref.id not in self._place.tree.children
+        # A turn with later turns cannot continue, because they were answered without its result.
+        can_resume = not is_live and ref.id not in self._place.tree.children
         with st.container(horizontal=True):
-            if goes_on and (turn.error or not turn.pending):
+            if can_resume and (turn.error or not turn.pending):
                 label, resume = (
                     "Retry" if turn.error else "Resume",
                     partial(Actions.resume, turn=ref),
@@ -172,7 +173,7 @@ class TurnView:
                 self._tab.button("Stop", ref.id, stop, icon=":material/stop:")
 
     def _wrong_route(self, routings: list[Routing]) -> None:
-        # A new key closes it, once a correction has been saved.
+        # Changing the key closes the popover once a correction is saved.
         key = self._key("wrong-route", digest([(r.corrected, r.label) for r in routings]))
         with st.popover("Wrong route", type="tertiary", icon=":material/alt_route:", key=key):
             for routing in routings:

@@ -13,7 +13,7 @@ from rath.journal.entry import Pause
 from rath.runs import Runner
 from rath.runs.store import open_store
 from rath.session.trace import Step, Trace
-from rath.session.trace_tree import tree
+from rath.session.trace.tree import tree
 from rath.testing import call, scripted
 from tests.support import pausing_app
 

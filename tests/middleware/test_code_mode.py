@@ -16,7 +16,7 @@ import pytest
 import rath
 from rath import Agent, Answer, CodeMode, Grant, Runner
 from rath.llm import ToolOutput
-from rath.middleware.code_mode.places import PLACES
+from rath.middleware.code_mode.slots import SLOTS
 from rath.testing import call, replay, scripted
 from tests.support.processes import in_child
 from tests.support.shop import following
@@ -330,11 +330,11 @@ def test_a_bad_setting_is_named(settings, message):
 
 
 @pytest.fixture
-def two_places(monkeypatch):
-    monkeypatch.setattr(PLACES, "count", 2)
+def two_slots(monkeypatch):
+    monkeypatch.setattr(SLOTS, "count", 2)
 
 
-def test_programs_that_wait_for_each_other_share_few_sandboxes_and_repeat_no_call(two_places):
+def test_programs_that_wait_for_each_other_share_few_sandboxes_and_repeat_no_call(two_slots):
     made, alive, together = [], [], threading.Barrier(5)
 
     def note(n: float) -> float:
@@ -356,15 +356,15 @@ def test_programs_that_wait_for_each_other_share_few_sandboxes_and_repeat_no_cal
     assert len(alive) == 5 and max(alive) <= 2 and not workers()
 
 
-def test_code_may_be_nested_deeper_than_there_are_sandboxes(two_places):
+def test_code_may_be_nested_deeper_than_there_are_sandboxes(two_slots):
     agent = coder("'Deep.'")
     for _ in range(3):
         agent = coder("inner('Go.')", [agent.as_tool(name="inner", description="Run code.")])
     assert agent.run("Go.").text == "Deep."
 
 
-def test_a_program_that_waits_for_a_sandbox_can_be_cancelled(two_places):
-    with PLACES.take(print, bool), PLACES.take(print, bool):
+def test_a_program_that_waits_for_a_sandbox_can_be_cancelled(two_slots):
+    with SLOTS.take(print, bool), SLOTS.take(print, bool):
         with pytest.raises(rath.LimitError):
             coder("1").run("Go.", budget=rath.Budget(seconds=0.3))
         assert not workers()

@@ -10,17 +10,18 @@ from rath.session.session import Session, continued
 
 
 class Compact(Workflow):
-    """Summarises old turns when the session is too long, and else returns it as it is.
+    """Summarises old turns if the session is too long, and otherwise returns it unchanged.
 
-    The summary is appended as a note, and requests send it in place of what it covers. A summary
-    that was cut short raises `IncompleteError`, and an empty one `OutputError`. Given to an agent
-    as `compact=`, it also acts between that agent's tool rounds.
+    The summary is appended as a note, and requests send it instead of the turns that it covers. A
+    truncated summary raises `IncompleteError`, and an empty one raises `OutputError`. If you pass
+    this to an agent as `compact=`, it also runs between that agent's tool rounds.
 
     Args:
-        max_tokens: The most history that a request should send, at three bytes a token. The
-            latest turn is kept, and as many before it as fit in half of this. In an agent's
-            loop, its instructions and tools count too, and a tenth is left for the reply.
-        provider: Serves only the summarising.
+        max_tokens: The most history that a request should send, estimated at three bytes per token.
+            The latest turn is kept, with as many earlier turns as fit in half of this. In an
+            agent's loop, the instructions and tools count too, and a tenth is reserved for the
+            reply.
+        provider: The provider that writes the summary. It is used for nothing else.
     """
 
     description = ""

@@ -1,6 +1,7 @@
 """How large a history is, and where to cut it.
 
-Counting needs no tokenizer and no usage, so that equal sessions are cut in the same place.
+The estimate uses neither a tokenizer nor reported usage, so equal sessions are always cut at the
+same point.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ _MESSAGE_TOKENS, _ATTACHMENT_TOKENS = 4, 1500
 
 
 def tokens(message: RathLLMMessage | None) -> int:
-    """An estimate of a message's size. It is kept on the message, since each round asks again."""
+    """Estimate a message's tokens. The result is cached on the message for later rounds."""
     if message is None:
         return 0
     if "tokens" not in message._encoded:
@@ -38,22 +39,22 @@ def tool_tokens(spec: ToolSpec) -> int:
 
 
 def latest_turn(chunks: Sequence[Chunk]) -> int:
-    """The place of the user's latest message."""
+    """The index of the user's latest message."""
     return next((at for at in reversed(range(len(chunks))) if chunks[at].kind == "user"), 0)
 
 
 def first_to_keep(chunks: Sequence[Chunk], max_tokens: int, *, in_loop: bool) -> int:
-    """The place where the summary ends.
+    """The index of the first chunk that the summary does not replace.
 
-    In an agent's loop, less is kept, so that the next summary is further off. A last round that is
-    too large by itself is then summarised too, because the request that follows must be sent.
+    In an agent's loop less is kept, so that summaries are needed less often. If the last tool round
+    alone is too large, it is summarised too, because the next request must fit.
     """
     turn, sizes = latest_turn(chunks), [tokens(as_message(chunk)) for chunk in chunks]
     fixed = sum(size for size, c in zip(sizes, chunks, strict=True) if c.kind == "system")
     movable = (size * (c.kind != "system") for size, c in zip(sizes, chunks, strict=True))
     before = [0, *accumulate(movable)]
-    room, places = max_tokens - fixed, _places(chunks)
-    # A quarter is for the summary. Keeping only half leaves room for the next few turns.
+    room, places = max_tokens - fixed, _cut_points(chunks)
+    # A quarter of the room is for the summary. Keeping at most half leaves room for more turns.
     inside = [at for at in places if at > turn and before[at] > before[turn + 1]]
     if in_loop and chunks[-1].kind == "tool" and before[-1] - before[places[-1]] > room * 3 / 4:
         return len(chunks)
@@ -65,8 +66,8 @@ def first_to_keep(chunks: Sequence[Chunk], max_tokens: int, *, in_loop: bool) ->
     return next((at for at in places if before[-1] - before[at] <= kept), places[-1])
 
 
-def _places(chunks: Sequence[Chunk]) -> list[int]:
-    """Where a history can be cut without parting reasoning, calls and results."""
+def _cut_points(chunks: Sequence[Chunk]) -> list[int]:
+    """The indexes at which a cut does not separate reasoning, tool calls and their results."""
     places: list[int] = []
     caller, called, thinking = 0, set[str](), False
     for at, chunk in enumerate(chunks):
@@ -77,6 +78,6 @@ def _places(chunks: Sequence[Chunk]) -> list[int]:
         if chunk.tool_calls:
             caller, called = at, {call.id for call in chunk.tool_calls}
         elif any(result.call_id in called for result in chunk.parts_of(ToolOutput)):
-            while places and places[-1] > caller:  # Someone spoke between a call and its result.
+            while places and places[-1] > caller:  # A message came between a call and its result.
                 places.pop()
     return places

@@ -1,7 +1,7 @@
 """`Agent(compact=)`: middleware that summarises the history inside an agent's tool loop.
 
-The summary's requests are steps inside the request that needed it, and the summary is recorded
-with that request's reply. So `compact=` can be added to a run that has begun.
+The summary's requests are nested steps of the request that needed it, and the summary is recorded
+with that request's reply. So `compact=` can be added to a run that has already begun.
 """
 
 from collections.abc import Sequence
@@ -24,12 +24,14 @@ from rath.tools.context import Context
 
 _SMALLEST_HISTORY = 100  # In tokens. Below this, the history is not why a request overflows.
 _FULL = 0.9  # The rest of `max_tokens` is for the reply, and for errors of the estimate.
-_TOKENS_A_WORD = 3  # Generous, since a summary that is cut short ends the run.
+_TOKENS_A_WORD = 3  # Generous, since a truncated summary ends the run.
 
 
 @attrs.frozen(eq=False)
 class Compaction(Middleware):
-    """It must be the outermost, since it looks for the session's own messages in the request.
+    """Summarises the history when a request is too long.
+
+    It must be the outermost middleware, because it looks for the session's messages in the request.
 
     Attributes:
         inner: The agent's middleware, which sees the summary's requests too.
@@ -51,7 +53,7 @@ class Compaction(Middleware):
                 limit = min(limit, size) // 2
                 if limit < _SMALLEST_HISTORY:
                     raise overflow
-            if size > limit and size > _room(session, limit):
+            if size > limit and size > _smallest_useful_size(session, limit):
                 if summary := await self._summary(session, limit, request.provider):
                     shorter = Session(session.chunk_table.appended(Chunk("note", [summary])))
                     request = _with_history(request, session, shorter)
@@ -78,7 +80,8 @@ class Compaction(Middleware):
         chunks = list(session.chunk_table)
         system = sum(tokens(as_message(chunk)) for chunk in chunks if chunk.kind == "system")
         cut = first_to_keep(chunks, limit + system, in_loop=True)
-        # With other settings the pieces differ, so a resume must not take those that were recorded.
+        # Other settings split the transcript differently. They are part of the key, so that a
+        # resume does not reuse the wrong recorded pieces.
         key = Session().user(f"Summarise {cut} chunks of {session.id} in {size} tokens.")
         summariser = Summariser(compact.name, size, provider, layers, key, words)
         made = await summariser.summarise(session, cut)
@@ -86,20 +89,28 @@ class Compaction(Middleware):
 
 
 def _history_limit(request: RathLLMChatRequest, max_tokens: int) -> int:
-    """What the instructions and the tools leave. If that is little, each round must not pay."""
+    """The tokens left for history, after the instructions and the tools.
+
+    It is at least a third of `max_tokens`, so that long instructions do not force a summary in
+    every round.
+    """
     fixed = sum(tokens(each) for each in request.messages if each.role == "system")
     fixed += sum(map(tool_tokens, request.tools or ()))
     return max(int(max_tokens * _FULL) - fixed, max_tokens // 3, 1)
 
 
-def _room(session: Session, limit: int) -> int:
-    """The user's latest message is never shortened, so a huge one must not cost every round."""
+def _smallest_useful_size(session: Session, limit: int) -> int:
+    """The size below which a summary would not help.
+
+    The user's latest message is never shortened, so a huge one must not trigger a summary in every
+    round.
+    """
     table = session.chunk_table
     return tokens(as_message(table[latest_turn(table)])) + limit // 2 if table else limit
 
 
 def _with_history(request: RathLLMChatRequest, old: Session, new: Session) -> RathLLMChatRequest:
-    """The request with the messages of `new` in the place of those of `old`."""
+    """Replace the messages of `old` in the request with those of `new`."""
     sent, history = request.messages, chunk_table_to_messages(old.chunk_table)
     at = next(at for at in range(len(sent)) if sent[at : at + len(history)] == history)
     messages = (*sent[:at], *chunk_table_to_messages(new.chunk_table), *sent[at + len(history) :])

@@ -37,9 +37,9 @@ class Summariser:
     """Writes summaries for a history of at most `max_tokens`.
 
     Attributes:
-        name: Of the `Compact`, for errors.
-        middleware: Sees the requests, in place of the run's.
-        key: What a journal knows the requests by, in place of the workflow's input.
+        name: The name of the `Compact`, for error messages.
+        middleware: Wraps the requests instead of the run's middleware.
+        key: Identifies the requests in a journal, instead of the workflow's input.
     """
 
     name: str
@@ -63,7 +63,7 @@ class Summariser:
         return Summary(text, cut, table[:cut].id), usage
 
     async def _fold(self, transcript: bytes, session: Session) -> tuple[str, Usage]:
-        """Fold the transcript into one summary, in pieces that shrink until the model takes one."""
+        """Summarise the transcript piece by piece, halving the pieces if the model rejects one."""
         model, scope = resolve_model(self.provider, session), current_scope()
         provider = without_tools(model.provider)
         size = min(max(self.max_tokens, _SMALL_PIECE), _LARGEST_PIECE)
@@ -118,11 +118,12 @@ def _transcript(chunks: Iterable[Chunk]) -> list[str]:
 
 
 def _line(speaker: str, text: str) -> str:
-    return f"{speaker}: {json.dumps(text, ensure_ascii=False)}"  # So that none can forge a line.
+    # The text is quoted so that it cannot forge another speaker's line.
+    return f"{speaker}: {json.dumps(text, ensure_ascii=False)}"
 
 
 def _piece(transcript: bytes, at: int, size: int) -> bytes:
-    """Up to `size` bytes, which end with a line or else a word, if one ends in their last half."""
+    """Take up to `size` bytes, ending at a line or word boundary in their last half if possible."""
     piece = transcript[at : at + size]
     if at + size >= len(transcript):
         return piece

@@ -51,17 +51,18 @@ raises RuntimeError, and one that a person denies raises PermissionError.
 class CodeMode(Toolset):
     """Gives an agent the tool `run_python(code)`, in which each of `tools` is a plain function.
 
-    Each call from the code is a recorded step, with the tool's own approval and the run's
-    middleware and budget. So it can pause the run, and a resume repeats none. It needs the `code`
-    extra.
+    Each call from the code is a recorded step, to which the tool's approval and the run's
+    middleware and budget apply. So a call can pause the run, and a resume does not repeat it. This
+    needs the `code` extra.
 
     Args:
         tools: Functions, tools, workflows and MCP servers, as for an agent.
-        seconds: How long one program may compute. The time of its tool calls does not count.
+        seconds: How long one program may compute. Time spent in its tool calls does not count.
         memory_mb: The memory that one program may hold, in MiB.
         max_calls: How many tool calls one program may make.
-        max_output_chars: How much the model gets of what a program prints, and of its value.
-        name: What the model calls the tool.
+        max_output_chars: How much of a program's printed output, and of its value, the model
+            receives.
+        name: The tool's name.
 
     Raises:
         ConfigError: A limit is not a positive number, or a tool cannot be called from code.
@@ -88,7 +89,7 @@ class CodeMode(Toolset):
         return f"<CodeMode {self._name}>"
 
     async def atools(self) -> Sequence[Tool]:
-        """The one tool, whose description declares the functions that are enabled now."""
+        """Return the one tool, whose description declares the currently enabled functions."""
         tools = shown = await expand_tools(self._tools)
         context = None
         with suppress(ConfigError):  # Outside a run, all are shown.
@@ -101,7 +102,8 @@ class CodeMode(Toolset):
         return [made]
 
     def _tool(self, tools: Sequence[Tool], shown: Sequence[Tool]) -> Tool:
-        # A dispatcher takes the same tools as code does: single ones that rath runs itself.
+        # `Dispatcher` validates the tools in the way that code needs: each must be a single tool
+        # that rath runs itself.
         callable_tools = Dispatcher(self._name, "", tools).targets.values()
         functions, limits = functions_of(callable_tools), self._limits
 
@@ -120,12 +122,12 @@ class CodeMode(Toolset):
 
 
 async def now() -> str:
-    """The time at which a program's clock stands. It is a step, so a resume has the same."""
+    """The time of a program's frozen clock. It runs as a step, so a resume sees the same time."""
     return datetime.datetime.now(datetime.UTC).isoformat()
 
 
 class _Program:
-    """One call of `run_python`. On a resume it starts again, and the journal answers its calls."""
+    """One call of `run_python`. A resume reruns it, with its tool results from the journal."""
 
     def __init__(
         self, functions: Mapping[str, Function], limits: Limits, ctx: Context[Any]
@@ -149,7 +151,7 @@ class _Program:
         return [text, *shown] if shown else text or "The code ran. It gave no value and no output."
 
     def _call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """A call from the code, on the sandbox's thread."""
+        """Handle one call from the code. This runs on the sandbox's thread."""
         function = self._functions[name]
         arguments = function.bind(args, kwargs)
         text = f"{name}({json.dumps(arguments, ensure_ascii=False)[1:-1]:.150})"
@@ -162,7 +164,7 @@ class _Program:
         return self._with_labels(value)
 
     def _with_labels(self, value: Any) -> Any:
-        """The code gets a label for each image or file. If it outputs that, the model sees it."""
+        """Replace each image or file with a label. The model sees those whose label is output."""
         if isinstance(value, Image | File):
             label = f"[File {len(self._attachments) + 1}: {value.filename or value.media_type}]"
             self._attachments[label] = value
@@ -172,7 +174,7 @@ class _Program:
         return list(map(self._with_labels, value)) if isinstance(value, list) else value
 
     def _report(self, outcome: Outcome) -> str:
-        """The model must know what has been done, or its next program would do it again."""
+        """Describe a failure with the calls already made, so the model does not repeat them."""
         lines = [outcome.error or ""]
         if self._calls:
             counts = Counter(name for name, _ in self._calls)

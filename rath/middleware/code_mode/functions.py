@@ -1,4 +1,4 @@
-"""Tools as the Python functions that a model's code calls, and how they are declared to it."""
+"""Tools as Python functions for the model's code, and the stubs that declare them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MAX_TYPE_DEPTH = 6
 
 
 def functions_of(tools: Iterable[Tool]) -> dict[str, Function]:
-    """By their names in Python. Two with one name are a `ConfigError`."""
+    """Map Python names to functions. Raises `ConfigError` if two tools get the same name."""
     functions: dict[str, Function] = {}
     for function in map(Function, tools):
         if (other := functions.setdefault(function.name, function)) is not function:
@@ -33,7 +33,7 @@ def functions_of(tools: Iterable[Tool]) -> dict[str, Function]:
 
 
 class Function:
-    """A tool under names that Python allows, with its required parameters first."""
+    """A tool with valid Python identifiers for names, and its required parameters first."""
 
     def __init__(self, tool: Tool) -> None:
         self.tool, self.name = tool, _identifier(tool.name)
@@ -41,13 +41,13 @@ class Function:
         names = sorted(tool.schema.get("properties", ()), key=lambda n: n not in self._required)
         self._parameters: dict[str, str] = {}
         for name in names:
-            spelt = _identifier(name)
-            while spelt != name and (spelt in names or spelt in self._parameters):
-                spelt += "_"
-            self._parameters[spelt] = name
+            identifier = _identifier(name)
+            while identifier != name and (identifier in names or identifier in self._parameters):
+                identifier += "_"
+            self._parameters[identifier] = name
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """The tool's arguments for a call in Python. The tool itself checks their values.
+        """Map a Python call's arguments to the tool's parameters. The tool validates the values.
 
         Raises:
             BadCall: Python would refuse the call.
@@ -56,21 +56,21 @@ class Function:
             known = ", ".join(self._parameters) or "none"
             raise BadCall(f"{self.name}() was given too many arguments. It takes: {known}.")
         arguments = dict(zip(self._parameters.values(), args, strict=False))
-        for spelt, value in kwargs.items():
-            if (name := self._parameters.get(spelt, spelt)) in arguments:
-                raise BadCall(f"{self.name}() got two values for the argument {spelt!r}.")
+        for identifier, value in kwargs.items():
+            if (name := self._parameters.get(identifier, identifier)) in arguments:
+                raise BadCall(f"{self.name}() got two values for the argument {identifier!r}.")
             arguments[name] = value
         return arguments
 
     def stub(self) -> str:
-        """Its declaration, with the shape of its result if the tool's annotation gives that."""
+        """The function's stub for the model, with a return type if the tool has one."""
         schema, parameters, notes = self.tool.schema, [], []
-        for spelt, name in self._parameters.items():
+        for identifier, name in self._parameters.items():
             facts = member if isinstance(member := schema["properties"][name], Mapping) else {}
             default = f" = {facts['default']!r}" if "default" in facts else " = ..."
-            parameters.append(f"{spelt}: {_type(facts, schema)}")
+            parameters.append(f"{identifier}: {_type(facts, schema)}")
             parameters[-1] += "" if name in self._required else default
-            notes += [f"{spelt}: {facts['description']}"] if facts.get("description") else []
+            notes += [f"{identifier}: {facts['description']}"] if facts.get("description") else []
         result = _result_schema(self.tool)
         arrow = f" -> {_type(result, result)}" if result else ""
         text = "\n".join(filter(None, (self.tool.description, *notes)))
@@ -83,8 +83,8 @@ class BadCall(TypeError):
 
 
 def _identifier(name: str) -> str:
-    spelt = re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
-    return f"{spelt}_" if keyword.iskeyword(spelt) else spelt
+    identifier = re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
+    return f"{identifier}_" if keyword.iskeyword(identifier) else identifier
 
 
 def _result_schema(tool: Tool) -> Mapping[str, Any] | None:
@@ -105,7 +105,7 @@ def _type(schema: Any, root: Mapping[str, Any], depth: int = 0) -> str:
     if "$ref" in schema:
         definitions = root.get("$defs") or root.get("definitions") or {}
         name = schema["$ref"].rpartition("/")[2]
-        # Without its own definition, a type that holds itself is written out once.
+        # Drop this definition, so that a recursive type is expanded only once.
         rest = {key: value for key, value in definitions.items() if key != name}
         return _type(definitions.get(name), {"$defs": rest}, depth)
     if choices := schema.get("enum") or ([schema["const"]] if "const" in schema else ()):

@@ -25,7 +25,7 @@ from rath._base.jsonvalue import digest, loads
 from rath._base.threads import in_thread
 from rath.errors import ConfigError, ToolError
 from rath.middleware.code_mode.functions import BadCall
-from rath.middleware.code_mode.places import PLACES, Place
+from rath.middleware.code_mode.slots import SLOTS, Slot
 
 with needs_extra("code", "CodeMode"):
     import pydantic_monty as monty
@@ -37,11 +37,11 @@ Call = Callable[[str, Sequence[Any], Mapping[str, Any]], Any]
 MAX_ARGUMENT_CHARS = 1_000_000
 MAX_PRINTED_CHARS = 10_000_000
 _MAX_ERROR_CHARS = 500
-_FLOOD = "The code was stopped, because it printed without end."
+_TOO_MUCH_OUTPUT = "The code was stopped, because it printed without end."
 _FRAMES_SHOWN = 3
 _STOP_SECONDS = 2
 _OTHER_SUSPENSIONS = 1000  # Imports, unknown names and refused system calls.
-_first_user: list[int] = []  # The process in which Monty's threads were started.
+_monty_pid: list[int] = []  # The process in which Monty's threads were started.
 
 
 @attrs.frozen
@@ -60,7 +60,7 @@ class Limits:
 
 @attrs.frozen
 class Outcome:
-    """How a program ended. Each text is cut to its limit, and then says so."""
+    """How a program ended. A text that was cut to its limit ends with a note that says so."""
 
     printed: str
     value: str = ""
@@ -68,15 +68,15 @@ class Outcome:
 
 
 class _Stopped(Exception):
-    """The program has passed a limit that Monty does not keep itself."""
+    """The program exceeded a limit that Monty does not enforce itself."""
 
 
-class _Displaced(Exception):
+class _Preempted(Exception):
     """The program's process was stopped to make room, while it waited for a tool."""
 
 
 class Sandbox:
-    """Runs one program, whose clock stands still and whose `random` starts from `seed`."""
+    """Runs one program, with a frozen clock and with `random` seeded from `seed`."""
 
     def __init__(self, limits: Limits, clock: datetime.datetime, *, seed: str) -> None:
         self._limits = limits
@@ -94,31 +94,32 @@ class Sandbox:
         self._ended: Future[None] = Future()
 
     async def run(self, code: str, names: Iterable[str], call: Call) -> Outcome:
-        """Run the code, with a function for each name. A cancel stops it at once.
+        """Run the code, with a function for each name. Cancelling stops it at once.
 
         A `ToolError` or a `BadCall` from `call` is raised in the code. Any other exception, such as
         a pause, ends the program without the code seeing it, and is raised here.
         """
-        if _first_user not in ([], [os.getpid()]):
+        if _monty_pid not in ([], [os.getpid()]):
             raise ConfigError(
                 "CodeMode has run in the process that this one forked from, and its sandbox does "
                 "not survive a fork. Fork before the first run, or use multiprocessing's spawn."
             )
-        _first_user[:] = [os.getpid()]
+        _monty_pid[:] = [os.getpid()]
 
         def execute() -> Outcome:
             _running.add(self)
             try:
                 while True:
                     with (
-                        suppress(_Displaced),
-                        PLACES.take(self._stop_worker, lambda: self._killed) as place,
+                        suppress(_Preempted),
+                        SLOTS.take(self._stop_worker, lambda: self._killed) as slot,
                     ):
-                        return self._execute(code, names, call, place)
+                        return self._execute(code, names, call, slot)
             finally:
                 _running.discard(self)
                 self._ended.set_result(None)
-                if self._abandoned:  # As for any daemon thread at exit, nothing more is recorded.
+                # Hang like any daemon thread at exit, so that nothing more is recorded.
+                if self._abandoned:
                     threading.Event().wait()
 
         try:
@@ -129,7 +130,7 @@ class Sandbox:
             raise
 
     def abandon(self) -> Future[None]:
-        """Stop it because Python is exiting. The future is set once its thread has left Monty."""
+        """Stop the program at interpreter exit. The future completes once it has left Monty."""
         self._abandoned = True
         self._kill()
         return self._ended
@@ -137,7 +138,7 @@ class Sandbox:
     def _kill(self) -> None:
         self._killed = True
         self._stop_worker()
-        PLACES.wake()
+        SLOTS.wake()
 
     def _stop_worker(self) -> None:
         with self._lock, suppress(ProcessLookupError):
@@ -145,8 +146,8 @@ class Sandbox:
             if worker is not None:
                 os.kill(worker, getattr(signal, "SIGKILL", signal.SIGTERM))
 
-    def _execute(self, code: str, names: Iterable[str], call: Call, place: Place) -> Outcome:
-        """Run the code from its start. The calls that it has made already get the same answers."""
+    def _execute(self, code: str, names: Iterable[str], call: Call, slot: Slot) -> Outcome:
+        """Run the code from the start. Calls made before a restart get the same results again."""
         self._printed = []
         self._printed_chars = self._calls = self._made = 0
         limits = self._limits
@@ -172,23 +173,25 @@ class Sandbox:
                     if self._killed:
                         raise asyncio.CancelledError
                     self._worker = session.worker_pid
-                # As inputs, they take the place of any built-in function with the same name.
+                # Passed as inputs, the functions shadow any built-ins with the same names.
                 inputs = {name: _placeholder(name) for name in names}
                 paused = session.feed_start(code, inputs=inputs, print_callback=self._print)
                 while not isinstance(paused, monty.MontyComplete):
-                    paused = self._answer(paused, inputs, call, place)
+                    paused = self._answer(paused, inputs, call, slot)
                 value = self._shown(paused.output)
                 return Outcome(self._output(), value)
             except (monty.MontyError, _Stopped) as error:
-                return Outcome(self._output(), error=_FLOOD if self._flooded else _explained(error))
+                return Outcome(
+                    self._output(), error=_TOO_MUCH_OUTPUT if self._flooded else _explained(error)
+                )
             finally:
                 with self._lock:
                     self._worker = None
 
     def _answer(
-        self, paused: Any, names: Mapping[str, object], call: Call, place: Place
+        self, paused: Any, names: Mapping[str, object], call: Call, slot: Slot
     ) -> monty.SyncSnapshot:
-        """Give the code what it has stopped for, and run it up to its next stop."""
+        """Answer the call or lookup at which the code is suspended, and run it to the next one."""
         if isinstance(paused, monty.NameLookupSnapshot):
             return paused.resume()
         if not isinstance(paused, monty.FunctionSnapshot):
@@ -210,10 +213,10 @@ class Sandbox:
             return paused.resume({"exception": TypeError(str(error))})
         asked = digest([name, arguments])
         if self._made == len(self._answers):
-            with PLACES.waiting(place):
+            with SLOTS.waiting(slot):
                 self._answers.append((asked, _result(call, name, *arguments)))
-            if place.lost:
-                raise _Displaced
+            if slot.lost:
+                raise _Preempted
         earlier, result = self._answers[self._made]
         if earlier != asked:
             raise _Stopped("The code had to start again, and then made other calls than before.")
@@ -254,12 +257,12 @@ _running: set[Sandbox] = set()
 @atexit.register
 def _stop_all() -> None:
     """Monty panics if Python shuts down while a thread is inside it."""
-    if _first_user == [os.getpid()]:
+    if _monty_pid == [os.getpid()]:
         wait([sandbox.abandon() for sandbox in list(_running)], timeout=_STOP_SECONDS)
 
 
 def _placeholder(name: str) -> Callable[[], None]:
-    """Monty takes only a function's name. Each call of it comes back as a snapshot."""
+    """A stand-in that gives Monty a function's name. Each call suspends the code."""
 
     def function() -> None: ...
 

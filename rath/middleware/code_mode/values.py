@@ -12,10 +12,10 @@ from rath.errors import DataError
 
 
 def bounded_json(value: object, limit: int) -> str:
-    """The JSON of a value. If it is longer than `limit`, only that much of it is right.
+    """Serialise a value as JSON. If that exceeds `limit`, only its start is accurate.
 
-    A few bytes in the sandbox can stand for a huge text, as in a list that holds one list twice at
-    each of many levels. So no more of the value is read than the limit needs.
+    A small value can expand to a huge text, such as a list that contains another list twice at each
+    of many levels. So the value is read only as far as the limit requires.
 
     Raises:
         ValueError: It has no JSON form.

@@ -16,16 +16,17 @@ from rath.tools.context import Context
 
 
 class Guard(Middleware):
-    """Checks text before it is sent, shown or stored.
+    """A guardrail, which checks text before it is sent, shown or stored.
 
-    A check is `check(text, ctx)`, blocking or async. It returns `None` to pass the text, returns a
-    string to replace it, or raises `GuardError` to end the run. It may run an agent as a judge.
+    A check is a function `check(text, ctx)`, blocking or async. It returns `None` to pass the text,
+    returns a string to replace it, or raises `GuardError` to end the run. It may run an agent as a
+    judge.
 
     Args:
-        input: For the user's messages, attached text files, and answers to questions.
-        output: For the model's text, its reasoning, and the arguments of its tool calls.
-        tool_result: For a tool's value, error, artifacts, progress and search results.
-        arguments: With `False`, `output` leaves the arguments of tool calls as they are.
+        input: Checks the user's messages, attached text files, and answers to questions.
+        output: Checks the model's text, its reasoning, and the arguments of its tool calls.
+        tool_result: Checks a tool's value, error, artifacts, progress and search results.
+        arguments: Whether `output` also checks the arguments of tool calls.
     """
 
     def __init__(
@@ -43,7 +44,8 @@ class Guard(Middleware):
             raise ConfigError("Give Guard a check as input=, output= or tool_result=.")
         for name, check in self._checks.items():
             Checker.validate(name, check)
-        # It has only the screens that it needs, so the rest of a run costs nothing more.
+        # Define only the screens that are needed, so that the other steps of a run cost nothing
+        # extra.
         if input is not None:
             vars(self)["screen_input"] = self._screen_input
         if output is not None or tool_result is not None:  # A server may run a search itself.

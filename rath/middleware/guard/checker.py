@@ -51,7 +51,7 @@ class Checker:
             )
 
     async def text(self, text: str) -> str:
-        """The text, or what the check has put in its place."""
+        """Return the text, or the check's replacement for it."""
         if (check := self.check) is None or not text.strip():
             return text
         if isinstance(check, Redactor):
@@ -59,7 +59,7 @@ class Checker:
         try:
             verdict = await call_user_function(check, text, self.ctx)
         except Exception as error:
-            failure = self._without(text, error)
+            failure = self._scrubbed(text, error)
         else:
             if verdict is None or isinstance(verdict, str):
                 return text if verdict is None else verdict
@@ -69,27 +69,28 @@ class Checker:
             )
         raise failure
 
-    async def aside(self, text: str) -> str:
-        """For text that is no part of the answer. If it is blocked it is left out, as `""`."""
+    async def secondary(self, text: str) -> str:
+        """Check secondary text, such as reasoning. If it is blocked, return `""` and continue."""
         with suppress(GuardError):
             return await self.text(text)
         return ""
 
     async def passing(self, items: Collection[T], text_of: Callable[[T], str]) -> list[T]:
-        """The items whose text the check leaves as it is. If it leaves all, that is one call."""
+        """Return the items whose text passes unchanged. If all do, that takes one check."""
 
         async def pass_together(some: Iterable[T]) -> bool:
-            return await self.aside(text := "\n".join(map(text_of, some))) == text
+            return await self.secondary(text := "\n".join(map(text_of, some))) == text
 
         if await pass_together(items):
             return list(items)
         return [item for item in items if len(items) > 1 and await pass_together([item])]
 
     async def value(self, value: Any, names: Collection[str] | None = None) -> Any:
-        """A JSON value after the check, which gets its JSON text.
+        """Check a JSON value by passing its JSON text to the check.
 
-        If the check gives something that is no JSON, that is the value. With the `names` of a
-        schema, the structure must stay, so it is then asked about each text in turn.
+        If the check returns text that is not JSON, that text becomes the value. But if a schema's
+        property `names` are given, the structure must survive, so each string is then checked
+        separately.
         """
         if self.check is None:
             return value
@@ -116,13 +117,14 @@ class Checker:
         return _replaced(value, rest) if found else new
 
     async def json(self, text: str, schema: Mapping[str, Any] | None) -> str:
-        """JSON text after the check. With a schema, its structure must stay."""
+        """Check JSON text. With a schema, the structure is preserved."""
         try:
             value = freeze(loads(text))
         except DataError:
             return await self.text(text)
         new = await self.value(value, None if schema is None else set(_property_names(schema)))
-        # Of two members with one name, the first has not been read, so it must not stay.
+        # Parsing drops the first of two duplicate keys, so that one was not checked. Return the
+        # original text only if it has none.
         if new == value and text.count('"') == as_text(value).count('"'):
             return text
         return new if isinstance(new, str) and not isinstance(value, str) else as_text(new)
@@ -137,8 +139,8 @@ class Checker:
 
         return redacted() if sum(map(len, listed)) <= _INLINE_CHARS else await in_thread(redacted)
 
-    def _without(self, text: str, error: Exception) -> Exception:
-        """A check's own error, with nothing of the text in its message, causes or attributes."""
+    def _scrubbed(self, text: str, error: Exception) -> Exception:
+        """Rebuild an error that the check raised, so that it does not quote the checked text."""
         kind, where = type(error), traceback.extract_tb(error.__traceback__)[-1]
         error.__cause__ = error.__context__ = None
         if isinstance(error, StopRun | Paused):
@@ -157,11 +159,13 @@ class Checker:
         plain = str | int | float | None
         facts = {name: safe(fact) for name, fact in vars(error).items() if isinstance(fact, plain)}
         note = f"The {self.name} guard raised this, at {where.filename}:{where.lineno}."
-        return retold(kind, str(safe(str(error))), facts, note)
+        return rebuilt_error(kind, str(safe(str(error))), facts, note)
 
 
-def retold(kind: type[Exception], message: str, facts: Mapping[str, Any], note: str) -> Exception:
-    """A new error with this message, of the same class if that can be made without its code."""
+def rebuilt_error(
+    kind: type[Exception], message: str, facts: Mapping[str, Any], note: str
+) -> Exception:
+    """Build an error with this message, of the class `kind` if that works without `__init__`."""
     error: Exception = RunError(f"{kind.__name__}: {message}")
     with suppress(Exception):  # The class is the user's.
         made = kind.__new__(kind)
@@ -194,7 +198,8 @@ def _replaced(value: Any, new: Mapping[str, str]) -> Any:
     if isinstance(value, dict):
         members: dict[str, Any] = {}
         for number, (name, inner) in enumerate(value.items(), 1):
-            label = new.get(name, name)  # Several names may get one label, and none may be lost.
+            # Several keys may get the same label, and none may be lost.
+            label = new.get(name, name)
             taken = label != name and (label in members or label in value)
             members[f"{label} {number}" if taken else label] = _replaced(inner, new)
         return members

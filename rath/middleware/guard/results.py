@@ -16,18 +16,19 @@ from rath.errors import DataError
 from rath.events import Event, FileSearchDone, SearchResult, ToolProgress
 from rath.llm.masking import masked
 from rath.llm.parts import Artifact, Citation, File, Image, Text, text_in
-from rath.middleware.guard.checker import Checker, retold, texts_in
+from rath.middleware.guard.checker import Checker, rebuilt_error, texts_in
 from rath.tools.result import Handoff, ToolResult, as_json
 
 
 async def checked_part(checker: Checker, part: Text | Image | File) -> Text | Image | File:
-    """Text, or an attachment with its name and, if it is a text file, its content checked."""
+    """Check a text part, or an attachment's name and, for a text file, its content."""
     if isinstance(part, Text):
         return Text(await checker.text(part.text))
-    data, name = part.data, await checker.aside(part.filename or "") or None
+    data, name = part.data, await checker.secondary(part.filename or "") or None
     text, encoding = text_in(part), "utf-8"
     if text is None and data and (part.media_type or "").startswith("text/"):
-        text, encoding = data.decode("latin-1"), "latin-1"  # Its ASCII can be read all the same.
+        # Latin-1 decodes any bytes, so the ASCII in them can be checked.
+        text, encoding = data.decode("latin-1"), "latin-1"
     if text is not None and (new := await checker.text(text)) != text:
         data = new.encode(encoding, errors="replace")
     if (data, name) == (part.data, part.filename):
@@ -47,32 +48,33 @@ async def checked_item(checker: Checker, item: ToolResult | Exception | Event) -
 
 async def checked_event(checker: Checker, event: Event) -> Event | None:
     if isinstance(event, ToolProgress):
-        text = await checker.aside(event.text)
+        text = await checker.secondary(event.text)
         return attrs.evolve(event, text=text) if text else None
     if not isinstance(event, FileSearchDone) or checker.check is None:
         return event
     texts = [*event.queries, *(text for hit in event.results for text in (hit.text, hit.filename))]
-    if await checker.aside(whole := "\n".join(texts)) == whole:
+    if await checker.secondary(whole := "\n".join(texts)) == whole:
         return event
-    new = {text: await checker.aside(text) for text in dict.fromkeys(texts)}
+    new = {text: await checker.secondary(text) for text in dict.fromkeys(texts)}
     results = (SearchResult(new[hit.text], hit.score, new[hit.filename]) for hit in event.results)
     return attrs.evolve(event, queries=tuple(new[q] for q in event.queries), results=tuple(results))
 
 
 async def passing_sources(checker: Checker, sources: Collection[Citation]) -> list[Citation]:
-    """A source that the check would change is left out, since it would lead nowhere."""
+    """Drop the sources that the check would change, since a changed link would be broken."""
     return await checker.passing(sources, lambda s: " ".join(filter(None, attrs.astuple(s))))
 
 
 async def _checked_value(checker: Checker, value: Any) -> Any:
-    """A value that passes stays the object that it is, for other middleware to work with."""
+    """Check a tool's value. One that passes stays the same object, for other middleware."""
     if isinstance(value, Handoff):
         return attrs.evolve(value, reason=await checker.text(value.reason))
     if isinstance(value, Image | File):
         return await checked_part(checker, value)
     try:
         plain, attached = as_json(value)
-    except DataError:  # It is refused later, unless middleware converts it. That is then checked.
+    # It is rejected later, unless middleware converts it, and the converted value is checked.
+    except DataError:
         return value
     new = await checker.value(plain)
     files = tuple([await checked_part(checker, each) for each in attached])
@@ -82,7 +84,7 @@ async def _checked_value(checker: Checker, value: Any) -> Any:
 
 
 async def _checked_artifact(checker: Checker, artifact: Artifact) -> Artifact:
-    label, data = await checker.aside(artifact.label), artifact.data
+    label, data = await checker.secondary(artifact.label), artifact.data
     if not isinstance(data, bytes):
         return Artifact(label, await checker.value(data))
     if not data.startswith(b"%PDF-"):
@@ -96,20 +98,22 @@ async def _checked_artifact(checker: Checker, artifact: Artifact) -> Artifact:
 
 
 async def _checked_error(checker: Checker, error: Exception) -> Exception:
-    """The model gets an error's message, the log its traceback, and a journal its attributes."""
+    """Check all that is kept of an error: its message, its traceback and its attributes."""
     providers, facts = current_scope().known_providers(), {}
     for name, value in {**vars(error), "args": list(map(str, error.args))}.items():
         with suppress(DataError):
             if isinstance(value, str | int | float | list | dict | None) and name != "__notes__":
                 facts[name] = freeze(value)
-    # A judge is a model, so it gets no keys.
+    # The check may send the text to a model, so mask API keys first.
     message = masked(str(error), providers)
     trace = masked("".join(traceback.format_exception(error)).rstrip(), providers)
-    new_message, new_trace = await checker.text(message), await checker.aside(trace)
+    new_message, new_trace = await checker.text(message), await checker.secondary(trace)
     kept = dict(
         await checker.passing(facts.items(), lambda f: masked("\n".join(texts_in(f[1])), providers))
     )
     if (new_message, new_trace, kept) == (message, trace, facts):
         return error
     kept.pop("args", None)
-    return retold(type(error), new_message, kept, f"A guard changed this error:\n{new_trace}")
+    return rebuilt_error(
+        type(error), new_message, kept, f"A guard changed this error:\n{new_trace}"
+    )

@@ -1,4 +1,4 @@
-"""Redaction: a check that puts a label in the place of personal data."""
+"""Redaction: a guard's check that replaces personal data with labels."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ def redact(
     """A check for `Guard` that replaces personal data with labels such as `[CARD]`.
 
     Args:
-        kinds: Any of `"email"`, `"phone"`, `"card"` and `"iban"`, and compiled patterns, whose
-            label is `[REDACTED]`. With no kind and no pattern, it finds all four.
-        regions: The countries whose phone numbers are found without their country code.
-        max_length: The most characters that any of your patterns reads for one match. Without it,
-            a reply under your own patterns is held back until it is whole.
+        kinds: Any of `"email"`, `"phone"`, `"card"` and `"iban"`, or compiled patterns, whose label
+            is `[REDACTED]`. With no kinds and no patterns, all four are redacted.
+        regions: The countries whose phone numbers are recognised even without a country code.
+        max_length: The most characters that any of your patterns needs to read for one match. If
+            you use your own patterns without it, a reply is held back until it is complete.
         patterns: Regular expressions by name. A match of `ticket=` becomes `[TICKET]`.
 
     Raises:
@@ -67,29 +67,29 @@ def redact(
 
 @attrs.frozen(repr=False)
 class Redactor:
-    """What `rath.redact` gives. Call it with a text to redact that."""
+    """The check that `rath.redact` returns. You can also call it on any text."""
 
     _finders: tuple[Finder, ...]
     _context: int
 
     def __call__(self, text: str, ctx: object = None) -> str:
-        """The text with a label in the place of each find."""
+        """Return the text with each match replaced by its label."""
         return _labelled(text, 0, len(text), _spans(self._finders, text, 0))
 
     def stream(self) -> Callable[[str], str]:
-        """A function that takes each piece of one text, and gives what can be shown by then.
+        """Return a function that takes a text piece by piece, and returns what is safe to show.
 
-        All that it gives is the beginning of the redacted text, however the text goes on.
+        Its output so far is always a prefix of the redacted text, however the text continues.
         """
         return _Stream(self._finders, self._context)
 
 
 class _Stream:
-    """Shows the text up to the last place that no find can span.
+    """Releases text up to the last position that no match can cross.
 
     Attributes:
-        shown: The end of what has been shown, since a finder looks at what precedes a find.
-        wanted: The size at which a long held tail is next looked at, which keeps the time linear.
+        shown: The end of the released text, kept because finders look at what precedes a match.
+        wanted: The size at which a long held-back tail is next scanned. This keeps the time linear.
     """
 
     def __init__(self, finders: Sequence[Finder], context: int) -> None:
@@ -103,7 +103,8 @@ class _Stream:
         if self.size < self.wanted:
             return ""
         text, start = self.shown + "".join(self.held), len(self.shown)
-        known = unescaped(text[: text.find("\\", -LONGEST_ESCAPE) + 1 or None])  # It may go on.
+        # The text may end in the middle of an escape.
+        known = unescaped(text[: text.find("\\", -LONGEST_ESCAPE) + 1 or None])
         end = max(start, min(finder.undecided(known) for finder in self.finders))
         spans = _spans(self.finders, text, start) if end > start else []
         for span in reversed(spans):
@@ -116,7 +117,7 @@ class _Stream:
 
 
 def _spans(finders: Iterable[Finder], text: str, start: int) -> list[Span]:
-    """All spans in order, the longer first. Each finder reads the original, so none is hidden."""
+    """All spans by position, the longer first. Each finder reads the unredacted text."""
     plain, spans = unescaped(text), list[Span]()
     for finder in finders:
         spans += finder.spans(text if isinstance(finder, OwnPattern) else plain, start)
@@ -124,7 +125,7 @@ def _spans(finders: Iterable[Finder], text: str, start: int) -> list[Span]:
 
 
 def _labelled(text: str, start: int, end: int, spans: Iterable[Span]) -> str:
-    """`text[start:end]` with one label for each group of finds that overlap."""
+    """`text[start:end]` with one label for each group of overlapping matches."""
     pieces, at = list[str](), start
     for span in spans:
         if span.label and span.start < end:

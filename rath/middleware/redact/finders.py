@@ -36,15 +36,15 @@ _LONGEST_WRITTEN_IBAN = 100
 
 
 def unescaped(text: str) -> str:
-    """The text with spaces for the escapes of white space, as in JSON or a `repr`.
+    """Replace whitespace escapes, as in JSON or a `repr`, with as many spaces.
 
-    Otherwise the `n` of `\\n` would hide the find that follows it. Every place stays where it is.
+    Otherwise the `n` of `\\n` would hide a match that follows it. Offsets do not change.
     """
     return _ESCAPE.sub(lambda escape: " " * len(escape[0]), text)
 
 
 class Span(NamedTuple):
-    """A find. With no `label`, it is text that stays, and that must be read in one piece."""
+    """A match. With no `label`, it is text that is kept but must not be split when streaming."""
 
     start: int
     end: int
@@ -53,10 +53,10 @@ class Span(NamedTuple):
 
 class Finder(Protocol):
     def spans(self, text: str, start: int) -> Iterator[Span]:
-        """Those that begin at `start` or later. The text before it is only context."""
+        """Yield the spans that begin at `start` or later. Earlier text is only context."""
 
     def undecided(self, text: str) -> int:
-        """The first place at which more text could make or change a span."""
+        """The first offset at which more text could still create or change a span."""
 
 
 class Emails:

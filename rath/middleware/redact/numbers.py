@@ -31,15 +31,15 @@ class _Numbers(ABC):
             yield Span(*run.span())
             if len(run[0]) >= _SHORTEST_PHONE:
                 groups = list(_GROUP.finditer(text, *run.span()))
-                yield from self._finds(text, run.start(), groups)
+                yield from self._matches(text, run.start(), groups)
 
     def undecided(self, text: str) -> int:
         begun = _BEGINNING.search(text, trailing(_TAIL, text))
         return begun.start() if begun else len(text)
 
     @abstractmethod
-    def _finds(self, text: str, start: int, groups: Groups) -> Iterator[Span]:
-        """The finds in the run that begins at `start`."""
+    def _matches(self, text: str, start: int, groups: Groups) -> Iterator[Span]:
+        """Yield the matches in the run of digits that begins at `start`."""
 
 
 class Cards(_Numbers):
@@ -48,8 +48,9 @@ class Cards(_Numbers):
             from stdnum import luhn
         self._has_check_digit = luhn.is_valid
 
-    def _finds(self, text: str, start: int, groups: Groups) -> Iterator[Span]:
-        # Among other numbers, only the usual layouts count: one in ten has a right check digit.
+    def _matches(self, text: str, start: int, groups: Groups) -> Iterator[Span]:
+        # Among other numbers, accept only the usual card layouts, since one random number in ten
+        # passes the Luhn check.
         for at in range(len(groups)):
             if _is_fraction(text, groups, at):
                 continue
@@ -84,7 +85,7 @@ class Phones(_Numbers):
                 raise ConfigError(f"regions= takes country codes such as 'GB', not {region!r:.40}.")
             self._plans.append((plan.id, plan.national_prefix, plan.general_desc.possible_length))
 
-    def _finds(self, text: str, start: int, groups: Groups) -> Iterator[Span]:
+    def _matches(self, text: str, start: int, groups: Groups) -> Iterator[Span]:
         has_plus = "+" in text[start : groups[0].start()]
         for at, first in enumerate(groups):
             plus = has_plus and at == 0
@@ -166,5 +167,5 @@ def _is_fraction(text: str, groups: Groups, at: int) -> bool:
 
 
 def _in_word(text: str, at: int) -> bool:
-    """Whether digits go on from a letter, as in an id or a hash."""
+    """Whether the digits directly follow a letter, as in an id or a hash."""
     return at > 0 and text[at - 1].isascii() and text[at - 1].isalpha()

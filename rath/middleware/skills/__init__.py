@@ -9,7 +9,7 @@ from itertools import islice
 from rath._base.text import decode_text
 from rath.errors import ConfigError, DataError
 from rath.llm.parts import SHOWN_TYPES, File, Image
-from rath.middleware.offload import shown_whole
+from rath.middleware.offload import never_offloaded
 from rath.middleware.skills.folder import Folder
 from rath.middleware.skills.skill import MAX_PAGE_CHARS, Skill, find_skills
 from rath.tools.collect import Toolset, checked_prefix
@@ -23,18 +23,19 @@ _LISTED_FILES = 100
 
 
 class Skills(Toolset):
-    """Folders that each have a SKILL.md. In `tools=`, it is `load_skill` and `read_skill_file`.
+    """A toolset of Agent Skills, which adds the tools `load_skill` and `read_skill_file`.
 
-    The model is told each skill's name and description, and loads the rest when it needs it. It can
-    read nothing outside a skill's own folder, and no script is run.
+    A skill is a folder with a SKILL.md. The model is told each skill's name and description, and
+    loads the rest when it needs it. It can read nothing outside a skill's own folder, and no script
+    is run.
 
     Args:
         folder: A folder of skills, or one skill's folder.
         *more: Further folders.
-        prefix: Goes in front of the two tools' names.
+        prefix: A prefix for the two tools' names.
 
     Attributes:
-        skills: What each SKILL.md said when this object was made, by name.
+        skills: Each skill by name, as it was read when this object was created.
 
     Raises:
         ConfigError: A folder has no skill, a SKILL.md is not valid, or two skills have one name.
@@ -77,7 +78,7 @@ class Skills(Toolset):
             )
         return skill
 
-    @shown_whole
+    @never_offloaded
     def _load(self, name: str) -> str:
         """Get a skill's instructions, and the list of its files.
 

@@ -20,13 +20,13 @@ def is_skipped(name: str) -> bool:
 
 
 class Folder:
-    """A folder, given by a path with no link in it. Errors name no path but the one passed in."""
+    """A folder whose path contains no symlinks. Errors reveal only the path that was asked for."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def files(self) -> Iterator[str]:
-        """The paths that `read` accepts, those of each folder before those of its subfolders."""
+        """Yield the paths that `read` accepts, a folder's own files before its subfolders'."""
         for top, folders, names in os.walk(self.path):
             folders[:] = sorted(name for name in folders if not is_skipped(name))
             for name in sorted(name for name in names if not is_skipped(name)):
@@ -69,7 +69,7 @@ class Folder:
         return inside
 
     def _open(self, inside: Path, stack: ExitStack) -> int:
-        """Follows no link, so one that was put in after the path was checked leads nowhere."""
+        """Open without following symlinks, in case one was added after the path was checked."""
         if os.open not in os.supports_dir_fd:  # Windows
             descriptor = os.open(self.path / inside, os.O_RDONLY | getattr(os, "O_BINARY", 0))
             stack.callback(os.close, descriptor)

@@ -31,14 +31,14 @@ _PLAIN = re.compile(r"""^([\w-]+:)[ \t]+([^\s"'|>\[{].*(?:\n[ \t]+\S.*)*)""", re
 
 @attrs.frozen
 class Skill:
-    """What a SKILL.md says.
+    """The contents of one SKILL.md.
 
     Attributes:
-        name: What the model loads it by.
+        name: The name by which the model loads it.
         description: What it does, and when to use it.
         instructions: The Markdown after the frontmatter.
         compatibility: What it needs of its environment, or an empty string.
-        path: Its SKILL.md.
+        path: The path of its SKILL.md.
     """
 
     name: str

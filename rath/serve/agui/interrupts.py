@@ -10,7 +10,7 @@ from rath.errors import ConfigError
 from rath.events import json_object
 from rath.serve.bodies import Part, validated
 from rath.serve.errors import ApiError, invalid
-from rath.session.approval import Answer, Approval, Grant, Question, Verdict, check_meaning
+from rath.session.approval import Answer, Approval, Grant, Question, Verdict, reject_yes_as_reason
 
 
 class ApprovalReply(Part):
@@ -53,7 +53,7 @@ def verdict_of(entry: core.ResumeEntry, pause: Approval | Question) -> Verdict:
         raise invalid("resume", f"has a payload in which {str(error).rstrip('.')}") from None
     if not reply.approved:
         try:
-            check_meaning(reply.reason)
+            reject_yes_as_reason(reply.reason)
         except ConfigError:
             raise invalid("resume", "denies a call, with a reason that says yes") from None
         return reply.reason or False

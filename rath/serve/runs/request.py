@@ -8,7 +8,7 @@ from rath.runs.records import Status
 from rath.serve.bodies import Body, Part, WorkflowName
 from rath.serve.messages import Messages
 from rath.serve.owned import ConversationName, RunId
-from rath.session.approval import Answer, Grant, Verdict, check_meaning
+from rath.session.approval import Answer, Grant, Verdict, reject_yes_as_reason
 
 MAX_PAGE = 200
 Cursor = Annotated[str, Field(pattern="^[0-9]{1,18}$")]
@@ -55,7 +55,7 @@ class VerdictsRequest(Body):
     @classmethod
     def _meant(cls, given: dict[str, Any]) -> dict[str, Any]:
         for verdict in given.values():
-            check_meaning(verdict)
+            reject_yes_as_reason(verdict)
         return given
 
     def read(self) -> dict[str, Verdict]:

@@ -1,8 +1,8 @@
 """The script that Streamlit runs for `rath ui`.
 
-It has a folder of its own, because Streamlit puts that first on `sys.path`, where other modules
-would hide the user's. It is no temporary file, because the ids of a page's widgets follow from its
-path, and a tab that stays open over a restart needs the same ones.
+It has its own folder because Streamlit puts that folder first on `sys.path`, where sibling modules
+would shadow the user's. It is not a temporary file because widget ids derive from its path, and a
+tab that stays open across a restart needs the same ids.
 """
 
 from rath.ui import server

@@ -1,8 +1,8 @@
 """The limit on how many sandboxes a process has at once.
 
 A program keeps its sandbox while it waits for a tool, and that tool may wait for a person or for
-another program. A plain semaphore could then deadlock. So a program that mostly waits gives way:
-its sandbox is stopped, and it starts again in a new one once the tool has answered.
+another program. A plain semaphore could then deadlock. So a program that is mostly waiting can be
+preempted: its sandbox is stopped, and it restarts in a new one once the tool has answered.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ _POLL_SECONDS = 0.02
 
 
 @attrs.define(eq=False)
-class Place:
-    """The right to have one sandbox.
+class Slot:
+    """Permission to run one sandbox.
 
     Attributes:
         stop: Ends the sandbox's process.
-        lost: Another program has taken the place.
+        lost: Whether another program has taken the slot.
     """
 
     stop: Callable[[], None]
@@ -37,56 +37,56 @@ class Place:
     waiting_since: float | None = None
 
     def idleness(self, now: float) -> float:
-        """How much longer it has waited than worked, which is what starting again would repeat."""
+        """Time spent waiting, minus the time spent working, which a restart would repeat."""
         if self.waiting_since is None:
             return 0.0
         waited = self.waited + now - self.waiting_since
         return waited - (now - self.taken_at - waited)
 
 
-class Places:
-    """Gives out up to `count` places, in the order in which threads ask."""
+class Slots:
+    """Hands out up to `count` slots, in the order in which threads ask."""
 
     def __init__(self, count: int) -> None:
         self.count = count
         self._changed = threading.Condition()
-        self._held: set[Place] = set()
-        self._queue: deque[Place] = deque()
+        self._held: set[Slot] = set()
+        self._queue: deque[Slot] = deque()
 
     @contextmanager
-    def take(self, stop: Callable[[], None], cancelled: Callable[[], bool]) -> Iterator[Place]:
-        """Wait for a place. Call `wake` when `cancelled` becomes true, to end that wait."""
-        place = Place(stop)
+    def take(self, stop: Callable[[], None], cancelled: Callable[[], bool]) -> Iterator[Slot]:
+        """Wait for a slot. To end the wait, make `cancelled()` true and call `wake`."""
+        slot = Slot(stop)
         with self._changed:
-            self._queue.append(place)
+            self._queue.append(slot)
             try:
-                while not cancelled() and not (self._queue[0] is place and self._make_room()):
-                    self._changed.wait(_POLL_SECONDS if self._queue[0] is place else None)
+                while not cancelled() and not (self._queue[0] is slot and self._make_room()):
+                    self._changed.wait(_POLL_SECONDS if self._queue[0] is slot else None)
             finally:
-                self._queue.remove(place)
+                self._queue.remove(slot)
                 self._changed.notify_all()
             if cancelled():
                 raise asyncio.CancelledError
-            place.taken_at = time.monotonic()
-            self._held.add(place)
+            slot.taken_at = time.monotonic()
+            self._held.add(slot)
         try:
-            yield place
+            yield slot
         finally:
             with self._changed:
-                self._held.discard(place)
+                self._held.discard(slot)
                 self._changed.notify_all()
 
     @contextmanager
-    def waiting(self, place: Place) -> Iterator[None]:
-        """Only inside this block can the place be lost."""
+    def waiting(self, slot: Slot) -> Iterator[None]:
+        """Mark the program as waiting. Only inside this block can it lose its slot."""
         with self._changed:
-            began = place.waiting_since = time.monotonic()
+            began = slot.waiting_since = time.monotonic()
         try:
             yield
         finally:
             with self._changed:
-                place.waiting_since = None
-                place.waited += time.monotonic() - began
+                slot.waiting_since = None
+                slot.waited += time.monotonic() - began
 
     def wake(self) -> None:
         """Let the waiting threads see whether they are cancelled."""
@@ -97,7 +97,7 @@ class Places:
         if len(self._held) < self.count:
             return True
         now = time.monotonic()
-        idlest = max(self._held, key=lambda place: place.idleness(now))
+        idlest = max(self._held, key=lambda slot: slot.idleness(now))
         if idlest.idleness(now) < _PATIENCE_SECONDS:
             return False
         idlest.lost = True
@@ -106,4 +106,4 @@ class Places:
         return True
 
 
-PLACES = Places(max(32, os.cpu_count() or 1))
+SLOTS = Slots(max(32, os.cpu_count() or 1))

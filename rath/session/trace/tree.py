@@ -13,7 +13,7 @@ from rath.session.trace import Step, Trace
 
 @attrs.define
 class _Node:
-    """One invocation of a workflow. It has no scope while only those inside it have steps."""
+    """One invocation of a workflow. `scope_id` is `None` until it has a step of its own."""
 
     name: str
     scope_id: str | None = None
@@ -31,7 +31,7 @@ def tree(trace: Trace) -> Iterator[str]:
     latest: dict[tuple[str, ...], _Node] = {(): root}
 
     def opened(path: tuple[str, ...]) -> _Node:
-        # A step names no parent scope, so it is taken to be the latest one on its path.
+        # A step does not name its parent scope, so assume the latest scope on its path.
         parent = latest.get(path[:-1]) or opened(path[:-1])
         for below in [other for other in latest if other[: len(path)] == path]:
             del latest[below]

@@ -18,18 +18,19 @@ StepStatus = Literal["done", "failed", "interrupted", "running", "waiting"]
 
 @attrs.frozen(getstate_setstate=False)
 class Step(Extensible):
-    """One thing that a run did.
+    """One step of a run, such as a model request, a tool call or a routing decision.
 
     Attributes:
         name: The chosen workflow, the model, the tool, the function, the question's text, or the
             artifact's label.
-        started: Seconds since the epoch.
-        usage: For a decision or a tool call, that of the requests inside it.
-        error: What went wrong, or why it has no result yet. Only a step that is done has none.
+        started: The start time, in seconds since the epoch.
+        usage: For a routing decision or a tool call, the usage of the requests inside it.
+        error: What went wrong, or why there is no result yet. It is `None` only if the step is
+            done.
         detail: More facts as JSON, such as a call's arguments and result.
         id: The `step_id` of its events. In a durable run it is the same in every attempt.
         status: `"done"`, `"failed"`, `"interrupted"`, `"running"` or `"waiting"`.
-        retries: How often its request or its tool was tried again.
+        retries: How many times its request or its tool was retried.
     """
 
     kind: StepKind
@@ -51,7 +52,7 @@ class Step(Extensible):
 
 @attrs.frozen
 class Trace(Sequence[Step], Viewable):
-    """A run's routing decisions, model requests, tool calls and artifacts, as each ended.
+    """A run's routing decisions, model requests, tool calls and artifacts, in order of completion.
 
     The trace of an unfinished `Run` ends with the steps that failed, wait or are under way.
     """
@@ -60,7 +61,7 @@ class Trace(Sequence[Step], Viewable):
 
     @property
     def usage(self) -> Usage:
-        """The sum over its model requests."""
+        """The total usage of its model requests."""
         return total_usage(step.usage for step in self.steps if step.kind == "request")
 
     def to_json(self) -> str:
