@@ -21,7 +21,9 @@ from rath.llm.provider import Provider
 from rath.llm.usage import Usage
 from rath.session.notes import Route
 
-_ACCIDENT = re.compile(r'{"error":"(AssertionError\b|There is no tool named)')
+_ACCIDENT = re.compile(
+    r'{"error":"(AssertionError\b|There is no tool named|.*\w: Extra inputs are not permitted)'
+)
 
 
 @attrs.frozen
@@ -85,8 +87,9 @@ class Script:
         """Fail the test unless the run went as it was scripted.
 
         Raises:
-            AssertionError: Replies are left, a call named a tool that does not exist, or an
-                `assert` failed inside a tool. A run only reports the last two to the model.
+            AssertionError: Replies are left, a call named a tool or an argument that does not
+                exist, or an `assert` failed inside a tool. A run reports those errors of a call
+                only to the model.
         """
         __tracebackhide__ = True  # pytest then points at the test's own line.
         for request in self.requests:
@@ -122,11 +125,14 @@ class Script:
                 return reply
             if (index := _index_of(reply.name, request.menu)) is not None:
                 return str(index)
-        last = request.messages[-1].content if request.messages else ""
-        raise ConfigError(
-            f"The script ran out: it has {len(self._replies)} replies, and this is request "
-            f"{len(self.requests)}, which ends with {last!r:.200}. Add a reply to scripted(...)."
-        )
+        ran_out = f"The script ran out: it has no reply for request {len(self.requests)}"
+        if request.menu:
+            raise ConfigError(
+                f"{ran_out}, in which a router chooses among {', '.join(request.menu)}. "
+                f"Script its choice before the answer, as in route({request.menu[0]!r})."
+            )
+        last = (request.messages[-1].content or "") if request.messages else ""
+        raise ConfigError(f"{ran_out}, which ends with {last[-200:]!r}. Add one to scripted(...).")
 
 
 def _index_of(name: str | None, menu: Sequence[str]) -> int | None:

@@ -143,5 +143,6 @@ def no_deps(tool: str) -> ConfigError:
     """The error for a run that lacks the `deps` which a tool's type asks for."""
     return ConfigError(
         f"Tool '{tool}' needs ctx.deps, and this run was given none. Pass deps= on every turn and "
-        "resume, or type the parameter as rath.Context[Deps | None]."
+        "resume, or use make_deps with a Runner, a server or a command. If the tool can do "
+        "without, type the parameter as rath.Context[Deps | None]."
     )

@@ -49,7 +49,11 @@ def check_callable(fn: Any) -> None:
         )
     if not callable(fn):
         hint = " To name a tool, write @tool(name=...)." if isinstance(fn, str) else ""
-        raise ConfigError(f"A {type(fn).__name__} cannot be a tool. Pass a function.{hint}")
+        if hasattr(fn, "screen_tool"):  # `Middleware` is defined in a layer above this one.
+            hint = " This is middleware, so it belongs in middleware=[...]."
+        raise ConfigError(
+            f"An object of type {type(fn).__name__} cannot be a tool. Pass a function.{hint}"
+        )
     for call in (fn, type(fn).__call__):
         if inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call):
             raise ConfigError(

@@ -55,6 +55,11 @@ def test_routes_serve_nested_routers_and_hops():
         (lambda: call(len), "name as a string"),
         (lambda: route(Agent()), "workflow's name"),
         (lambda: Agent().run("Hi", provider=scripted({"a": 1})), "JSON text"),
+        (lambda: Agent().run("Hi", provider=scripted()), "request 1, which ends with 'Hi'. Add"),
+        (
+            lambda: rath.Router([Agent(name="a")]).run("Hi", provider=scripted("The answer.")),
+            r"Script its choice before the answer, as in route\('a'\)",
+        ),
         (lambda: override(None).__enter__(), "needs a provider"),
     ],
 )
@@ -74,6 +79,7 @@ def shelf(item: str) -> int:
     [
         (["Yes.", "Unused."], "1 of the script's 2 replies were not used. The first is 'Unused.'"),
         ([call("shelv", item="tea"), "Yes."], "There is no tool named 'shelv'"),
+        ([call("shelf", itme="tea"), "Yes."], "itme: Extra inputs are not permitted"),
         ([call("shelf", item="forbidden"), "Yes."], "'shelf' gave .*AssertionError"),
     ],
 )

@@ -416,6 +416,8 @@ def test_collect():
     for wrong in (None, 3, {"type": "function"}, Search):
         with pytest.raises(ConfigError, match="cannot be a tool"):
             collect_tools([wrong])
+    with pytest.raises(ConfigError, match=r"Offload cannot be a tool.*in middleware=\["):
+        collect_tools([rath.Offload()])
 
 
 def test_heavy_packages_load_only_when_needed():
