@@ -108,7 +108,7 @@ class Chooser:
             asked, route=attrs.evolve(asked.route, candidates=guess.shortlist)
         ), "model"
 
-    async def without(
+    async def after_handoff(
         self, declined: Collection[str], candidates: Sequence[str], reason: str
     ) -> Choice:
         """The choice after a hand-off, among the workflows that have not had the request."""

@@ -76,7 +76,7 @@ class Relay:
             raise Refused(f"{name!r} has already had this request. Answer the user yourself.")
         durable = current_scope().branch.run.journal is not None
         checked = isinstance(target, Workflow) and (durable or name in self.members)
-        if checked and find(name, self.members, tools, began) is not target:
+        if checked and find_workflow(name, self.members, tools, began) is not target:
             raise ConfigError(
                 f"A hand-off is recorded by name, and {name!r} does not lead to this workflow. "
                 "Give it a name= of its own, and make it outside the tool."
@@ -85,7 +85,7 @@ class Relay:
     def accept(self, handoff: Handoff, tools: Iterable[Any], began: int) -> None:
         """Make this the pending hand-off. One from a journal has only a name, so look that up."""
         if isinstance(name := handoff.workflow, str):
-            if (found := find(name, self.members, tools, began)) is None:
+            if (found := find_workflow(name, self.members, tools, began)) is None:
                 gone = f"it handed off to {name!r}, which is missing or has a namesake"
                 current_scope().branch.stop_run(diverged(gone))
             handoff = attrs.evolve(handoff, workflow=found)
@@ -97,7 +97,7 @@ class Relay:
         return handoff
 
 
-def find(
+def find_workflow(
     name: str, members: Mapping[str, Workflow], tools: Iterable[Any], began: int | None = None
 ) -> Workflow | None:
     """Find a workflow by name, or return `None` if the name is unknown or ambiguous.

@@ -1,4 +1,4 @@
-"""The workflow that picks another."""
+"""`Router`: choosing a workflow for a request, and following hand-offs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from rath.errors import ConfigError, RoutingError
 from rath.events import RouteChosen
 from rath.flow.agent import Instructions, checked_instructions
 from rath.flow.choosing import Choice, Chooser
-from rath.flow.handoff import Relay, find
+from rath.flow.handoff import Relay, find_workflow
 from rath.flow.workflow import (
     RunOptions,
     Workflow,
@@ -46,12 +46,13 @@ class Decision(Viewable):
     """A router's choice.
 
     Attributes:
-        outcome: `"selected"`, `"none"`, `"unreadable"` if two replies named no single index, or
-            `"unsure"` if the router's `unsure` workflow is to run.
-        workflow: The one that was selected.
-        confidence: The probability that the choice is right, if it is known. From a model, it is
-            the probability of the index's tokens.
-        decided_by: `"classifier"`, `"model"`, `"handoff"`, or `"user"` for an answer to `unsure`.
+        outcome: `"selected"`, `"none"` if no workflow applies, `"unreadable"` if the model twice
+            failed to name exactly one, or `"unsure"` if the router's `unsure` workflow should run.
+        workflow: The selected workflow, if there is one.
+        confidence: The probability that the choice is right, if known. For a model's choice, this
+            is the probability of the tokens of the index that it wrote.
+        decided_by: `"classifier"`, `"model"`, `"handoff"`, or `"user"` if the user picked a route
+            in reply to the `unsure` workflow.
         reply: What the model last wrote, if it was asked. For a hand-off, it is the reason.
         candidates: The names of the classifier's likeliest workflows, the best first.
     """
@@ -86,20 +87,22 @@ def _checked_share(option: str, share: float) -> float:
 class Router(Workflow[Deps]):
     """Chooses a workflow for the conversation, and runs it.
 
-    A follow-up stays with the workflow that was talking, and a change of subject leaves it.
+    A follow-up stays with the workflow that answered last, and a change of subject is routed anew.
 
     Args:
-        provider: Serves only the choosing, not the chosen workflow.
-        instructions: The rubric for the model, in place of the default one.
-        default: Runs if no workflow applies. Without it, that raises `RoutingError`.
-        max_hops: It chooses again until the answer is none, or this many workflows have run.
+        provider: The provider for choosing. The chosen workflow does not inherit it.
+        instructions: The model's instructions for choosing, which replace the default ones.
+        default: The workflow to run if no other applies. Without one, `RoutingError` is raised.
+        max_hops: The most workflows to run in one turn. After each, the router chooses again, and
+            it stops early if none applies.
         classifier: Makes a turn's first choice. Its labels are the workflows' names.
         min_confidence: Below this, the model chooses from the classifier's shortlist, or from all
             workflows if the confidence is very low.
-        audit: The share of confident guesses that go to the model anyway, so that the traffic
-            has labels for those too.
+        audit: The share of the classifier's confident guesses that the model decides anyway, so
+            that the stored traffic has training labels for those requests too.
         handoffs: Gives each member agent the tool `hand_off`, after which the router chooses again.
-        unsure: Runs in place of asking the model, and can read `session.decision.candidates`.
+        unsure: The workflow to run instead of asking the model when the classifier is not
+            confident. It can read `session.decision.candidates`.
     """
 
     description = ""
@@ -142,7 +145,7 @@ class Router(Workflow[Deps]):
 
     @property
     def classifier(self) -> Classifier | None:
-        """Makes a turn's first choice. One that is assigned serves from the next decision on."""
+        """Makes each turn's first choice. You can assign a new one while the router is in use."""
         return self._classifier
 
     @classifier.setter
@@ -175,7 +178,7 @@ class Router(Workflow[Deps]):
         self._audit = _checked_share("audit", share)
 
     def select(self, input: Session | str, **options: Unpack[RunOptions]) -> Decision:
-        """Choose a workflow, and do not run it."""
+        """Choose a workflow without running it."""
         return block(lambda: self.aselect(input, **options))
 
     async def aselect(self, input: Session | str, **options: Unpack[RunOptions]) -> Decision:
@@ -184,27 +187,28 @@ class Router(Workflow[Deps]):
 
         async def decide(session: Session) -> Session:
             chooser = self._chooser(session)
-            decisions.append(await _Deciding(session, chooser.named, chooser.first).as_step())
+            decisions.append(await _RouteStep(session, chooser.named, chooser.first).as_step())
             return session
 
         await run_with_options(self.name, as_session(input), decide, checked_options(options))
         return decisions[0]
 
     async def forward(self, session: Session) -> Session:
-        """Choose and run, up to `max_hops` times."""
+        """Choose a workflow and run it, up to `max_hops` times."""
         start = session
         try:
             for hop in range(self.max_hops):
                 chooser = self._chooser(session)
                 choose = partial(chooser.ask, self.workflows) if hop else chooser.first
                 needed = hop == 0 and self.default is None
-                deciding = _Deciding(session, chooser.named, choose, binding=True, needed=needed)
-                decision, session = await deciding.noted()
+                route_step = _RouteStep(session, chooser.named, choose, binding=True, needed=needed)
+                decision, session = await route_step.run_and_note()
                 if decision.outcome == "unsure":
                     session = await self._unsure().arun(session)
                 elif workflow := decision.workflow or (None if hop else self.default):
-                    # Only a turn's first decision is about the user's request, and has a label.
-                    label = None if hop else HandedOff(deciding.key)
+                    # Only a turn's first decision is about the user's request, so only that one is
+                    # a training example for a hand-off to correct.
+                    label = None if hop else HandedOff(route_step.key)
                     session = await self._run_member(workflow, session, decision, label)
                 if decision.workflow is None:
                     break
@@ -221,10 +225,10 @@ class Router(Workflow[Deps]):
 
     def _chooser(self, session: Session) -> Chooser:
         named = self._named
-        # A workflow from outside that took over the last turn can keep the conversation.
+        # A non-member that took over the last turn by a hand-off can keep the conversation.
         if (name := talking_guest(session, self.name, named)) is not None:
             tools = [tool for member in named.values() for tool in getattr(member, "tools", ())]
-            named = named | ({name: guest} if (guest := find(name, {}, tools)) else {})
+            named = named | ({name: guest} if (guest := find_workflow(name, {}, tools)) else {})
         return Chooser(self, self.classifier, session, named)
 
     async def _run_member(
@@ -234,14 +238,16 @@ class Router(Workflow[Deps]):
         relay = Relay(self._named, self.handoffs)
 
         async def choose_again(session: Session, reason: str) -> Choice:
-            return await self._chooser(session).without(relay.visited, decision.candidates, reason)
+            return await self._chooser(session).after_handoff(
+                relay.visited, decision.candidates, reason
+            )
 
-        return await _relayed(relay, workflow, session, self.default, choose_again, label)
+        return await _run_with_handoffs(relay, workflow, session, self.default, choose_again, label)
 
 
 async def follow_handoffs(relay: Relay, start: Session, session: Session) -> Session:
     """Follow the pending hand-off of an agent that no router is running."""
-    result = await _relayed(relay, None, session)
+    result = await _run_with_handoffs(relay, None, session)
     return _as_run_from(start, result)
 
 
@@ -249,7 +255,7 @@ def _as_run_from(start: Session, result: Session) -> Session:
     return with_output(attrs.evolve(result, lineage=continued(start).lineage), result._output_type)
 
 
-async def _relayed(
+async def _run_with_handoffs(
     relay: Relay,
     workflow: Workflow | None,
     session: Session,
@@ -273,25 +279,30 @@ async def _relayed(
         if handoff.workflow is None and choose_again:
             named, choose = relay.members, partial(choose_again, session, handoff.reason)
         else:
-            named, choose = {handoff.workflow.name: handoff.workflow}, partial(_as_told, handoff)
+            named, choose = (
+                {handoff.workflow.name: handoff.workflow},
+                partial(_named_choice, handoff),
+            )
         fallback = default if default and default.name not in relay.visited else None
-        deciding = _Deciding(session, named, choose, binding=True, needed=not fallback, label=label)
-        decision, session = await deciding.noted()
+        route_step = _RouteStep(
+            session, named, choose, binding=True, needed=not fallback, label=label
+        )
+        decision, session = await route_step.run_and_note()
         workflow = decision.workflow or fallback
 
 
-async def _as_told(handoff: Handoff) -> Choice:
+async def _named_choice(handoff: Handoff) -> Choice:
     return Choice(Route("selected", handoff.name, "handoff", handoff.reason or None))
 
 
 @attrs.define
-class _Deciding(Work[Decision]):
-    """One decision of the running workflow, as a step.
+class _RouteStep(Work[Decision]):
+    """The work of one routing step.
 
     Attributes:
-        session: What it decides on. Once it has, this ends with a note of the decision.
-        binding: It is to be acted on, so an unreadable one is a failure.
-        needed: Nothing would run if it chose none, so that is a failure too.
+        session: The conversation to route. After the step, it ends with a note of the decision.
+        binding: Whether the decision will be acted on. If so, an unreadable reply is an error.
+        needed: Whether choosing no workflow is an error, because nothing else would run.
         label: For a hand-off, the earlier decision that it corrects.
     """
 
@@ -310,8 +321,8 @@ class _Deciding(Work[Decision]):
         self.key = taken.key
         return taken
 
-    async def noted(self) -> tuple[Decision, Session]:
-        """The decision, and the session with a note of it. An error holds that session too."""
+    async def run_and_note(self) -> tuple[Decision, Session]:
+        """Run the step, and return the decision and the session that ends with its note."""
         try:
             return await self.as_step(), self.session
         except BaseException as error:
@@ -332,7 +343,7 @@ class _Deciding(Work[Decision]):
         return None, None
 
     def decode(self, entry: Entry, step: ActiveStep[Decision]) -> Decision:
-        """A journal has the workflow by name, so the menu may have changed since."""
+        """Rebuild a recorded decision. It names its workflow, so the menu can have changed."""
         [traced] = steps_of(entry)
         route = Route(**traced.detail)
         if route.workflow is not None and route.workflow not in self.named:

@@ -35,16 +35,18 @@ def _opened(store: Store | str | os.PathLike[str] | None) -> Store | None:
 
 @attrs.frozen(kw_only=True, eq=False)
 class RateLimit(Limiter):
-    """The most that may be sent in any minute. A request past it waits, in the order of arrival.
+    """A limit on requests and tokens per minute. Requests over it wait, in order of arrival.
 
     All the providers that are given one object share its limit.
 
     Attributes:
-        requests: Each retry counts as one.
-        tokens: Input and output. A request counts by an estimate until its usage is known.
+        requests: The most requests per minute. Each retry counts as one.
+        tokens: The most input and output tokens per minute. A request's tokens are estimated until
+            its usage is known.
         store: A `Store`, or its URL or path. The limit then holds across all processes that have a
             `RateLimit` of the same name on that store.
-        name: Tells limits on one store apart. By default, those with equal numbers are one.
+        name: Tells apart the limits on one store. By default, limits with the same numbers are
+            shared.
     """
 
     requests: int | None = None
@@ -68,16 +70,19 @@ class RateLimit(Limiter):
     async def _counting(
         self, spent: Spent, ready: Callable[[], Awaitable[None]]
     ) -> AsyncIterator[None]:
-        """A request counts until a minute after its reply began.
+        """Wait for capacity, and count the request until a minute after its reply began.
 
-        Counting from when it was admitted would not do: it can reach the server much later.
+        Counting from its admission would be too early, since it can reach the server much later.
         """
-        line, id = _lines.get(self) or _lines.setdefault(self, _Line(self)), os.urandom(12).hex()
-        async with line.first():
+        queue, id = (
+            _queues.get(self) or _queues.setdefault(self, _Queue(self)),
+            os.urandom(12).hex(),
+        )
+        async with queue.first():
             while True:
                 await ready()
-                # If this process dies, the request lapses by itself.
-                if await line.window.take(id, spent.tokens, 2 * MINUTE):
+                # If this process dies, the reservation expires by itself.
+                if await queue.window.take(id, spent.tokens, 2 * MINUTE):
                     break
                 await asyncio.sleep(_POLL_SECONDS)
         try:
@@ -85,34 +90,34 @@ class RateLimit(Limiter):
         finally:
             left = MINUTE - (time.monotonic() - spent.arrived if spent.arrived else 0)
             with suppress(StoreError):  # The reply is worth more than an exact count.
-                await line.window.settle(id, spent.tokens, left)
+                await queue.window.settle(id, spent.tokens, left)
 
 
 class _Window(Protocol):
     """The requests that still count."""
 
     async def take(self, id: str, tokens: int, seconds: float) -> bool:
-        """Count a request for so long, if there is room for it."""
+        """Count a request for `seconds` if the limit allows it, and return whether it did."""
 
     async def settle(self, id: str, tokens: int, seconds: float) -> None:
-        """Count it anew, whether there is room or not."""
+        """Replace a request's reservation with its real count, even if that exceeds the limit."""
 
 
 @attrs.frozen
-class _Room:
+class _Capacity:
     requests: int | None
     tokens: int | None
 
     def fits(self, requests: int, tokens: int, more: int) -> bool:
-        """A request that is larger than the whole limit goes alone, or it would wait for ever."""
+        """Whether a request fits. One larger than the whole limit fits if nothing else counts."""
         if self.requests is not None and requests >= self.requests:
             return False
         return self.tokens is None or tokens == 0 or tokens + more <= self.tokens
 
 
 class _InProcess:
-    def __init__(self, room: _Room) -> None:
-        self._room, self._lock, self._total = room, threading.Lock(), 0
+    def __init__(self, capacity: _Capacity) -> None:
+        self._capacity, self._lock, self._total = capacity, threading.Lock(), 0
         self._counted: dict[str, tuple[float, int]] = {}
         self._ends: list[tuple[float, str]] = []
 
@@ -122,7 +127,7 @@ class _InProcess:
                 end, old = heapq.heappop(self._ends)
                 if old in self._counted and self._counted[old][0] == end:
                     self._total -= self._counted.pop(old)[1]
-            if fits := self._room.fits(len(self._counted), self._total, tokens):
+            if fits := self._capacity.fits(len(self._counted), self._total, tokens):
                 self._count(id, tokens, seconds)
             return fits
 
@@ -138,25 +143,27 @@ class _InProcess:
 
 
 class _InStore:
-    def __init__(self, room: _Room, store: Store, name: str) -> None:
+    def __init__(self, capacity: _Capacity, store: Store, name: str) -> None:
         from rath.runs.store.rate_rows import RateRows  # SQLAlchemy is slow to import.
 
-        self._room, self._rows = room, RateRows(rows_of(store).database, name)
+        self._capacity, self._rows = capacity, RateRows(rows_of(store).database, name)
 
     async def take(self, id: str, tokens: int, seconds: float) -> bool:
-        return await in_thread(lambda: self._rows.take(id, tokens, seconds, self._room.fits))
+        return await in_thread(lambda: self._rows.take(id, tokens, seconds, self._capacity.fits))
 
     async def settle(self, id: str, tokens: int, seconds: float) -> None:
         await uninterrupted(in_thread(lambda: self._rows.settle(id, tokens, seconds)))
 
 
-class _Line:
-    """This process's callers of one limit, on any thread. Only the first looks for room."""
+class _Queue:
+    """The queue of this process's callers of one limit. Only the first polls for capacity."""
 
     def __init__(self, limit: RateLimit) -> None:
-        room, name = _Room(limit.requests, limit.tokens), f"{limit.requests}/{limit.tokens}"
+        capacity, name = _Capacity(limit.requests, limit.tokens), f"{limit.requests}/{limit.tokens}"
         self.window: _Window = (
-            _InStore(room, limit.store, limit.name or name) if limit.store else _InProcess(room)
+            _InStore(capacity, limit.store, limit.name or name)
+            if limit.store
+            else _InProcess(capacity)
         )
         self._lock, self._waiting = threading.Lock(), deque[Future[None]]()
 
@@ -180,6 +187,6 @@ class _Line:
 
 
 # Kept outside the limit, so that a provider can be copied and pickled.
-_lines: weakref.WeakKeyDictionary[RateLimit, _Line] = weakref.WeakKeyDictionary()
+_queues: weakref.WeakKeyDictionary[RateLimit, _Queue] = weakref.WeakKeyDictionary()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_lines.clear)
+    os.register_at_fork(after_in_child=_queues.clear)

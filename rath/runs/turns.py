@@ -11,9 +11,10 @@ _CLOSING = (
 def after_unfinished(history: Session, so_far: Session, *, failed: bool) -> Session:
     """The session that the next turn starts from.
 
-    A request that called no tool is left out, so it is not joined to the next message, and one that
-    the model refuses does not fail every later turn. A request that made calls stays, or the model
-    would not know what it has done, and an answer that says how it ended closes it.
+    A turn that called no tool is dropped. That way its request is not joined to the next message,
+    and a request that the provider rejects does not fail every later turn. A turn that called tools
+    is kept, so that the model knows what it has done, and is closed with a message that says how it
+    ended.
 
     Args:
         history: The conversation before the request.

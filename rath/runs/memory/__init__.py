@@ -54,20 +54,21 @@ class MemoryRecord:
 
 
 class Memory(Toolset):
-    """Facts that last across conversations. In `tools=`, it is `remember`, `recall` and `forget`.
+    """A toolset for long-term memory, which adds the tools `remember`, `recall` and `forget`.
 
     Its methods block, and any thread or forked process may call them. Each has an async form whose
     name begins with `a`. They raise `StoreError` if the database fails.
 
     Args:
         store: A `Store`, or its URL or path.
-        owner: Whose memories the tools use: a string, or a function of the `Context`, sync or
-            async. The model has no say in it. A program that only calls the methods needs none.
+        owner: Whose memories the tools use: a string, or a function of the `Context`, blocking or
+            async. The model cannot choose it. It is not needed if you only call the methods.
         limit: The most memories that the model gets from one `recall`.
         max_chars: The longest text that may be saved.
-        max_memories: The most that one owner may have.
+        max_memories: The most memories that one owner may have.
         encoder: As for `FileSearch`. `None` searches by keywords alone.
-        prefix: Goes in front of the three names. Two memories on one agent need different ones.
+        prefix: A prefix for the three tools' names. Two `Memory` objects on one agent need
+            different ones.
 
     Raises:
         ConfigError: An option is wrong.
@@ -99,7 +100,8 @@ class Memory(Toolset):
         self._rows = MemoryRows(rows_of(self.store).database)
         self._indexes = Indexes(self._rows, encoder)
         told = _INSTRUCTIONS.format(prefix)
-        # Writes run alone, so that a reply that forgets a fact and saves it anew keeps it.
+        # Writes do not run in parallel, so a reply that forgets a fact and then saves it again
+        # keeps it.
         self._tools = (
             tool(self._remember, name=f"{prefix}remember", instructions=told, parallel=False),
             tool(self._recall, name=f"{prefix}recall", instructions=told),
@@ -110,7 +112,7 @@ class Memory(Toolset):
         return f"<Memory in {self.store!r}>"
 
     def add(self, owner: str, text: str) -> MemoryRecord:
-        """Save a fact. If the owner has this very text already, give that memory.
+        """Save a fact. If the owner already has exactly this text, return that memory.
 
         Raises:
             DataError: The text is empty or too long, or the owner has `max_memories`.
@@ -118,7 +120,7 @@ class Memory(Toolset):
         return self.add_all(owner, [text])[0]
 
     def add_all(self, owner: str, texts: Iterable[str]) -> list[MemoryRecord]:
-        """As `add`, for many facts in one transaction. It saves all of them or none."""
+        """Save many facts in one transaction, so that either all are saved or none."""
         checked_name(owner, "An owner")
         if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
             raise DataError(f"add_all takes a list of texts, not a {type(texts).__name__}.")
@@ -137,7 +139,7 @@ class Memory(Toolset):
         return [_record(saved[id]) for id, _ in given]
 
     def search(self, owner: str, query: str, limit: int = 5) -> list[MemoryRecord]:
-        """The owner's memories that fit best, best first. No model is asked."""
+        """Return the owner's best matching memories, best first. This asks no model."""
         checked_name(owner, "An owner")
         numbers = self._indexes.search(owner, checked_query(query), checked_limit(limit))
         return list(map(_record, self._rows.get(owner, numbers)))
@@ -205,7 +207,7 @@ class Memory(Toolset):
         return text
 
     async def _owner_in(self, ctx: Context[Any]) -> str:
-        """A fault here is the program's, so it stops the run and never reaches the model."""
+        """Resolve the owner. An error here is a bug, so it stops the run and skips the model."""
         try:
             owner = (
                 await call_user_function(self._owner, ctx) if callable(self._owner) else self._owner

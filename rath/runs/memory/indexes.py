@@ -1,4 +1,4 @@
-"""The search indexes of recent owners, each kept in step with the store."""
+"""In-memory search indexes for recently used owners, kept in sync with the store."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ _BATCH = 128
 class _Slot:
     """One owner's index.
 
-    It has each memory under the negative of its number in the store, so that of two equal matches
-    the newer comes first.
+    Each memory is indexed under the negative of its row number, so that the newer of two equal
+    matches comes first.
     """
 
     lock: threading.Lock = attrs.field(factory=threading.Lock)
@@ -33,7 +33,7 @@ class _Slot:
 
 
 class Indexes:
-    """Each owner has an index of their own, so no owner's words affect another's results."""
+    """One index for each owner, so that no owner's text affects another's results."""
 
     def __init__(self, rows: MemoryRows, encoder: str | Encoder | None) -> None:
         self._rows, self._encoder = rows, encoder
@@ -47,7 +47,7 @@ class Indexes:
         self._slots: OrderedDict[str, _Slot] = OrderedDict()
 
     def columns(self, texts: Sequence[str]) -> list[dict[str, Any]]:
-        """What the store keeps of each of these new memories."""
+        """The column values to store for each of these new memories."""
         embedder, key = self._embedder()
         if embedder is None:
             return [{"text": text} for text in texts]
@@ -62,7 +62,8 @@ class Indexes:
             slot = self._slots.setdefault(owner, _Slot())
             self._slots.move_to_end(owner)
         with slot.lock:
-            index, slot.index = slot.index, None  # An update that fails must not leave half of it.
+            # A failed update must not leave a half-updated index.
+            index, slot.index = slot.index, None
             index = index or TextIndex(self._embedder()[0])
             self._update(owner, index)
             slot.index, slot.size = index, len(index.numbers)
@@ -81,7 +82,7 @@ class Indexes:
             index.add({-row.seq: Text("", row.text, vectors.get(row.seq, b"")) for row in new})
 
     def _vectors(self, owner: str, rows: Sequence[Any]) -> dict[int, bytes]:
-        """A memory that was saved with another encoder, or with none, gets its vector now."""
+        """Get the rows' vectors, and embed any that were saved with another encoder or none."""
         embedder, key = self._embedder()
         if embedder is None or key is None:
             return {}

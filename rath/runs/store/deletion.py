@@ -1,7 +1,7 @@
 """Deleting runs and owners.
 
-The tables are found by their columns, so a new one cannot be forgotten: a row with a column `run`
-goes with that run, and a row with a column `owner` goes with that owner.
+Tables are found by their columns, so that a new table cannot be forgotten. A row with a `run`
+column is deleted with that run, and a row with an `owner` column with that owner.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ from rath.runs.store.schema import HEADS, conversations, metadata, runs
 def delete_runs(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
     """Remove runs, and the content that nothing else uses, in an "alone" transaction."""
     numbers = sa.select(runs.c.seq).where(which)
-    connection.execute(numbers.with_for_update()).all()  # A live attempt adds no row from here on.
+    # Lock the runs, so that a live attempt can add no more rows.
+    connection.execute(numbers.with_for_update()).all()
     parts = {t: t.c.run.in_(numbers) for t in metadata.tables.values() if "run" in t.c}
     _delete(connection, parts | {runs: which})
 
@@ -42,7 +43,7 @@ def _delete(connection: sa.Connection, rows: dict[sa.Table, sa.ColumnElement[boo
 
 
 def unlink_turn(connection: sa.Connection, run: Any) -> None:
-    """Take a deleted run out of its conversation, which ends with its last turn."""
+    """Remove a deleted run from its conversation. Delete the conversation if it is now empty."""
     turns = (runs.c.conversation == run.conversation) & (runs.c.owner == run.owner)
     own = (conversations.c.name == run.conversation) & (conversations.c.owner == (run.owner or ""))
     connection.execute(

@@ -26,7 +26,7 @@ _HELD = sa.and_(
     runs.c.status != "cancelled",
 )
 _until = Now() + sa.bindparam("lease", type_=sa.Double)
-# A run has taken as much longer as its lease moves on.
+# Add the time since the last renewal to the run's duration.
 _RENEW = (
     runs.update()
     .where(_HELD)
@@ -38,7 +38,7 @@ _SHOW = runs.update().where(runs.c.seq == sa.bindparam("run"))
 
 
 def renew(connection: sa.Connection, leases: Sequence[Lease]) -> set[Lease]:
-    """Extend leases, and give those that are lost."""
+    """Extend these leases, and return the ones that have been lost."""
     alike: dict[tuple[int, float], list[Lease]] = {}
     for lease in leases:
         alike.setdefault((lease.fence, lease.seconds), []).append(lease)
@@ -53,7 +53,7 @@ def renew(connection: sa.Connection, leases: Sequence[Lease]) -> set[Lease]:
 
 
 class Heartbeat:
-    """It has a thread, so that a tool which blocks the event loop does not lose its lease."""
+    """Renews leases on its own thread, so that a blocked event loop cannot lose them."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -107,7 +107,7 @@ class Heartbeat:
         with self._database.transaction("write") as connection:
             lost = renew(connection, leases)
             held = [lease for lease in leases if lease not in lost]
-            # A step that is under way is shown to readers, as far as there is time for that.
+            # Also store the running steps for readers to see, as far as time allows.
             shown, deadline = [], time.monotonic() + _LONGEST_BEAT / 10
             for lease in sorted(held, key=lambda lease: lease.shown_at):
                 if time.monotonic() < deadline and (steps := lease.steps_to_show()) is not None:

@@ -27,7 +27,7 @@ _SET_VECTOR = memories.update().where(memories.c.seq == sa.bindparam("number"))
 
 
 class MemoryRows:
-    """Each method that gives or removes a memory names its owner in the statement."""
+    """The queries on memories. Each one that reads or deletes a memory filters by its owner."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -35,14 +35,15 @@ class MemoryRows:
     def add(
         self, owner: str, rows: Mapping[str, Mapping[str, Any]], most: int, log: object
     ) -> dict[str, Any] | None:
-        """Store those of the rows, by id, that are new, and give each one's record.
+        """Insert the rows that are new, and return the record for each id.
 
-        If the owner would then have over `most`, it stores nothing and gives `None`. `log` is
-        where the calling run writes its journal, if there is such a run.
+        If the owner would then have more than `most`, store nothing and return `None`. `log` is the
+        calling run's lease, if there is one.
         """
-        with self.database.transaction("link") as connection:  # Never beside a deletion.
+        # This mode never overlaps a deletion.
+        with self.database.transaction("link") as connection:
             if isinstance(log, Lease) and self._is_in(log._database):
-                log._check(connection)  # Or a fact could outlive the deletion of its owner.
+                log._check(connection)  # Otherwise a fact could outlive its deleted owner.
             _lock(connection, owner)
             found = {row.id: row for row in _records(connection, owner, memories.c.id, list(rows))}
             if new := [id for id in rows if id not in found]:
@@ -68,7 +69,7 @@ class MemoryRows:
         return read_page(self.database, memories, limit, after, memories.c.owner == owner)
 
     def delete(self, owner: str, id: str) -> bool:
-        """Whether there was such a memory."""
+        """Delete a memory, and return whether it existed."""
         with self.database.transaction("read") as connection:  # Erasing holds up other writers.
             if not _records(connection, owner, memories.c.id, [id]):
                 return False
@@ -79,7 +80,7 @@ class MemoryRows:
         return True
 
     def changes(self, owner: str, known: Collection[int]) -> tuple[Sequence[Any], set[int]]:
-        """The rows that are newer than the `known` numbers, and those numbers that are gone."""
+        """Return the rows newer than the `known` numbers, and the known numbers that are gone."""
         newest = max(known, default=0)
         given = {"whose": owner, "last": newest}
         with self.database.transaction("read") as connection:
@@ -109,7 +110,8 @@ class MemoryRows:
     def set_vectors(self, owner: str, encoder: int, vectors: Mapping[int, bytes]) -> None:
         """Keep the vectors of the memories that are still there."""
         rows = [{"number": n, "encoder": encoder, "vector": v} for n, v in vectors.items()]
-        with self.database.transaction("link") as connection:  # Never beside a deletion.
+        # This mode never overlaps a deletion.
+        with self.database.transaction("link") as connection:
             _lock(connection, owner)
             connection.execute(_SET_VECTOR, rows)
 

@@ -1,4 +1,4 @@
-"""What a server asks the store again and again. Each query reads little more than its answer."""
+"""The queries that a server polls. Each reads little more than it returns."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PROGRESS = sa.select(
 
 
 def progress_of(database: Database, ids: Collection[str]) -> dict[str, object]:
-    """For each run that exists, a value that changes with its state and steps, not its lease."""
+    """For each run, a value that changes with its status and steps, but not its lease."""
     with database.transaction("read") as connection:
         found = (connection.execute(_PROGRESS, {"ids": batch}).all() for batch in batches(ids))
         return {row[0]: tuple(row) for rows in found for row in rows}
@@ -28,10 +28,10 @@ def progress_of(database: Database, ids: Collection[str]) -> dict[str, object]:
 def due_runs(
     database: Database, workflows: Collection[str], limit: int, *, after: int = 0, since: float = 0
 ) -> tuple[list[tuple[int, RunRow]], float]:
-    """The oldest runs that a server began, that are due and that nobody holds, and the time.
+    """Return the oldest unleased server runs that are due, and the database's time.
 
-    Each comes with its number, for a later call's `after`. `since` leaves out those that have not
-    changed, or lost their lease, from that time on.
+    Each run comes with its row number, for a later call's `after`. With `since`, only runs that
+    changed or lost their lease at that time or later are returned.
     """
     where = (
         runs.c.workflow.in_(workflows),

@@ -36,7 +36,7 @@ class RateRows:
     def take(
         self, id: str, tokens: int, seconds: float, fits: Callable[[int, int, int], bool]
     ) -> bool:
-        """Add a request if it `fits` beside the number and the tokens of those that count."""
+        """Add a request if `fits` accepts it, given the current request and token counts."""
         with self._database.transaction("write") as connection:
             self._lock(connection)
             connection.execute(_FORGET, {"limit": self._name})

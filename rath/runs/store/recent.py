@@ -12,7 +12,7 @@ _MAX_BYTES = 128 << 20
 
 
 class RecentSessions:
-    """It is never out of date: the database names a session by its hash, and this only holds it."""
+    """A cache of sessions. It cannot be stale, because the database names them by hash."""
 
     def __init__(self) -> None:
         self.reset()
@@ -22,7 +22,7 @@ class RecentSessions:
         self._tables: OrderedDict[tuple[str | None, str], tuple[ChunkTable, int]] = OrderedDict()
 
     def of(self, run: Any) -> ChunkTable | None:
-        """What was last seen of the conversation that a run's row belongs to."""
+        """The cached table of the conversation that this run's row belongs to."""
         found = self._tables.get((run.owner, run.conversation))
         return found[0] if found else None
 

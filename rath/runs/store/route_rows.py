@@ -24,7 +24,7 @@ MAX_TRAFFIC = 100_000
 
 
 def record_route(connection: sa.Connection, run: int, entry: Entry) -> None:
-    """Keep what a routing step has attached to its entry. A person's correction stays as it is."""
+    """Store the decision attached to a routing step's entry. A correction is not overwritten."""
     turn, detail = entry.attachment, entry.data["step"]["detail"]
     decided = detail["outcome"] in ("selected", "none")
     outcome = {name: detail[name] for name in ("outcome", "workflow", "decided_by")}
@@ -89,7 +89,7 @@ class RouteRows:
         own = routes.c.router == checked_name(router, "A router's name")
         query = routes.select().where(own, routes.c.teaches).order_by(routes.c.seq.desc())
         with self.database.transaction("read") as connection:
-            # A correction never grows too old to count.
+            # Take corrections first, so that old ones are never crowded out.
             rows = connection.execute(
                 query.where(routes.c.corrected.is_not(None)).limit(limit)
             ).all()
@@ -100,7 +100,7 @@ class RouteRows:
                 rows = [*rows, *connection.execute(others)]
             known = _menus(connection, [row.menu for row in rows])
         with self.database.guard():
-            # A correction takes its place by when it was made, so that the latest one wins.
+            # Order a correction by when it was made, so that the latest one wins.
             ordered = sorted(rows, key=lambda row: (row.corrected or row.created, row.seq))
             examples = (_example(row, known[row.menu], names) for row in ordered)
             return [example for example in examples if example is not None]
@@ -139,7 +139,7 @@ def _menus(connection: sa.Connection, ids: Sequence[str]) -> dict[str, Any]:
 def _matching(
     connection: sa.Connection, rows: Sequence[Any], label: str | None
 ) -> tuple[Any, str | None]:
-    """The one decision that this label can be for, and the label as that router spells it."""
+    """Find the one decision that this label fits, and that router's spelling of the label."""
     matches: list[tuple[Any, str | None]] = []
     offered: dict[str, None] = {}
     for row in rows:
@@ -185,7 +185,7 @@ def _record(row: Any, run_id: str) -> RouteRecord:
 
 
 def _example(row: Any, menu: Any, wanted: Collection[str] | None) -> TrafficExample | None:
-    """The row as a label, unless that is for no route of this router."""
+    """The row as a training example, or `None` if its label is not a route of this router."""
 
     def route(name: str | None) -> str | None:
         """A default that is not on the menu is another name for "none"."""

@@ -37,7 +37,7 @@ _ENTRIES = (
 
 
 def run_record(kind: type[Info], row: Any, **given: Any) -> Info:
-    """A record of a run, whose other fields are the row's columns."""
+    """Build a run's record from its row. `given` supplies the fields that are not columns."""
     given["budget"] = None if row.budget is None else Budget(**row.budget)
     names = (field.alias for field in attrs.fields(kind) if field.alias not in given)
     return kind(**{name: getattr(row, name) for name in names}, **given)

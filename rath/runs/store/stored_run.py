@@ -27,7 +27,7 @@ def is_leased(connection: sa.Connection, row: Any) -> bool:
 
 
 def is_open(connection: sa.Connection, row: Any) -> bool:
-    """Whether a run waits, is being worked on, or will be without anyone asking for it."""
+    """Whether a run is waiting, is being executed, or will be picked up automatically."""
     if row.status != "running":
         return bool(row.status == "waiting")
     if row.executor != "program" or is_leased(connection, row):
@@ -107,7 +107,7 @@ class StoredRun:
             return whole_run(row, input, so_far, journal, self._pending, steps)
 
     def left_behind(self) -> Session:
-        """The conversation after this turn, or as far as it has got if it is live or waiting."""
+        """The conversation after this turn, or so far if the turn is live or waiting."""
         row = self._row
         if row.status == "done":
             with self._database.guard():

@@ -1,1 +1,1 @@
-"""Runs on Temporal's workers. The ways in are `Runner(temporal=)` and the commands."""
+"""Executing runs on Temporal workers, for `Runner(temporal=)` and the `rath` command."""

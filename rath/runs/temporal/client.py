@@ -43,12 +43,12 @@ _FIRST_POLL, _LAST_STREAM_POLL, _LAST_POLL = 0.02, 0.2, 0.5
 
 
 def _label(name: str) -> str:
-    """Temporal takes ids of up to 1,000 bytes of UTF-8."""
+    """Shorten a name for a Temporal id, which may have up to 1,000 bytes of UTF-8."""
     return name.encode("unicode_escape").decode()[:100]
 
 
 def workflow_id(info: RunRow) -> str:
-    """The nonce keeps other stores, and deleted runs with this id, apart."""
+    """The Temporal workflow's id. The nonce separates it from other runs with the same id."""
     return f"rath-{_label(info.id)}-{info.nonce}"
 
 
@@ -69,7 +69,7 @@ class Fleet:
         self._client: Client | None = None
 
     def queue(self, workflow: str) -> str:
-        """A worker is given only the runs whose code and store it has."""
+        """The task queue, which is specific to one workflow and one store."""
         return f"rath-{_label(workflow)}-{digest([self._store_id, workflow])[:16]}"
 
     async def client(self) -> Client:
@@ -100,7 +100,7 @@ class Fleet:
         )
 
     async def dispatch(self, id: str) -> None:
-        """Have a worker look at the run. Repeating this starts no second Temporal workflow."""
+        """Ask a worker to execute the run. Repeating this starts no second Temporal workflow."""
         info = await in_thread(lambda: self._runs.info(id))
         if info.status in FINAL:
             return
@@ -125,23 +125,23 @@ class Fleet:
             raise self.failure(error) from None
 
     async def wake(self, id: str) -> None:
-        """Tell the run's Temporal workflow of a stored cancel. Untold, it looks by itself."""
+        """Signal a stored cancellation to Temporal. If the signal is lost, polling finds it."""
         with suppress(StoreError, RPCError):
             info = await in_thread(lambda: self._runs.info(id))
             handle = (await self.client()).get_workflow_handle(workflow_id(info))
             await handle.signal("wake", rpc_timeout=timedelta(seconds=_CALL_SECONDS))
 
-    async def outcome(self, info: RunRow, workflow: Workflow, hear: Listener | None) -> None:
+    async def outcome(self, info: RunRow, workflow: Workflow, on_event: Listener | None) -> None:
         """Dispatch the run, and wait until it has ended or needs a verdict. Its failure is raised.
 
-        `hear` gets the events of each step once that is recorded.
+        `on_event` receives each step's events once the step is recorded.
         """
         id, nonce, pause = info.id, info.nonce, _FIRST_POLL
         steps: StepReader | None = None
-        if hear is not None:
-            steps = await in_thread(partial(StepReader, self._runs, info, workflow, hear))
+        if on_event is not None:
+            steps = await in_thread(partial(StepReader, self._runs, info, workflow, on_event))
         await self.dispatch(id)
-        heard = changed = time.monotonic()
+        last_contact = changed = time.monotonic()
         while True:
             try:
                 before, info = info, await in_thread(lambda: self._runs.info(id, nonce))
@@ -154,9 +154,12 @@ class Fleet:
                 elif time.monotonic() > changed + _UNTAKEN_SECONDS:
                     await self._fail_without_workers(info)
                     changed = time.monotonic()
-                heard = time.monotonic()
+                last_contact = time.monotonic()
             except StoreError as error:  # The run outlives an outage, and so should its caller.
-                if isinstance(error, NotFoundError) or time.monotonic() > heard + _OUTAGE_SECONDS:
+                if (
+                    isinstance(error, NotFoundError)
+                    or time.monotonic() > last_contact + _OUTAGE_SECONDS
+                ):
                     raise
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, _LAST_STREAM_POLL if steps else _LAST_POLL)
@@ -169,9 +172,9 @@ class Fleet:
             raise failure
 
     async def _fail_without_workers(self, info: RunRow) -> None:
-        """A run may wait for a busy worker. With none, it fails, or it would begin unannounced."""
+        """Fail the run if its queue has no workers, so that it cannot start later by surprise."""
         client = await self.client()
-        # A worker with no room for an attempt still asks for workflow tasks.
+        # A worker that is at capacity still polls for workflow tasks.
         request = DescribeTaskQueueRequest(
             namespace=client.namespace,
             task_queue=TaskQueue(name=self.queue(info.workflow)),

@@ -1,4 +1,4 @@
-"""The events of a run that takes place elsewhere, made from the steps that it records."""
+"""Rebuilding the events of a run in another process from the steps that it records."""
 
 from __future__ import annotations
 
@@ -26,17 +26,17 @@ if TYPE_CHECKING:
 
 
 class StepReader:
-    """Tells a listener of the steps that are recorded from now on. Making it reads the store."""
+    """Reports newly recorded steps to a listener. The constructor reads the store."""
 
-    def __init__(self, rows: RunRows, info: RunRow, workflow: Workflow, hear: Listener) -> None:
-        self._rows, self._id, self._hear = rows, info.id, hear
+    def __init__(self, rows: RunRows, info: RunRow, workflow: Workflow, on_event: Listener) -> None:
+        self._rows, self._id, self._on_event = rows, info.id, on_event
         self._workflows = _inner_workflows(workflow)
         self._after = max((seq for seq, _ in rows.entries(info.id)), default=0)
         self._asked = {asked.id for asked in rows.get(info.id).pending}
         self._artifacts: list[events.Event] = []
 
     def read(self, info: RunRow) -> list[events.Event]:
-        """The events since the last call, for a run that was as `info` says. This blocks."""
+        """Read the events since the last call, given the run's current row. This blocks."""
         waiting = self._rows.get(self._id).pending if info.status == "waiting" else ()
         found: list[events.Event] = []
         for seq, entry in self._rows.entries(self._id, self._after):
@@ -55,7 +55,7 @@ class StepReader:
 
     def tell(self, found: list[events.Event]) -> None:
         for event in found:
-            self._hear(event)
+            self._on_event(event)
 
     def _events(self, entry: Entry) -> Iterator[events.Event]:
         step, detail = next(steps_of(entry)), entry.data["step"]["detail"]
@@ -84,7 +84,7 @@ class StepReader:
 
 
 def _inner_workflows(workflow: Workflow) -> dict[str, Workflow]:
-    """By name, the workflows that one holds in its attributes, at any depth."""
+    """The workflows that this one holds in its attributes, at any depth, by name."""
     found, seen = [workflow], {id(workflow)}
     for each in found:
         for value in vars(each).values():

@@ -1,4 +1,4 @@
-"""A process that makes the attempts that Temporal hands it."""
+"""The Temporal worker, which executes the attempts that Temporal assigns to it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from rath.runs.records import LeaseLost, Outage
 from rath.runs.temporal.client import Fleet
 from rath.runs.temporal.workflow import ATTEMPT, RunWorkflow, Ticket
 
-# A store that answers, but breaks attempt after attempt, must not cost model calls for ever.
+# If the store is reachable but every attempt fails on it, stop paying for model calls.
 MAX_BROKEN_ATTEMPTS = 10
 _POLL_SECONDS = 0.25
 _log = logging.getLogger("rath.worker")
@@ -30,14 +30,14 @@ class _Assignment:
     """One activity's work on one run.
 
     Attributes:
-        broken: How many of the run's attempts the store has broken off.
+        broken: How many of the run's attempts have ended in a store error.
     """
 
     def __init__(self, runner: AttemptRunner, ticket: Ticket, broken: int) -> None:
         self._runner, self._ticket, self.broken = runner, ticket, broken
 
     async def take(self) -> str:
-        """The status that the run has once it is no longer due, or "deleted"."""
+        """Attempt the run until it is no longer due. Return its status then, or "deleted"."""
         runner, ticket = self._runner, self._ticket
         runs, id, nonce = runner.rows, ticket.run_id, ticket.nonce
         while True:
@@ -48,7 +48,7 @@ class _Assignment:
                 lease = await runner.claim(info, ticket.lease_seconds, {}, only_if_due=True)
             except NotFoundError:
                 return "deleted"
-            if lease is None:  # The lease of a dead worker has yet to lapse.
+            if lease is None:  # A dead worker's lease has not expired yet.
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
             try:
@@ -78,13 +78,13 @@ async def work(
 ) -> None:
     """Serve these runners' workflows until `stop` is set, and then drain.
 
-    The runs share the caller's event loop. Temporal has one of its own, so that a tool which
-    blocks the loop does not stop the heartbeats and make its worker look dead.
+    The runs share the caller's event loop. Temporal's worker has its own loop, so that a tool which
+    blocks the caller's loop does not stop the heartbeats.
     """
-    home, client = asyncio.get_running_loop(), await fleet.client()
+    main_loop, client = asyncio.get_running_loop(), await fleet.client()
     attempts: set[asyncio.Task[object]] = set()
 
-    async def at_home(assignment: _Assignment) -> str:
+    async def on_main_loop(assignment: _Assignment) -> str:
         task = asyncio.current_task()
         assert task
         attempts.add(task)
@@ -99,7 +99,7 @@ async def work(
                 runner, ticket, next(iter(activity.info().heartbeat_details), 0)
             )
             status = asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(at_home(assignment), home)
+                asyncio.run_coroutine_threadsafe(on_main_loop(assignment), main_loop)
             )
             try:
                 while not (await asyncio.wait([status], timeout=ticket.lease_seconds / 5))[0]:
@@ -111,7 +111,8 @@ async def work(
                 _log.warning("The run %r will be tried again: %s", ticket.run_id, why)
             finally:
                 status.cancel()
-            # Out here it has no cause, whose text Temporal would keep.
+            # Raised outside the `except` block, so that Temporal does not store the original
+            # error's text as its cause.
             raise ApplicationError("The attempt was broken off. The worker's log says why.")
 
         return Worker(

@@ -24,7 +24,7 @@ class Ticket:
     lease_seconds: float
 
 
-# Not in the sandbox, which is slow and guards against a user's code. None runs here.
+# Temporal's sandbox is off: it is slow, and no user code runs here.
 @workflow.defn(name="rath.run", sandboxed=False)
 class RunWorkflow:
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class RunWorkflow:
 
     @workflow.signal
     def wake(self) -> None:
-        """The store has news of the run: a verdict, a cancel or a resume."""
+        """Signals that the store has a new verdict, cancellation or resume for the run."""
         self._woken = True
 
     @workflow.run
@@ -49,7 +49,7 @@ class RunWorkflow:
                 retry_policy=_RETRY,
             )
             if status == "waiting":
-                # It also looks unasked: whoever stored a verdict may never have sent the signal.
+                # Poll too, in case the process that stored a verdict never sent the signal.
                 with suppress(TimeoutError):
                     await workflow.wait_condition(lambda: self._woken, timeout=look)
                 look = min(look * 2, _LAST_LOOK)
