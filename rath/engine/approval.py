@@ -1,4 +1,4 @@
-"""Getting a person's yes or no for the very values that a tool will run with."""
+"""Getting a person's approval for exactly the values that a tool will run with."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from rath.llm.parts import ToolCall
 from rath.tools.tool import Tool
 
 _BEGUN = "An earlier try of this call was begun, and may have taken effect."
-_NOT_THE_VALUE = re.compile(r"<\w+>|\*{10}")  # What stands for an object, or for a secret.
+# The placeholders that are shown for an object or a secret.
+_NOT_THE_VALUE = re.compile(r"<\w+>|\*{10}")
 
 
 class Refused(RunError):
@@ -37,7 +38,7 @@ class Denied(Refused):
 
 
 def check_approvals(step: ActiveStep[Any], tools: Mapping[str, Tool]) -> None:
-    """Raise `DivergedError` unless the calls that were asked about could still run as shown."""
+    """Raise `DivergedError` unless the calls awaiting a verdict could still run as shown."""
     for pause in step.pauses.values():
         if pause.is_open or pause.state == "used":
             name = pause.data["name"]
@@ -58,9 +59,9 @@ async def approved(
     *,
     needed: bool,
 ) -> tuple[Mapping[str, Any], Pause | None]:
-    """The values to run the tool with, once that is allowed, and the grant that this has used up.
+    """Get approval if needed. Return the values to run with, and the grant that was used.
 
-    `number` counts the step's real calls.
+    `number` says which of the step's real calls this is.
 
     Raises:
         Denied: The call was denied.
@@ -72,7 +73,7 @@ async def approved(
     used = [pause for pause in step.pauses.values() if pause.state == "used"]
     same = call.name, call.arguments
     begun = any(p in earlier or (p.data["name"], p.data["text"]) == same for p in used)
-    # A grant is used up when the tool begins. If the tool was then cut off, it needs another.
+    # A grant is used up when the tool starts. If the tool is then interrupted, it needs a new one.
     ids = (
         digest([step.outer.id, call.id, call.name, call.arguments, n])[:16]
         for n in itertools.count()
@@ -83,7 +84,7 @@ async def approved(
     pause = step.pauses.get(id) or next((p for p in earlier if p.state == "denied"), None)
     text = call.arguments
     if pause is None:
-        # The try that was cut off ran with a person's changes, so those are what is asked about.
+        # The interrupted try ran with a person's changes, so ask about the changed call.
         tries = [p for p in used if (p.data["name"], p.data["text"]) == same]
         if changes := _changes(tries[-1]) if tries else {}:
             values = tool._parse(text := _with(text, changes))
@@ -120,7 +121,7 @@ async def approved(
 
 
 def last_edit(step: ActiveStep[Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]] | None:
-    """If a person changed the step's last approved call: what they were shown, and the changes."""
+    """If a person edited the last approved call, the arguments shown and the changes made."""
     used = [pause for pause in step.pauses.values() if pause.state == "used"]
     if used and (changes := _changes(used[-1])):
         return used[-1].data["arguments"], changes
@@ -128,7 +129,7 @@ def last_edit(step: ActiveStep[Any]) -> tuple[Mapping[str, Any], Mapping[str, An
 
 
 def _changes(grant: Pause) -> Mapping[str, Any]:
-    """What people have changed, in this grant and in that of a try which was cut off."""
+    """The changes in this grant, on top of those from an interrupted earlier try."""
     return {**grant.data.get("changes", {}), **loads(grant.answer or "{}")}
 
 
@@ -144,7 +145,7 @@ def _shown(tool: Tool, text: str, values: Mapping[str, Any]) -> Mapping[str, Any
 
 
 def _as_json(value: Any, depth: int = 0) -> Any:
-    """A value as the JSON that would make it: a record has its inputs, and nothing it computes."""
+    """A value as the JSON that would construct it, without a record's computed fields."""
     if depth < MAX_DEPTH - 1:
         if isinstance(value, list | tuple):
             return [_as_json(item, depth + 1) for item in value]
@@ -177,7 +178,7 @@ def _filled(written: Any, whole: Any) -> Any:
 
 
 def _as_shown(step: ActiveStep[Any], tool: Tool, pause: Pause) -> tuple[str, Mapping[str, Any]]:
-    """What was shown, as JSON and as values. If a default has changed since, the old one holds."""
+    """The arguments as they were shown, as JSON and as values, even if a default has changed."""
     text, shown = _with(pause.data["text"], pause.data.get("changes", {})), pause.data["arguments"]
     with suppress(DataError):
         values = tool._parse(text)
@@ -192,7 +193,7 @@ def _as_shown(step: ActiveStep[Any], tool: Tool, pause: Pause) -> tuple[str, Map
 
 
 def _pinned(written: Any, shown: Any, now: Any) -> Any:
-    """`written`, with each value of `shown` that would otherwise be different `now`."""
+    """`written`, plus each value from `shown` that would be different `now`."""
     if isinstance(written, dict) and isinstance(shown, dict) and isinstance(now, dict):
         changed = (name for name in shown if name not in now or shown[name] != now[name])
         return written | {n: _pinned(written.get(n), shown[n], now.get(n)) for n in changed}

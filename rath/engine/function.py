@@ -22,13 +22,15 @@ T = TypeVar("T")
 
 
 def step(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Call `fn` once in a durable run: on a resume, its result comes from the journal.
+    """Call `fn` as a recorded step. On a resume, its result comes from the journal.
 
-    Use it in `forward` for whatever has an effect or can differ between runs, such as the time.
-    Await it if `fn` is async. The result is plain JSON, or a value of `fn`'s return annotation.
+    Use this in `forward` for anything that has a side effect or can differ between runs, such as
+    reading the time. Await it if `fn` is async. The result must be plain JSON, or match `fn`'s
+    return annotation.
 
     Raises:
-        ConfigError: The result could not be read back as it is. That is checked in every run.
+        ConfigError: The result would not survive being stored and read back. This is checked in
+            every run, durable or not.
     """
     if not callable(fn):
         raise ConfigError("rath.step takes the function itself: rath.step(fn, argument).")
@@ -68,7 +70,7 @@ class _Function(Work[Any]):
 
 
 def _hashable(argument: object) -> object:
-    """An argument as JSON. Of a connection and its like, only the type can be compared."""
+    """An argument as JSON. For an object such as a connection, only its type is compared."""
     if isinstance(argument, Session):
         return argument.id
     if not inspect.isgenerator(argument) and not hasattr(argument, "__next__"):

@@ -33,7 +33,7 @@ async def call_tool(
     given: Any,
     arguments: Mapping[str, Any],
 ) -> Any:
-    """Make the call for the tool that `outer` runs, whose scope, name and context these are."""
+    """Make a call on behalf of the tool that `outer` runs, given its scope, name and context."""
     [tool] = collect_tools([given])
     if not isinstance(tool, Tool) or tool._spec.hosted:
         raise ConfigError(
@@ -61,7 +61,7 @@ async def call_tool(
 
 
 class _InnerCall(ToolWork):
-    """As a call of the model's, but the journal also keeps its whole value.
+    """Like a call from the model, except that the journal also keeps its complete value.
 
     Attributes:
         value: The result as JSON, or the message of its failure. A resume has the same.
@@ -76,7 +76,7 @@ class _InnerCall(ToolWork):
         self.value: Any = None
 
     def _identify(self, step: ActiveStep[Chunk]) -> None:
-        """Its id, and so its idempotency key, is the same in each attempt that makes this call."""
+        """Derive the call's id, and so its idempotency key, to be the same in every attempt."""
         name, arguments = self._call.name, self._call.arguments
         self._call = ToolCall(f"call_{digest([step.id, name, arguments])[:24]}", name, arguments)
 

@@ -36,7 +36,10 @@ ANSWER_NOW = RathLLMMessage(
 
 
 class Output:
-    """The type of an agent's answer. The instructions state it, since not every server can."""
+    """An agent's structured output type.
+
+    The instructions also state its schema, since not every server can enforce one.
+    """
 
     def __init__(self, kind: Any) -> None:
         self.kind = kind
@@ -51,8 +54,8 @@ class Output:
 class _History:
     """The loop's state, which is a session, and that session's messages.
 
-    The messages are extended with it, since building them anew in each round would make long
-    histories slow.
+    The messages are extended along with the session, since rebuilding them in each round would make
+    long histories slow.
     """
 
     def __init__(self, start: Session) -> None:
@@ -82,9 +85,9 @@ async def run_loop(
     outermost: Middleware | None = None,
     check_handoff: CheckHandoff | None = None,
 ) -> tuple[Session, Handoff | None]:
-    """The loop, in the current scope. Any error that ends it holds the session so far.
+    """Run the tool loop in the current scope. An error that ends it holds the session so far.
 
-    It also ends after a round in which a tool returned a hand-off, and gives that.
+    The loop also ends after a round in which a tool returned a hand-off, and then returns that too.
 
     Args:
         middleware: The agent's own, which is inside the run's.
@@ -147,12 +150,13 @@ async def run_loop(
                 return history.session, handoff
             used_ids |= {call.id for call in calls}
             artifacts = rounds[-1].artifacts
-            if provider.tool_choice not in (None, "auto", "none"):  # Or it could never answer.
+            # Force a tool only in the first round, or the model could never answer.
+            if provider.tool_choice not in (None, "auto", "none"):
                 provider = dataclasses.replace(provider, tool_choice=None)
     except BaseException as error:
         attach_partial_result(error, session=history.session)
         raise
-    finally:  # Also after an error, since a caller may go on with its session.
+    finally:  # Even after an error, since a caller may continue with the error's session.
         for each in rounds if scope.listeners and not scope.in_tool else ():
             for source, artifact in each.produced():
                 source.emit(ArtifactProduced(artifact))
@@ -167,7 +171,7 @@ async def _usable_reply(
 ) -> Response:
     """Ask for a reply. An invalid answer goes back to the model, and only its usage is kept.
 
-    What is sent is the request's own messages, then the history, and then those of `closing`.
+    Each request sends the request's own messages, then the history, and then `closing`.
     """
     mistakes: list[OutputError] = []
 
@@ -204,7 +208,7 @@ async def _usable_reply(
 def _with_middleware_tools(
     tools: Sequence[Collected], layers: Sequence[Layer]
 ) -> Sequence[Collected]:
-    """The agent's tools and those that middleware adds. Of one class, only the innermost adds."""
+    """Add the middleware's tools. Among middleware of one class, only the innermost adds any."""
     added = {type(layer.middleware): layer.middleware.tools for layer in layers}
     if not any(added.values()):
         return tools
@@ -212,7 +216,10 @@ def _with_middleware_tools(
 
 
 def _with_unique_ids(response: Response, *, used: set[str], place: object, keep: bool) -> Response:
-    """Keep the server's ids where they are new. Branches cannot see each other's, so keep none."""
+    """Make the call ids unique, and keep the server's where they are new.
+
+    Parallel branches cannot see each other's ids, so they pass `keep=False` and replace them all.
+    """
     choice, unique, seen = response.primary_choice, [], set[str]()
     for at, call in enumerate(choice.message.tool_calls):
         if not (keep and call.id) or call.id in used or call.id in seen:

@@ -1,4 +1,4 @@
-"""The value so far of a structured answer, while its text streams."""
+"""Streaming the partial value of a structured output while its text arrives."""
 
 import re
 from typing import Any
@@ -10,7 +10,8 @@ from rath.engine.scope import Scope
 from rath.events import Event, PartialOutput, Retrying, TextDelta
 
 _FENCE = re.compile(r"\A\s*(```\w*\s)?")
-# Each event holds the whole value. Past this length they get rarer, so their sum stays linear.
+# Each event holds the whole value. Beyond this length they become rarer, so that their total size
+# stays linear.
 _EVERY_DELTA_CHARS = 2000
 _NOTHING = object()
 

@@ -18,7 +18,7 @@ from rath.journal.journal import diverged
 
 
 def ask(scope: Scope, text: str, kind: Any) -> ActiveStep[Any]:
-    """Take the next place in the order of steps. Awaiting the result gives the answer."""
+    """Reserve the question's position in the order of steps. Await the result for the answer."""
     if not isinstance(text, str) or not text.strip():
         raise ConfigError(f"ctx.ask takes the question's text first, not {text!r:.100}.")
     return step("question", text, lambda: StepInput(digest(text)), _Question(text, kind), scope)
@@ -32,7 +32,7 @@ class _Question(Work[Any]):
 
     async def run(self, step: ActiveStep[Any]) -> Any:
         step.reach_pauses()
-        # An answer holds only for the words that it was given to, so other words are asked anew.
+        # An answer applies only to the exact question, so a reworded one is asked again.
         ids = (digest([step.outer.id, step.id, self._asked, n])[:16] for n in itertools.count())
         spent = {pause.id for pause in step.pauses.values() if pause.state == "withdrawn"}
         id = next(id for id in ids if id not in spent)

@@ -1,9 +1,9 @@
 """The real calls below a step's middleware, each as a nested step.
 
-Middleware may pause, or take further steps, after the model has answered or the tool has run. A
-resume then runs the middleware again, and these records keep it from repeating the call. One is
-written only at that point, and the step's own entry replaces it. So a result that middleware
-replaces at once is never stored.
+A *real call* is a `call_next` that reaches the model or the tool. After one, middleware may pause
+or take further steps. A resume then runs the middleware again, and these records keep it from
+repeating the call. A record is written only when such a pause or step comes, and the step's own
+entry later replaces it. So a result that middleware replaces immediately is never stored.
 """
 
 from __future__ import annotations
@@ -29,10 +29,10 @@ _CUT_OFF = "The call was interrupted before it finished."
 
 
 class RealCalls:
-    """Those of one step, in the order in which they began."""
+    """The real calls of one step, in the order in which they began."""
 
     def __init__(self, step: ActiveStep[Any], first: int = 1) -> None:
-        """A step whose middleware is gone begins at the number of its last call."""
+        """If the step's middleware has been removed, `first` is the number of its last call."""
         self._kind, self._lock = step.kind, step.branch.run.lock
         self._earlier = [entry.key for entry in recorded_calls(step)]
         self._number = first - 1
@@ -62,7 +62,7 @@ class RealCalls:
         return [*self._earlier, *(call.key for call in self._calls if call.saved)]
 
     def take_unsaved(self, calls: Sequence[RealCall[Any]] | None = None) -> list[Entry]:
-        """The entries of the finished calls that nobody has taken to be written yet."""
+        """Take the entries of the finished calls that have not been saved yet."""
         with self._lock:
             new = [c for c in (self._calls if calls is None else calls) if c.made and not c.saved]
             for call in new:
@@ -70,10 +70,11 @@ class RealCalls:
         return [call.made() for call in new if call.made]
 
     def on_failure(self, error: BaseException) -> tuple[list[Entry], list[str]]:
-        """The step is left unfinished: the entries to write, and the keys to forget."""
+        """For a step that is left unfinished, the entries to write and the keys to delete."""
         if isinstance(error, Paused | DivergedError):
             return self.take_unsaved(), []
-        if not isinstance(error, Exception):  # What was cut off with the step is to run again.
+        # A call that was interrupted along with the step must run again.
+        if not isinstance(error, Exception):
             return self.take_unsaved([call for call in self._calls if not call.cut_off]), []
         kept, retried = list(self._calls), []
         while kept and not kept[-1].returned:
@@ -94,7 +95,7 @@ def recorded_calls(step: ActiveStep[Any]) -> list[Entry]:
 
 
 def recall_screening(step: ActiveStep[Any]) -> None:
-    """Count in an unfinished step the requests that its screens made in earlier attempts."""
+    """Add to an unfinished step the requests that its screens made in earlier attempts."""
     if (journal := step.journal) is None or step.entry or not journal.unmatched:
         return
     for key in journal.unmatched_inside(step.key):
@@ -106,11 +107,11 @@ def recall_screening(step: ActiveStep[Any]) -> None:
 
 
 class RealCall(ActiveStep[T]):
-    """One `call_next` that has reached the model or the tool. It has no place in the trace.
+    """One `call_next` that has reached the model or the tool. It is not listed in the trace.
 
     Attributes:
         cut_off: It was cancelled, as by a timeout of the middleware's.
-        made: Gives its entry, once it has ended in this attempt.
+        made: Builds its entry, once the call has ended in this attempt.
     """
 
     def __init__(self, step: ActiveStep[Any], number: int, input: StepInput, work: Work[T]) -> None:
@@ -128,12 +129,12 @@ class RealCall(ActiveStep[T]):
             await self._clear()
 
     def withhold(self) -> None:
-        """Record that it ran, and not what it gave."""
+        """Record that the call ran, but not its result."""
         if self.made and self.returned:
             self.withhold_unchecked()
 
     def withhold_unchecked(self) -> None:
-        """The tool has run, and a screen has refused what it gave, or was cut off."""
+        """Record that the tool ran, although a screen blocked its result or was interrupted."""
         self.returned = True
         self._keep({"error": error_to_json(RunError(_WITHHELD)), "withheld": True}, _WITHHELD)
 
@@ -142,7 +143,7 @@ class RealCall(ActiveStep[T]):
         self.made = lambda: self._entry(traced, outcome)
 
     async def _replay(self, journal: Journal, entry: Entry) -> T:
-        if "cut_off" in entry.data:  # Whatever cut it off gets the time to do so again.
+        if "cut_off" in entry.data:  # Give whatever interrupted it the time to do so again.
             journal.match(inner.key for inner in self._recorded_inside(journal))
             await asyncio.sleep(entry.ended - entry.started + 1)
         return await super()._replay(journal, entry)

@@ -1,4 +1,9 @@
-"""The scope of a run: what nested work inherits, and the order in which its steps happen."""
+"""The scope of a run: what nested work inherits, and the order in which its steps happen.
+
+A *sticky* error, such as a pause or an exceeded budget, halts the branch in which it was raised.
+User code may catch it, but the branch begins no further step, and the error is raised again when
+the scope exits.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +39,8 @@ if TYPE_CHECKING:
     from rath.session.approval import Answerer, Approver
 
 Listener = Callable[[Event], object]
-# Gives a step's name and a hash of its input. It is called only where they are needed.
+# Returns a step's name and a hash of its input. It is a function so that they are computed only if
+# needed.
 Identity = Callable[[], tuple[str, str]]
 
 override_provider: ContextVar[Provider | None] = ContextVar("rath_override", default=None)
@@ -47,10 +53,11 @@ class RunState:
     Attributes:
         gate: On a resume, it holds new steps back until the recorded ones have been reached.
         stop: The error after which no step may begin.
-        pauses: One error for each thing that the run waits for.
-        open: Its scopes that have been entered and not left.
+        pauses: One `Paused` error for each approval or question that the run waits for.
+        open: The scopes that have been entered and not yet exited.
         tasks: The tasks that user code started and that have called rath, with their branches.
-        providers: Those whose models have called tools, by `id`. Their keys are masked in errors.
+        providers: The providers whose models have called tools, by `id()`. Their keys are masked in
+            errors.
     """
 
     def __init__(self, journal: Journal | None = None, gate: Gate | None = None) -> None:
@@ -69,12 +76,14 @@ class Branch:
     """Steps that happen one after another. A step's key is its branch's key and its ordinal.
 
     rath reserves a key for each branch that it starts. A task or thread that user code starts has
-    only a `namespace`, and is named by its first step, because the order in which those start is
-    not repeatable. So are the steps of middleware, which can come and go.
+    only a `namespace`, and is named after its first step, because such tasks do not start in a
+    repeatable order. A middleware's steps are named in the same way, because middleware can be
+    added or removed.
 
     Attributes:
-        halt: A sticky error that came through here. The branch begins no further step.
-        contained: The sticky errors that end this branch and no more, such as its own budget's.
+        halt: The sticky error that halted this branch, if any.
+        contained: The sticky errors that end this branch but not its parent, such as that of its
+            own budget.
         detached: It runs in the background, so its errors reach only those who read its result.
         end: How its scope was left.
         host: On a resume, the task that entered its scope.
@@ -111,9 +120,9 @@ class Branch:
         return self._spawned[token]
 
     def claim(self, identity: Identity, suffix: str = "") -> Branch:
-        """The branch inside the next step, or with the suffix `w` inside the next workflow.
+        """Reserve the next step's key, or with the suffix `w` a workflow's, as a new branch.
 
-        It raises the error that has stopped this branch, if one has.
+        This raises the error that has stopped this branch, if there is one.
         """
         self.check()
         if self.namespace and not self.count and self.run.journal:
@@ -124,7 +133,8 @@ class Branch:
             if self.run.gate:
                 self.run.gate.reached(self)
         inner = Branch(self.run, self, f"{self.key}/{self.count + 1}{suffix}")
-        self.count += 1  # Only now, or the gate could take the place for one that was passed over.
+        # Count it last, or the gate could think that this position had been skipped.
+        self.count += 1
         return inner
 
     def check(self) -> None:
@@ -145,7 +155,7 @@ class Branch:
         return self.halt or self._halt_beside
 
     def halt_with(self, error: Exception) -> None:
-        """Mark the branch. A pause gives way to any other sticky error."""
+        """Halt the branch with a sticky error. Any other error takes priority over a pause."""
         if self.halt is None or isinstance(self.halt, Paused):
             self.halt = error
         if self.namespace and self.parent:
@@ -165,14 +175,14 @@ class Branch:
         return "cancelled" if task.cancelled() else "raised" if task.exception() else "returned"
 
     def lineage(self) -> list[Branch]:
-        """This branch and each that it is part of."""
+        """This branch and all its ancestors, innermost first."""
         branches = [self]
         while parent := branches[-1].parent:
             branches.append(parent)
         return branches
 
     def progress(self) -> list[int]:
-        """How far its lineage has got. Returning counts as a step."""
+        """The step counts of this branch and its ancestors. Returning counts as a step."""
         return [branch.count + (branch.outcome == "returned") for branch in self.lineage()]
 
 
@@ -180,24 +190,27 @@ class Branch:
 class Scope:
     """One invocation of a workflow, or one part of it. `with` makes it the current one.
 
-    Leaving it raises the sticky error that came up inside, even if user code caught that.
+    Exiting it re-raises any sticky error from inside, even if user code caught that error.
 
     Attributes:
         id: Names the invocation of the workflow.
         input: The session that the workflow was given.
         provider: The run's `provider=`.
-        bound: The provider of the nearest session that has one, for the fresh session of a tool.
-        model: The model that the program names for its requests, whatever overrides that.
+        bound: The provider of the nearest bound session, which a tool's new session inherits.
+        model: The model that the program configured for its requests, ignoring any test override.
         middleware: The run's, outermost first.
-        screens: The input screens that have seen the session of the workflow that owns them.
-        innermost: rath's own middleware. It sees each real call, and none that others answered.
+        screens: The input screens that have already checked the session of the workflow that owns
+            them.
+        innermost: rath's own middleware. It sees each real call, but no call that other middleware
+            answered.
         step: The nearest step that it is part of.
-        step_id: What its events carry.
-        forked: Sibling branches will be merged with this one.
-        in_tool: A tool call or middleware is running it, so its answer is not the user's.
+        step_id: The `step_id` for its events.
+        forked: Whether this is a parallel branch, which will be merged with its siblings.
+        in_tool: Whether a tool or middleware is running it, in which case its answer is not for the
+            user.
         loop: The event loop on which it was made.
         steps: Its trace so far.
-        jobs: What was started in the background here. A failure or a cancel stops it.
+        jobs: The background work started here. A failure or a cancellation stops it.
         relay: Follows the hand-offs of the agents that run directly inside it.
     """
 
@@ -232,7 +245,7 @@ class Scope:
         return attrs.evolve(self, parent=self, branch=branch, **changes)
 
     def fork(self, identity: Identity) -> Scope:
-        """A scope for a workflow, which takes its place in the order of steps now."""
+        """A scope for a nested workflow, whose position in the order of steps is reserved now."""
         return self.child(self.branch.here().claim(identity, "w"), step_id="")
 
     def __enter__(self) -> Scope:
@@ -263,7 +276,8 @@ class Scope:
             branch.parent.halt_with(halt)
         if error is not halt and ordinary:
             if error is not None and (so_far := partial_session(error)):
-                attach_partial_result(halt, session=so_far)  # Its own may be one branch's.
+                # The sticky error's own session may hold only one branch's work.
+                attach_partial_result(halt, session=so_far)
             raise halt
 
     async def __aenter__(self) -> Scope:
@@ -291,7 +305,7 @@ class Scope:
         return Trace(tuple(self.steps))
 
     def context(self, session: Session) -> Context[Any]:
-        """What instructions, a `forward` or the middleware of a request know of the run."""
+        """The `Context` for instructions, a `forward`, or a request's middleware."""
         self._gave_no_deps = self.deps is None
         return Context(
             self.deps,
@@ -304,7 +318,7 @@ class Scope:
 
     @property
     def nearest(self) -> Scope:
-        """Where a `Context` that was made here is being used. A plain thread inherits no scope."""
+        """The scope in which a `Context` from here is being used. A plain thread inherits none."""
         active = active_scope.get()
         return active if active and active.branch.run is self.branch.run else self
 
@@ -314,15 +328,15 @@ class Scope:
         return await ask(self.nearest, text, kind)
 
     def providers(self, own: Provider | None, session: Session) -> tuple[Provider | None, ...]:
-        """The providers that could run, in their order of rank."""
+        """The candidate providers, highest priority first."""
         return override_provider.get(), own, self.provider, session.provider or self.bound
 
     def known_providers(self) -> list[Provider]:
-        """Those whose keys an error here could hold."""
+        """The providers whose keys could appear in an error here."""
         return [*filter(None, (self.provider, self.bound)), *self.branch.run.providers.values()]
 
     def emit(self, event: Event) -> None:
-        """Send an event up, marked as coming from here."""
+        """Send an event to the listeners, labelled with this scope's path and ids."""
         if self.listeners:
             event = self.marked(event)
             for listener in self.listeners:
@@ -357,7 +371,9 @@ def current_scope() -> Scope:
 
 
 def current_context() -> Context[Any]:
-    """The run's `deps`, `ask`, and the artifacts in the running workflow's input, for a `forward`.
+    """Return the running workflow's `Context`, for use in a `forward`.
+
+    It has the run's `deps`, `ask`, and the artifacts in the workflow's input.
 
     Raises:
         ConfigError: No workflow is running.
@@ -368,7 +384,7 @@ def current_context() -> Context[Any]:
 
 
 def find_error(error: BaseException | None, *kinds: type[Exception]) -> Exception | None:
-    """The error if it is of one of these kinds, also where a task group has wrapped it."""
+    """The error if it is of one of these kinds, or such an error inside an exception group."""
     if isinstance(error, BaseExceptionGroup):
         return next(filter(None, (find_error(inner, *kinds) for inner in error.exceptions)), None)
     return error if isinstance(error, kinds) else None
@@ -381,7 +397,7 @@ def partial_session(error: BaseException) -> Session | None:
 
 
 def attach_partial_result(error: BaseException, **work: Session | Trace) -> None:
-    """Put the work so far on any error that ends a run, unless it uses those names itself."""
+    """Attach the session and trace so far to an error, unless it uses those names itself."""
     for name, value in work.items():
         if isinstance(getattr(error, name, None), Session | Trace | None):
             with suppress(AttributeError):  # The error is frozen.

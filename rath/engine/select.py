@@ -45,9 +45,9 @@ async def ask_for_index(
     reminder: str = "",
     validate: Validator | None = None,
 ) -> RathLLMChatResponse:
-    """The one completion. `reminder` is added to the menu.
+    """Ask the model to pick from a menu. `reminder` is appended to the menu.
 
-    With the workflows' `names`, the client is told the valid replies.
+    If the workflows' `names` are given, the client is also told which replies are valid.
     """
     rules = chunk_table_to_messages((await rubric).chunk_table) or (_RUBRIC,)
     lines = [f"{index}: {' '.join(text.split())}" for index, text in enumerate(descriptions)]
@@ -80,7 +80,7 @@ def without_tools(provider: Provider) -> Provider:
 
 
 def fault_of(choice: RathLLMChoice) -> str | None:
-    """Why a reply cannot be read for an index at all, if it cannot."""
+    """Why no index can be read from this reply, or `None` if one might be."""
     if choice.message.tool_calls:
         return "it called a tool"
     if choice.finish_reason not in ("stop", "length", "content_filter"):
@@ -100,7 +100,7 @@ def integers_in(reply: str) -> list[int]:
 
 
 def confidence_in(choice: RathLLMChoice, index: int, count: int) -> float | None:
-    """The probability that the model gave to writing `index`, of a menu of `count` lines."""
+    """The probability that the model gave to writing `index`, in a menu of `count` lines."""
     text = "".join(token for token, _ in choice.logprobs).translate(_DASHES)
     # The tokens of its thinking may come first.
     start = text.rfind((choice.message.content or "").strip().translate(_DASHES))

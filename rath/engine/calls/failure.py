@@ -28,7 +28,7 @@ _UNKNOWN = "The call was interrupted. The tool may still be running, so its outc
 
 
 def for_the_model(step: ActiveStep[Chunk], error: str) -> str:
-    """The message without keys, and with a warning if the tool has had its effect."""
+    """Mask keys in the message, and add a warning if the tool has already had its effect."""
     error = masked(error, step.scope.known_providers())
     ran = step.calls is not None and step.calls.any_returned and not error.startswith(_RAN)
     if len(text := f"{_RAN} {error}" if ran else error) <= _MAX_ERROR_CHARS:
@@ -41,7 +41,8 @@ def for_the_model(step: ActiveStep[Chunk], error: str) -> str:
 def logged(step: ActiveStep[Chunk], name: str, error: BaseException) -> str:
     """Log the failure of the tool with this name, and give its message."""
     hide = partial(masked, providers=step.scope.known_providers())
-    if isinstance(error, ToolFailure | ToolError):  # It was meant, so no traceback helps.
+    # The failure is deliberate, so a traceback would not help.
+    if isinstance(error, ToolFailure | ToolError):
         log.warning("The tool %s failed: %r", name, hide(str(error)))
         return str(error)
     if (safe := hide(whole := "".join(traceback.format_exception(error)))) == whole:
@@ -52,14 +53,14 @@ def logged(step: ActiveStep[Chunk], name: str, error: BaseException) -> str:
 
 
 def mask_arguments(step: ActiveStep[Chunk], error: BaseException) -> None:
-    """A resume raises the recorded error, and a `forward` must see the same text both times."""
+    """Mask keys in the error itself, so that a `forward` sees the same text after a resume."""
     hide = partial(masked, providers=step.scope.known_providers())
     if (args := tuple(hide(a) if type(a) is str else a for a in error.args)) != error.args:
         error.args = args
 
 
 def interruption(step: ActiveStep[Chunk], tool: Tool | None, *, running: bool) -> str:
-    """What is known of a call that was cut off, while its tool was `running` or before that."""
+    """The message for a call that was interrupted, while its tool was `running` or earlier."""
     if step.calls and step.calls.any_returned:
         return "The run was interrupted."
     earlier = step.earlier.data["step"] if step.earlier and not running else {}

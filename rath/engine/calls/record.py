@@ -31,10 +31,10 @@ from rath.tools.tool import Tool
 
 @attrs.define
 class RealToolCall(Work[Any]):
-    """The tool's own value, before middleware has had it.
+    """The work of one real call, whose result is the tool's value before middleware changes it.
 
     Attributes:
-        searched: The files that the step's searches have found, to which a recorded call adds.
+        searched: The files that the step's searches have found. Replaying a call adds its own.
     """
 
     call: ToolCall
@@ -66,14 +66,15 @@ class RealToolCall(Work[Any]):
         if "handoff" in saved:
             return value
         typed = restored(self.tool.fn, saved["value"]) if self.tool else value
-        # The type is given up if the model would not read the same, as when a mask applies twice.
+        # Keep the plain JSON if the typed value would look different to the model, as when a mask
+        # is applied twice.
         with suppress(DataError):
             return typed if as_json(typed) == as_json(value) else value
         return value
 
 
 class RecordedHandoff(Handoff):
-    """A hand-off from a journal, which has its workflow by name, whether or not a router has it."""
+    """A hand-off from a journal. It names its workflow, which need not be a router's member."""
 
 
 def handoff_to_json(handoff: Handoff) -> Mapping[str, Any]:

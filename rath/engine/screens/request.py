@@ -23,7 +23,7 @@ from rath.session.session import Session
 
 
 class RequestScreens:
-    """Stands between the client and the rest of one step.
+    """Applies the screens between the client and the rest of one step.
 
     Attributes:
         inputs: The input screens that did not see the session when their workflow began, such as
@@ -62,7 +62,7 @@ class RequestScreens:
         return attrs.evolve(request, messages=messages)
 
     def _own_messages(self) -> list[RathLLMMessage]:
-        """What rath has added in the user's role, such as a menu, which a judge could refuse."""
+        """The user-role messages that rath added, such as a menu, which a judge might reject."""
         said = {chunk.text for chunk in self._session.chunk_table if chunk.kind == "user"}
         later = [message for message in self._request.messages if message.role == "user"][1:]
         return [message for message in later if message.content not in said]
@@ -74,7 +74,7 @@ class RequestScreens:
     async def made_up(
         self, step: ActiveStep[Any], response: RathLLMChatResponse
     ) -> RathLLMChatResponse:
-        """A reply that middleware has made or changed, after the screens."""
+        """Screen a reply that middleware has made or changed."""
 
         async def alone() -> AsyncIterator[Item]:
             yield response
@@ -85,7 +85,7 @@ class RequestScreens:
     async def stream(
         self, step: ActiveStep[Any], client: ChatClient, request: RathLLMChatRequest
     ) -> AsyncGenerator[Item, None]:
-        """What the screens make of the client's stream. The usage is the client's."""
+        """Screen the client's stream. The reported usage stays the client's."""
         paid: Usage | None = None
         scope, private = active_scope.get(), off_the_record.get()
 
@@ -139,7 +139,7 @@ class _Screened:
 
 
 def _has_seen_the_input(layer: Layer, scope: Scope) -> bool:
-    """An agent's middleware is given anew for a summary, inside the same workflow."""
+    """Whether this screen checked the input. A summary wraps the same middleware in a new layer."""
     owners, outer = [layer.owner], scope.parent
     while outer and outer.id == scope.id:
         owners.append(outer.branch)
@@ -165,7 +165,7 @@ async def _one_screen(
     request: RathLLMChatRequest,
     source: AsyncIterator[Item],
 ) -> AsyncIterator[Item]:
-    """After its source has failed, a screen's error stands for that failure, and is not its own."""
+    """Apply one screen. If its source has failed, an error is the source's and not the screen's."""
     source_failed = answered = False
 
     async def watched() -> AsyncIterator[Item]:

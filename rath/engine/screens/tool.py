@@ -22,7 +22,7 @@ from rath.tools.result import ToolResult
 
 
 class ToolScreens:
-    """Passes all that one call gives through `screen_tool`, the innermost layer first."""
+    """Passes a call's result, error and events through `screen_tool`, innermost layer first."""
 
     def __init__(
         self, layers: Sequence[Layer], step: ActiveStep[Any], call: ToolRequest, ctx: Context[Any]
