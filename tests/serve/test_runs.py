@@ -259,6 +259,8 @@ def test_bad_input_is_refused_by_name():
         runs.when("a", "waiting")
         for verdicts in None, {}, [], {"a": 1}, {"a": None}, {"a": "true"}:
             assert runs.decide("a", verdicts).status_code == 400
+        problem = runs.decide("a", {"a": {"approved": True}}).json()["error"]["message"]
+        assert "A verdict is true, false" in problem and '{"arguments"' in problem
         assert runs.get("/runs/a/events", headers={"last-event-id": "x"}).status_code == 400
         assert runs.get("/runs/" + "x" * 999).status_code == 404
 

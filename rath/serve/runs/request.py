@@ -51,6 +51,18 @@ class VerdictsRequest(Body):
 
     verdicts: dict[str, bool | str | GivenAnswer | EditedGrant] = Field(min_length=1)
 
+    @field_validator("verdicts", mode="before")
+    @classmethod
+    def _of_a_known_form(cls, given: Any) -> Any:
+        """Name every form, where the union's own error would name only one of them."""
+        for verdict in given.values() if isinstance(given, dict) else ():
+            if isinstance(verdict, dict) and verdict.keys().isdisjoint(["answer", "arguments"]):
+                raise ValueError(
+                    'A verdict is true, false, a reason for denying, {"arguments": {...}} to '
+                    'grant a changed call, or {"answer": VALUE} for a question'
+                )
+        return given
+
     @field_validator("verdicts")
     @classmethod
     def _meant(cls, given: dict[str, Any]) -> dict[str, Any]:
