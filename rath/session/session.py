@@ -181,6 +181,12 @@ class Session(Viewable, Generic[Out]):
             OutputError: There is no answer, or it is not a valid `kind`.
         """
         try:
+            if not self.answers:
+                raise OutputError(
+                    "The session has no answer to its latest user message. "
+                    "If it comes from a durable run, check that the run's status is 'done'.",
+                    "",
+                )
             return parse_answer(kind, self.text)
         except OutputError as error:
             error.session = self

@@ -60,3 +60,8 @@ def test_a_result_has_its_output_however_the_agent_was_run():
     assert rath.Agent().run("Hi", provider=scripted("[1]")).output == "[1]"
     with pytest.raises(rath.ConfigError, match=r"Use session\.parse"):
         _ = rath.Session.from_json(sessions[0].to_json()).output
+
+
+def test_a_session_without_an_answer_says_so_when_it_is_parsed():
+    with pytest.raises(rath.OutputError, match="has no answer to its latest user message"):
+        rath.Session().user("Hi").parse(list[int])
