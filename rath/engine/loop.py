@@ -102,6 +102,8 @@ async def run_loop(
     listed = [tool for tool in tools if isinstance(tool, Tool)]
     all_tools = listed if len(listed) == len(tools) else await expand_tools(tools)
     _check_tool_choice(provider, all_tools)
+    offered = {tool.name: tool for tool in all_tools}
+    is_conditional = any(tool.enabled is not None for tool in all_tools)
     prompt = chunk_table_to_messages((await instructions).chunk_table)
     prompt += (output.instructions,) if output else ()
     used_ids = {call.id for message in history.messages for call in message.tool_calls}
@@ -113,8 +115,9 @@ async def run_loop(
         scope.listeners += (partials := PartialOutputs(scope),)
     try:
         while True:
-            context = Context(scope.deps, artifacts=artifacts, path=scope.path)
-            offered = await enabled_tools(all_tools, context)
+            if is_conditional:
+                context = Context(scope.deps, artifacts=artifacts, path=scope.path)
+                offered = await enabled_tools(all_tools, context)
             notes = dict.fromkeys(t._instructions for t in offered.values() if t._instructions)
             specs = (tool._spec for tool in offered.values())
             request, closing = build_request((*prompt, *notes), specs, provider, "auto"), []

@@ -84,6 +84,12 @@ def _checked_share(option: str, share: float) -> float:
     return share
 
 
+def decision_of(route: Route, workflow: Workflow | None, usage: Usage) -> Decision:
+    """A recorded route as a decision, given the workflow that it names."""
+    facts = route.confidence, route.decided_by, route.reply, usage
+    return Decision(route.outcome, workflow, *facts, candidates=route.candidates)
+
+
 class Router(Workflow[Deps]):
     """Chooses a workflow for the conversation, and runs it.
 
@@ -352,9 +358,7 @@ class _RouteStep(Work[Decision]):
         return self._decision(route, traced.usage or NO_USAGE)
 
     def _decision(self, route: Route, usage: Usage) -> Decision:
-        workflow = self.named.get(route.workflow or "")
-        facts = route.confidence, route.decided_by, route.reply, usage
-        return Decision(route.outcome, workflow, *facts, candidates=route.candidates)
+        return decision_of(route, self.named.get(route.workflow or ""), usage)
 
     def validate(self, result: Decision, step: ActiveStep[Decision]) -> None:
         router, name = step.outer.author, result.workflow.name if result.workflow else None

@@ -1,4 +1,4 @@
-"""Workflows for the clients of OpenAI's two APIs, of AG-UI and of MCP."""
+"""Serving workflows over OpenAI's two APIs, AG-UI and MCP. It needs the `serve` extra."""
 
 from rath._base.extras import needs_extra
 

@@ -17,12 +17,13 @@ from rath.serve.errors import ApiError
 
 @attrs.frozen
 class Caller:
-    """Who sent a request, as the server's `identify` function has it.
+    """Who sent a request. The server's `identify` function returns one.
 
     Attributes:
-        owner: Durable runs belong to their owner, and no other sees them.
+        owner: The owner of the caller's conversations and runs. No other owner can see them.
         context: JSON for `make_deps`. A durable run stores it, so keep secrets out.
-        can_approve: This caller may grant and deny the tool calls that the owner's runs wait for.
+        can_approve: Whether this caller may approve, edit and deny the tool calls of the owner's
+            runs.
     """
 
     owner: str
@@ -38,7 +39,7 @@ class Caller:
 
 def require_key(request: Request, key: str) -> None:
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    # Digests are of one length, so the time does not tell the key's either.
+    # Compare digests, which have one length, so that timing does not reveal the key's length.
     ours, theirs = (hashlib.sha256(text.encode()).digest() for text in (key, given.strip()))
     if not hmac.compare_digest(ours, theirs) or scheme.lower() != "bearer":
         message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
@@ -53,7 +54,7 @@ def is_loopback(host: str) -> bool:
 
 
 def require_host(request: Request, allowed: Collection[str]) -> None:
-    """A page can point its own name at this machine, but cannot hide that name."""
+    """Check the `Host` header, against DNS rebinding."""
     try:
         host = urlsplit("//" + request.headers.get("host", "")).hostname or ""
     except ValueError:
@@ -64,7 +65,7 @@ def require_host(request: Request, allowed: Collection[str]) -> None:
             "with --allow-host or allowed_hosts=."
         )
         raise ApiError(403, message, code="host_not_allowed")
-    # Any program can write `Host: localhost`, so the address that it came in on counts too.
+    # Any program can send `Host: localhost`, so also check the address that it connected to.
     address, port = request.scope.get("server") or ("", None)
     if not allowed and port is not None and not is_loopback(address.removeprefix("::ffff:")):
         message = "With no API key and no identify function, this server answers only on loopback."
@@ -72,7 +73,7 @@ def require_host(request: Request, allowed: Collection[str]) -> None:
 
 
 def require_origin(request: Request, allowed: Collection[str]) -> None:
-    """A browser names the page behind each request that could change something."""
+    """Check the `Origin` header, against cross-site request forgery."""
     origin = request.headers.get("origin", "").lower()
     own = origin.partition("://")[2] == request.headers.get("host", "").lower()
     if origin and not (own or origin in allowed or "*" in allowed):

@@ -60,23 +60,24 @@ def create_app(
     allowed_hosts: Iterable[str] = (),
     drain_seconds: float = 25.0,
 ) -> Starlette:
-    """An ASGI app that serves each workflow over OpenAI's two APIs, AG-UI and MCP.
+    """Create an ASGI app that serves each workflow over OpenAI's two APIs, AG-UI and MCP.
 
     Args:
-        provider: For the workflows that have none of their own.
+        provider: The provider for workflows that have none of their own.
         store: A `Store`, or its URL or path. With it the app keeps conversations, and has `/runs`.
         temporal: The address of a Temporal server, whose workers then execute `/runs`.
         api_key: What clients must send as their key. By default, `RATH_API_KEY`.
         identify: Turns a Starlette request into a `Caller`, or `None` for a 401. It may be async.
-        can_approve: Without `identify`, lets every caller grant and deny tool calls.
+        can_approve: Lets every caller approve and deny tool calls. It cannot be used with
+            `identify`.
         make_deps: Builds a run's `deps` from the caller's context. It may be async.
         budget: What each run may spend.
         middleware: `rath.Middleware` for every run in this process.
         max_body_bytes: A larger request gets a 413.
-        max_runs: How many may run at once. One more gets a 429.
+        max_runs: How many runs may execute at once. A request beyond that gets a 429.
         allowed_origins: Other sites whose pages may call it, such as `https://example.com`.
-        allowed_hosts: The names that it answers to, beside loopback's. With a key or `identify`,
-            and none given, it answers to any.
+        allowed_hosts: The host names that it answers to, besides loopback's. If there is a key or
+            `identify` and no names are given, it answers to any.
         drain_seconds: How long runs get to finish when the app stops.
 
     Raises:
@@ -179,9 +180,11 @@ def _app(service: Service, hosts: list[str], origins: list[str], *, owns_store: 
         origins,
         allow_methods=["*"],
         allow_headers=["*"],
-        expose_headers=["retry-after", *FINAL],  # Or a page's client would repeat a failed run.
+        # Without these headers, a client in a web page would repeat a failed run.
+        expose_headers=["retry-after", *FINAL],
     )
-    # A page has no way to the key, but a browser adds the cookies that `identify` may read.
+    # Another site's page cannot know the key, but the browser does add the cookies that `identify`
+    # may read.
     hosts = hosts or (["*"] if service.api_key or service.identify else [])
     # A mounted app gets no lifespan, so its first request starts the work.
     gate = AsgiMiddleware(

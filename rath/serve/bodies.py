@@ -1,4 +1,4 @@
-"""Reading a request's body as a pydantic model, within the limits, or a 400 that names a field."""
+"""Reading a request's body into a pydantic model, with size limits and errors that name a field."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -49,7 +49,7 @@ class Shape(BaseModel):
 
 
 class Only:
-    """Marks a field that is accepted with these values alone, since they ask for nothing."""
+    """Marks a field that is accepted only with these values, which have no effect."""
 
     def __init__(self, *neutral: object) -> None:
         self._neutral = neutral
@@ -99,7 +99,7 @@ def _check_sizes(given: Mapping[str, Any]) -> None:
 
 
 def _refusal(errors: list[ErrorDetails], given: Mapping[str, Any]) -> ApiError:
-    """Of a union's errors, the deepest is about the form that the client meant."""
+    """Build the 400. Among a union's errors, the deepest is for the form that the client meant."""
     field = errors[0]["loc"][:1]
     error = max((e for e in errors if e["loc"][:1] == field), key=lambda e: len(e["loc"]))
     name = str(field[0])[:80] if field else None
@@ -118,7 +118,7 @@ def _refusal(errors: list[ErrorDetails], given: Mapping[str, Any]) -> ApiError:
 
 
 def _place(error: ErrorDetails, value: Any) -> str:
-    """Where in the body an error is. Its own location also has the names of unions' members."""
+    """The path to an error in the body, without the union tags in pydantic's location."""
     steps = []
     for step in error["loc"]:
         is_key = isinstance(value, dict) and step in value and value.get("type") != step
@@ -130,7 +130,7 @@ def _place(error: ErrorDetails, value: Any) -> str:
 
 
 async def read_json(request: Request, limit: int, read: Callable[[dict[str, Any]], T]) -> T:
-    """What `read` makes of the body, which must be a JSON object of up to `limit` bytes."""
+    """Read the body, a JSON object of up to `limit` bytes, and pass it to `read`."""
     body = await read_bytes(request, limit)
     if len(body) > _LARGE_BYTES:
         return await in_thread(lambda: read(_parsed(body)))

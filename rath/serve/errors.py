@@ -1,4 +1,4 @@
-"""Errors in OpenAI's shape, and how much of a failure a client is told."""
+"""Errors in OpenAI's format, and how much a client is told about a failure."""
 
 import logging
 import os
@@ -75,11 +75,12 @@ def invalid(name: str, problem: str) -> ApiError:
 
 
 def public_error(error: BaseException) -> ApiError:
-    """What a client may know of a failure. The error's own words go only to the log."""
+    """Convert a failure to an error that a client may see. Its own text goes only to the log."""
     if isinstance(error, ApiError):
         return error
-    status, code, message = told(error)
-    if isinstance(error, GuardError):  # It is no fault, and its words are meant for the user.
+    status, code, message = status_of(error)
+    # A refusal is not a fault, and its message is meant for the user.
+    if isinstance(error, GuardError):
         refusal = ApiError(status, message, code=code, headers=FINAL)
         refusal.__cause__ = error
         return refusal
@@ -93,13 +94,13 @@ def public_error(error: BaseException) -> ApiError:
 
 
 def stored_error(run: RunRow) -> Exception:
-    """What a failed run failed with. Release 0.1.0 may have kept only the name of its class."""
+    """Rebuild a failed run's error. Release 0.1.0 may have stored only the name of its class."""
     name = (run.error or "").partition(":")[0]
     classes = [f"{module}:{name}" for module in ("rath.errors", "rath.llm.parts")]
     return error_from_json(run.failure or {"classes": classes, "args": [], "fields": {}})
 
 
-def told(error: BaseException) -> tuple[int, str, str]:
+def status_of(error: BaseException) -> tuple[int, str, str]:
     """The status, the code and the message for a failure."""
     match error:
         case GuardError():

@@ -12,7 +12,7 @@ from rath.serve.errors import ApiError, public_error
 
 
 class Gate:
-    """Keeps other sites out, and gives every error OpenAI's shape."""
+    """Checks the host and origin, and turns every error into a response in OpenAI's format."""
 
     def __init__(
         self,
@@ -35,7 +35,8 @@ class Gate:
 
         try:
             request = Request(scope)
-            if scope["path"] != scope.get("root_path", "") + "/health":  # Probes go by address.
+            # Health probes use an IP address as the host.
+            if scope["path"] != scope.get("root_path", "") + "/health":
                 require_host(request, self.hosts)
             require_origin(request, self.origins)
             if self.on_request:

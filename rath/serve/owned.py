@@ -1,4 +1,4 @@
-"""One caller's stored runs. Each is stored as `OWNER/ID`, so no request can name another's."""
+"""One caller's stored runs. Their ids are `OWNER/ID`, so no request can name another owner's."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Place:
     """Where a new run goes.
 
     Attributes:
-        id: As its caller knows it.
+        id: The id that the caller uses, without the owner.
         after: The stored id of the turn that it follows: by default the latest, and with "" none.
     """
 
@@ -50,7 +50,7 @@ def conflict(run: RunInfo, advice: str) -> ApiError:
 
 @contextmanager
 def unless_busy(conversation: str | None) -> Iterator[None]:
-    """Around the storing of a new turn."""
+    """Turn a conflict while storing a new turn into a 409."""
     try:
         yield
     except ConflictError:
@@ -91,19 +91,12 @@ class Owned:
 
     async def pause_ids(self, run: RunRow) -> set[str]:
         """The ids of all the approvals and questions that a run has had, also the settled ones."""
-        from rath.runs.store.rows import find_run, read_pauses  # SQLAlchemy is slow to import.
-
-        def read() -> set[str]:
-            with self.rows.database.transaction("read") as connection:
-                row = find_run(connection, run.id)
-                return {pause.id for pause in read_pauses(connection, row.seq)} if row else set()
-
-        return await in_thread(read)
+        return {pause.id for pause in await in_thread(lambda: self.rows.pauses(run.id))}
 
     async def place(
         self, id: str, conversation: str | None, continues: str | None, kind: str = "run"
     ) -> Place:
-        """A run that names neither a conversation nor an earlier run begins one of its own."""
+        """Place a new run. If it names no conversation and no earlier run, it starts a new one."""
         if continues is None:
             return Place(id, conversation) if conversation else Place(id, f"run:{id}", "")
         earlier = await self.get(continues, kind)
@@ -114,14 +107,14 @@ class Owned:
         return Place(id, earlier.conversation, earlier.id)
 
     async def new_run(self, workflow: str, message: Session, place: Place) -> NewRun:
-        """A run that may be stored, since its message has passed the input guards."""
+        """Build a new run, and apply the input guards so that it is ready to store."""
         service, id = self._service, f"{self.owner}/{place.id}"
         known = id, workflow, message, self._caller.context, service.budget, self.owner
         new = NewRun(*known, place.conversation, place.after, service.executor)
         return await admitted(service.attempts(workflow), new)
 
     async def decide(self, run: RunRow, verdicts: Mapping[str, Verdict], param: str) -> None:
-        """Store all the verdicts or none. A run's owner may answer, and nothing more."""
+        """Store all the verdicts or none. Without `can_approve`, only answers are allowed."""
         only_answers = all(isinstance(verdict, Answer) for verdict in verdicts.values())
         if not (only_answers or self._caller.can_approve):
             why = "the server was started without --can-approve (can_approve=True)"

@@ -1,4 +1,4 @@
-"""An app as a process of its own, on uvicorn."""
+"""Running an app as its own process, on uvicorn."""
 
 import os
 import signal

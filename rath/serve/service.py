@@ -35,12 +35,13 @@ class Service:
     """The settings and the state of one server. On stdio it has none of the limits of HTTP.
 
     Attributes:
-        live_paths: For each workflow, the agents whose words a client may see as they come.
-        executor: What the store is told will finish a run that outlives its request.
-        attended: The ids of the stored runs that a request is taking further.
+        live_paths: For each workflow, the agents whose text can be streamed.
+        executor: The executor to store with a run, which says who finishes it if it outlives its
+            request.
+        attended: The ids of the stored runs that a request is executing.
         running: How many of the `max_runs` slots are taken.
         bodies: How many requests to /runs hold a body.
-        cut_offs: Called when `drain_seconds` have passed since the server began to stop.
+        cut_offs: Callbacks to call once `drain_seconds` have passed after shutdown began.
     """
 
     workflows: Mapping[str, Workflow]
@@ -73,7 +74,7 @@ class Service:
         return self._deadline is not None
 
     def drain(self) -> float:
-        """Begin to stop, unless it has. It gives the seconds that runs have left."""
+        """Begin to shut down, if not already begun. Return the seconds that runs have left."""
         loop = asyncio.get_running_loop()
         if self._deadline is None:
             self._deadline = loop.call_later(self.drain_seconds, self._cut_off)
@@ -134,7 +135,7 @@ class Service:
 
     @contextmanager
     def slot(self) -> Iterator[None]:
-        """Hold a place for one run. It raises a 429 if none is free, and a 503 while draining."""
+        """Hold a slot for one run. Raises a 429 if none is free, and a 503 while draining."""
         if self.draining:
             raise ApiError(503, "The server is stopping.", code="draining", headers=_SOON)
         if self.running >= self.max_runs:
@@ -148,7 +149,7 @@ class Service:
 
     @contextmanager
     def body_slot(self) -> Iterator[None]:
-        """Hold a place for the body of a request that may start no run here, or raise a 429."""
+        """Hold a slot for the body of a request that takes no run slot, or raise a 429."""
         if self.bodies >= self.max_runs:
             message = f"The server is reading its limit of {self.max_runs} bodies. Try again soon."
             raise ApiError(429, message, code="too_many_runs", headers=_SOON)

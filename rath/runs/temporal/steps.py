@@ -10,7 +10,7 @@ import attrs
 from rath import events
 from rath.engine.calls import finished_event
 from rath.engine.scope import Listener
-from rath.flow.router import Decision
+from rath.flow.router import decision_of
 from rath.flow.workflow import Workflow
 from rath.journal import keys
 from rath.journal.entry import Entry
@@ -78,8 +78,7 @@ class StepReader:
             chosen = None
             if route.workflow is not None:  # A `forward` may build it only when it runs.
                 chosen = self._workflows.get(route.workflow) or Workflow(name=route.workflow)
-            facts = route.confidence, route.decided_by, route.reply, step.usage or NO_USAGE
-            decision = Decision(route.outcome, chosen, *facts, candidates=route.candidates)
+            decision = decision_of(route, chosen, step.usage or NO_USAGE)
             yield events.RouteChosen(decision, **where)
 
 

@@ -35,14 +35,14 @@ class AgUiEncoder:
     """Writes one AG-UI run. Each reply of the model is a message, which holds its tool calls.
 
     Attributes:
-        shown: The text that the client has of this turn, from before a pause.
+        shown: The text of this turn that the client received before a pause.
     """
 
     shows: tuple[type[Event], ...] = (Event,)
     begins_at_once = True
 
     def __init__(self, input: core.RunAgentInput | None, run_prefix: str = "") -> None:
-        """`run_prefix` is cut from the id of a waiting run, where an interrupt names it."""
+        """`run_prefix` is removed from a waiting run's id when an interrupt names that run."""
         self._thread_id = input.thread_id if input else new_id()
         self._run_id, self._run_prefix = input.run_id if input else new_id(), run_prefix
         turn = since_user(input.messages) if input else ()
@@ -74,7 +74,7 @@ class AgUiEncoder:
             interrupts = [interrupt_of(pause, id, self._unanswered) for pause in run.pending]
             how = core.RunFinishedInterruptOutcome(interrupts=interrupts)
         events = [*self._end_all()]
-        # Another process may have made a call that this client saw waiting.
+        # Another process may have run a call that this client last saw waiting.
         for chunk in outcome.session.chunk_table if outcome.session and self._unanswered else ():
             for out in chunk.parts_of(ToolOutput):
                 if out.call_id in self._unanswered:
@@ -152,7 +152,7 @@ class AgUiEncoder:
         yield core.ToolCallEndEvent(tool_call_id=id)
 
     def _result(self, id: str, text: str, failed: bool) -> core.BaseEvent:
-        """A failed call's result has its exception's own words, which no client is told."""
+        """A tool result event. A failure's text is withheld, since it comes from an exception."""
         self._unanswered.discard(id)
         content = dumps({"error": "The call failed or was interrupted."}) if failed else text
         return core.ToolCallResultEvent(message_id=new_id(), tool_call_id=id, content=content)

@@ -24,7 +24,7 @@ class ApprovalReply(Part):
 
 
 def interrupt_of(pause: Approval | Question, run_id: str, calls: Container[str]) -> core.Interrupt:
-    """`calls` has the ids of the tool calls that the client has been shown."""
+    """A pause as an interrupt. `calls` has the ids of the tool calls that the client has seen."""
     metadata = {"run": run_id} | json_object(pause)
     if isinstance(pause, Question):
         reason, text, call_id, schema = "input_required", pause.text, None, dict(pause.schema)
@@ -43,7 +43,7 @@ def interrupt_of(pause: Approval | Question, run_id: str, calls: Container[str])
 
 
 def verdict_of(entry: core.ResumeEntry, pause: Approval | Question) -> Verdict:
-    """What a resolved entry says of the approval or the question that it names."""
+    """Convert a resolved entry to a verdict on the approval or question that it names."""
     if isinstance(pause, Question):
         return Answer(entry.payload)
     given = entry.payload if isinstance(entry.payload, dict) else {"approved": entry.payload}

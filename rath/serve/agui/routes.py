@@ -34,12 +34,12 @@ def ag_ui(stream: EventStream, input: RunAgentInput | None = None) -> Response:
     client that leaves stops the run, as closing the stream would.
 
     Args:
-        stream: What `stream` or `stream_resume` of a workflow or a `Runner` gave, still unread.
+        stream: An unread stream from `stream` or `stream_resume`, of a workflow or a `Runner`.
         input: The client's request, for the ids of its thread and run and for what it has
             already been shown. Without it the ids are random.
 
     Raises:
-        ConfigError: That is no such stream, or a `speaker` has no name of its own.
+        ConfigError: `stream` is not such a stream, or a `speaker` has no name of its own.
     """
     from ag_ui.core import RunAgentInput
 

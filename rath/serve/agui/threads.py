@@ -1,8 +1,8 @@
 """An AG-UI thread as a stored conversation of its caller.
 
-The client sends every message each time, and may have edited or dropped some. So the id of each
-run is made from that of the user's message which it answers, and a new run follows the latest one
-whose message the client still has.
+The client sends every message each time, and may have edited or dropped some. So each run's id is
+derived from the id of the user message that it answers, and a new run follows the latest run whose
+message the client still has.
 """
 
 from collections.abc import Sequence
@@ -62,7 +62,7 @@ def _place(asked: AgUiRequest, turns: Sequence[RunInfo]) -> tuple[Place, int]:
 async def _resume(
     service: Service, caller: Caller, asked: AgUiRequest, turns: Sequence[RunInfo], hear: Listener
 ) -> None:
-    """An interrupt that someone else has settled takes no verdict, and the run is only followed."""
+    """Resume the thread's run. An interrupt that someone else has settled takes no verdict."""
     stems = [_stem(message.id) for message in asked.messages if message.role == "user"]
     own = [turn for turn in turns if stems and public_id(turn.id).startswith(stems[-1])] or turns
     if not own:

@@ -1,1 +1,1 @@
-"""OpenAI's Chat Completions, served."""
+"""Serving OpenAI's Chat Completions API."""

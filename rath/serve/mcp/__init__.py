@@ -1,1 +1,1 @@
-"""The Model Context Protocol, served: each workflow is a tool."""
+"""Serving the Model Context Protocol, with each workflow as a tool."""

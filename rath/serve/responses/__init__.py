@@ -1,1 +1,1 @@
-"""OpenAI's Responses API, served as the Open Responses specification has it."""
+"""Serving OpenAI's Responses API, as the Open Responses specification defines it."""

@@ -10,7 +10,7 @@ from rath.llm.usage import Usage
 from rath.runs.records import Run, RunRow
 from rath.serve.answer import answer_of
 from rath.serve.bodies import Shape
-from rath.serve.errors import stored_error, told
+from rath.serve.errors import status_of, stored_error
 from rath.serve.owned import public_id
 from rath.serve.turn import Outcome
 
@@ -137,7 +137,7 @@ def stored_response(row: RunRow, run: Run) -> Response:
     match error := stored_error(row):
         case IncompleteError(reason="length"):  # Its partial text may be an inner agent's draft.
             return response.ended(Outcome(usage=run.trace.usage, cut=error))
-    status, _, message = told(error)
+    status, _, message = status_of(error)
     return response.failed(status, message)
 
 

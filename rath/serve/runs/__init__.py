@@ -1,1 +1,1 @@
-"""Durable runs, served under /runs."""
+"""Serving durable runs under /runs."""

@@ -42,7 +42,7 @@ def _step_event(seq: int, entry: Entry, heard: Paths) -> bytes:
 
 
 class Follower:
-    """One client's place in a run. It holds no queue, so a slow client costs nothing more."""
+    """One client's position in a run's events. It has no queue, so a slow client is cheap."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class Follower:
                 preview = self._previews.get(self._info.id) or Preview()
                 live = dict(preview.drafts).items()
                 drafts = {key: draft for key, draft in live if draft.first.path in self._heard}
-                # The steps before a new reply go out before its text does.
+                # Send the steps that came before a new reply before its text.
                 if stopping or alarm.stale or any(map(self._is_new, drafts.items())):
                     alarm.stale = False
                     entries, state = await in_thread(self._read)
@@ -88,7 +88,7 @@ class Follower:
                 if stopping:
                     message = "The server is stopping. The run is stored: connect again."
                     raise ApiError(503, message, code="draining")
-                if out:  # What comes meanwhile goes out in one piece.
+                if out:  # Wait a moment, so that further deltas are sent together.
                     await asyncio.sleep(_TICK_SECONDS)
                 await alarm.wait(spoke + KEEP_ALIVE_SECONDS - time.monotonic())
         except NotFoundError:
@@ -97,7 +97,7 @@ class Follower:
             yield sse(public_error(error).body(), "error")
 
     def _read(self) -> tuple[list[tuple[int, Entry]], RunState | None]:
-        """The state is read first, so that an end is never told before the last step."""
+        """Read the state before the entries, so the end is never sent before the last step."""
         rows, state = self._rows, None
         info = rows.info(self._info.id, self._info.nonce)
         if info.status != "running" and info.updated != self._told:
@@ -114,7 +114,7 @@ class Follower:
 
     def _steps(self, entries: list[tuple[int, Entry]], drafts: dict[str, Draft]) -> Iterator[bytes]:
         for self._seq, entry in entries:
-            # A resume deletes the failure that ended a run, so a failure is no lasting event.
+            # A resume deletes the failure that ended a run, so a failure is not sent as a step.
             if "error" in entry.data or (entry.kind != "tool" and entry.data["step"]["error"]):
                 continue
             if self._seq > self._after and not keys.is_nested(entry.key):

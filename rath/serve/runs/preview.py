@@ -1,4 +1,4 @@
-"""What this process knows of a run's steps that are under way, and the store does not."""
+"""The output of a run's unfinished steps, which only this process has."""
 
 import attrs
 
@@ -17,17 +17,17 @@ class Draft:
 
 @attrs.frozen
 class Preview:
-    """Both by the key of the step.
+    """The output of a run's unfinished steps, by step key.
 
     Attributes:
-        latest: Its last progress or partial value, which replaces any before it.
+        latest: Each step's latest progress or partial value.
     """
 
     drafts: dict[str, Draft] = attrs.field(factory=dict)
     latest: dict[str, ToolProgress | PartialOutput] = attrs.field(factory=dict)
 
     def hear(self, event: Event) -> None:
-        """A listener is called inside the step that speaks, on any thread."""
+        """Handle an event. Listeners are called inside the step that emits it, on any thread."""
         step = current_scope().step
         while step and keys.is_real_call(step.key):
             step = step.outer.step

@@ -13,7 +13,7 @@ from rath.events import json_object
 from rath.runs.records import RunInfo, Status
 from rath.serve.answer import answer_of
 from rath.serve.bodies import Shape
-from rath.serve.errors import stored_error, told
+from rath.serve.errors import status_of, stored_error
 from rath.serve.owned import public_id
 
 if TYPE_CHECKING:
@@ -78,13 +78,13 @@ class RunState(RunSummary):
 
 
 def summary(rows: RunRows, run: RunInfo) -> RunSummary:
-    """This blocks."""
+    """Summarise a run. This blocks."""
     failure = None
     if run.status == "failed":
         error = Exception()
         with suppress(NotFoundError):  # It has been deleted since it was listed.
             error = stored_error(rows.info(run.id))
-        _, code, message = told(error)
+        _, code, message = status_of(error)
         if not isinstance(error, GuardError):
             message = "The run failed. The server's store has the reason."
         failure = RunFailure(code=code, message=message)
@@ -102,7 +102,7 @@ def summary(rows: RunRows, run: RunInfo) -> RunSummary:
 def state_of(rows: RunRows, id: str) -> RunState:
     """The run as it is now. This blocks."""
     run = rows.get(id)
-    # With a new verdict it is about to go on, and its client has nothing to do.
+    # With a new verdict it is about to continue, so its client has nothing to do.
     if run.status == "waiting" and ((now := rows.info(id)).ready or now.updated > run.updated):
         run = attrs.evolve(run, status="running")
     usage = run.trace.usage

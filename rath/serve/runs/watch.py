@@ -23,7 +23,7 @@ class Alarm:
     """Wakes one stream.
 
     Attributes:
-        stale: The store may have news, and not only the text that this process has in memory.
+        stale: Whether the store may have changed, and not only the text in this process's memory.
     """
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class Alarm:
         self._loop, self._rung = asyncio.get_running_loop(), asyncio.Event()
 
     def ring(self, *, stale: bool) -> None:
-        """Any thread may call it."""
+        """Wake the stream. Any thread may call this."""
         self.stale = self.stale or stale
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self._rung.set)
