@@ -23,6 +23,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_o
 
 import attrs
 
+from rath._base.json_schemas import rewritten
 from rath._base.jsonvalue import freeze, loads
 from rath.errors import ConfigError, DataError
 
@@ -32,8 +33,6 @@ REQUIRED: Any = inspect.Parameter.empty
 _UNSTATED = object()  # The default of a member that may be left out, but has no value to show.
 _MAX_PROBLEMS = 5
 _MAX_PROBLEM_CHARS = 300
-_SUBSCHEMAS = {"items", "prefixItems", "contains", "additionalProperties", "propertyNames"}
-_SUBSCHEMAS |= {"anyOf", "oneOf", "allOf", "not", "if", "then", "else", "contentSchema"}
 _WRAPPER = re.compile(r"function-after\[(\w+)\(\), [^\]]*\]")  # pydantic's name for a stand-in
 
 if sys.version_info >= (3, 14):  # Reading annotations evaluates them. A missing name must wait.
@@ -96,7 +95,8 @@ class Shape:
                 adapter = _adapter(_stand_in(kind, {}))
             else:
                 adapter = _adapter(_fill(_blank("Arguments"), members, {}))
-            schema = _untitled(adapter.json_schema(schema_generator=Quiet))
+            schema = adapter.json_schema(schema_generator=Quiet)
+            schema = rewritten(schema, lambda part: part.pop("title", None))
             if "$ref" in schema:  # A recursive type. Providers want to see the object at the root.
                 schema = {**schema["$defs"][schema.pop("$ref").rpartition("/")[2]], **schema}
         except ConfigError:
@@ -168,21 +168,6 @@ def invalid(problems: Iterable[tuple[Iterable[str | int], str]]) -> DataError:
             line = f"{line[: _MAX_PROBLEM_CHARS // 2]}...{line[-_MAX_PROBLEM_CHARS // 2 :]}"
         lines.append(line.rstrip("."))
     return DataError("; ".join(lines) + ".")
-
-
-def _untitled(schema: Any) -> Any:
-    """A schema without the titles that pydantic makes up. In a value, `title` is just a key."""
-    if isinstance(schema, list):
-        return [_untitled(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    result = {}
-    for key, value in schema.items():
-        if key in ("properties", "patternProperties", "$defs"):
-            result[key] = {name: _untitled(inner) for name, inner in value.items()}
-        elif key != "title":
-            result[key] = _untitled(value) if key in _SUBSCHEMAS else value
-    return result
 
 
 def resolve(annotation: Any, owner: Any, extra: Mapping[str, Any] | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""The text in a file's bytes, whichever usual encoding it was saved in."""
+"""Decoding a file's bytes, and making any string safe to encode."""
 
 import re
 
@@ -9,7 +9,7 @@ _USUAL = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
     *("utf-32", "utf-32-le", "utf-32-be", "mac-roman", "cp850", "cp866", "iso8859-2", "koi8-r"),
     *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)),
-    *("gb18030", "big5hkscs", "euc_jis_2004"),
+    *("gb18030", "big5hkscs", "euc_jis_2004", "iso8859-1"),
 )
 # These would make a short file look binary: databases' separators, DOS's end mark, and colours.
 _TEXT_CONTROLS = bytes.maketrans(b"\x01\x1f\x1a\x1b", b"    ")
@@ -56,6 +56,16 @@ def decode_text(data: bytes, name: str, declared: str | None = None) -> str:
         raise DataError(f"{name} may be in {best['encoding']} or Windows-1252. Save it as UTF-8.")
     # Files that were joined have a mark in the middle too.
     return text.replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs and replace lone surrogates with U+FFFD, so that it encodes as UTF-8.
+
+    Surrogates come from JSON that was cut inside an emoji, and from undecodable file names.
+    """
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _ends(stretch: re.Match[bytes]) -> bytes:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from rath._base.extras import needs_extra
 from rath._base.native import native_call
+from rath._base.text import well_formed
 from rath.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _Done = Callable[[int], object]
 
 def clipped(text: str) -> str:
     """A text as an encoder can take it. A tokenizer reads a whole text before it cuts it."""
-    return text[:_MAX_CHARS].encode(errors="replace").decode()
+    return well_formed(text[:_MAX_CHARS])
 
 
 def is_clipped(text: str) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from rath._base.json_schemas import validator_for, violations
 from rath._base.jsonvalue import digest, dumps, freeze
 from rath._base.schema import invalid
 from rath.errors import ConfigError, DataError
@@ -103,18 +104,12 @@ def _bounded(value: object) -> Any:
 
 def _problems(schema: Mapping[str, Any], value: Any) -> list[tuple[list[str | int], str]]:
     import jsonschema
-    import referencing
     from referencing.exceptions import Unresolvable
 
-    draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     # Its checks of the other formats refuse values that pydantic takes, such as a local time.
-    dates = jsonschema.FormatChecker(["date"])
-    # Without a registry of its own, jsonschema downloads what a `$ref` names.
-    validator = draft(schema, registry=referencing.Registry(), format_checker=dates)
+    validator = validator_for(schema, format_checker=jsonschema.FormatChecker(["date"]))
     try:
-        errors = (jsonschema.exceptions.best_match([e]) for e in validator.iter_errors(value))
+        errors = (jsonschema.exceptions.best_match([e]) for e in violations(validator, value))
         return [(list(error.absolute_path), error.message) for error in errors]
-    except (RecursionError, OverflowError):
-        raise DataError("It is nested too deeply, or a number in it is too large.") from None
     except (Unresolvable, re.error):  # Such as a pattern in Rust's syntax. The resume checks it.
         return []

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import attrs
 
+from rath._base.text import well_formed
 from rath.errors import ConfigError, DataError, RathError
 from rath.search.formats import READERS, not_read
 from rath.search.pieces import MAX_BYTES, Block, pieces
@@ -133,7 +134,7 @@ def read_passages(path: Path, name: str) -> list[Passage]:
 
 def _composed(text: str) -> str:
     """For short text only: a long run of accents takes quadratic time."""
-    return unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    return unicodedata.normalize("NFC", well_formed(text))
 
 
 def _sections(blocks: Iterable[Block]) -> Iterator[tuple[tuple[str, ...], str]]:

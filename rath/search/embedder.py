@@ -54,7 +54,7 @@ class Embedder:
         """The number under which an index file keeps this encoder's vectors."""
 
         def find() -> int | None:
-            rows = store.rows("SELECT id, probe FROM encoders", (int, bytes))
+            rows = store.rows("SELECT id, probe FROM encoders")
             return next((key for key, probe in rows if self.made(probe)), None)
 
         if (key := find()) is None:

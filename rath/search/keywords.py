@@ -34,15 +34,12 @@ class Keywords:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
 
-    def rows(self, query: str, kinds: tuple[type, ...], *values: object) -> list[Any]:
-        """A query's rows, whose columns have these types unless the file is damaged."""
+    def rows(self, query: str, *values: object) -> list[Any]:
+        """Run a query and return its rows."""
         try:
-            rows = self.db.execute(query, values).fetchall()
+            return self.db.execute(query, values).fetchall()
         except UnicodeDecodeError:  # SQLite's message quotes the damaged bytes.
             raise sqlite3.DatabaseError("its tables cannot be read") from None
-        if any(tuple(map(type, row)) != kinds for row in rows):
-            raise sqlite3.DatabaseError("a value has the wrong type")
-        return rows
 
     def add(self, number: int, title: str, body: str) -> None:
         """Index a text. A word of its title counts twice."""
@@ -62,7 +59,6 @@ class Keywords:
         rows = self.rows(
             "SELECT rowid, -bm25(words, 2.0, 1.0) AS score FROM words "
             "WHERE words MATCH ? ORDER BY score DESC, rowid LIMIT ?",
-            (int, float),
             " OR ".join(terms),
             min(limit, 2**62),
         )

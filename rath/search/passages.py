@@ -46,14 +46,14 @@ class PassageIndex(Keywords):
 
     def prepare(self, *, check: bool) -> None:
         """Make the tables of a new index. With `check`, look for damage in an old one."""
-        if not self.rows("PRAGMA user_version", (int,))[0][0]:
+        if not self.rows("PRAGMA user_version")[0][0]:
             self.db.executescript(_SCHEMA)
-        elif check and (found := self.rows("PRAGMA quick_check(1)", (str,))[0][0]) != "ok":
+        elif check and (found := self.rows("PRAGMA quick_check(1)")[0][0]) != "ok":
             raise sqlite3.DatabaseError(found)
 
     def version(self) -> int:
         """A number that every write changes, whichever process makes it."""
-        return int(self.rows("SELECT total(version) FROM state", (float,))[0][0])
+        return int(self.rows("SELECT total(version) FROM state")[0][0])
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -65,7 +65,7 @@ class PassageIndex(Keywords):
 
     def stamps(self) -> dict[str, str]:
         """The stamp that each file had when it was read."""
-        rows = self.rows("SELECT name, stamp FROM files", (bytes, str))
+        rows = self.rows("SELECT name, stamp FROM files")
         return {os.fsdecode(name): stamp for name, stamp in rows}
 
     def is_empty(self) -> bool:
@@ -97,5 +97,5 @@ class PassageIndex(Keywords):
 
     def passage(self, number: int) -> tuple[str, str] | None:
         """A passage's file name and text, unless another process has just removed it."""
-        rows = self.rows("SELECT file, text FROM passages WHERE id = ?", (bytes, str), number)
+        rows = self.rows("SELECT file, text FROM passages WHERE id = ?", number)
         return next(((file.decode(errors="replace"), text) for file, text in rows), None)

@@ -42,7 +42,7 @@ def _fill(
     encoder = embedder.key_in(store)
     query = "SELECT vector FROM vectors WHERE passage = ? AND encoder = ?"
     for text in texts:
-        for (sealed,) in store.rows(query, (bytes,), _number(text), encoder):
+        for (sealed,) in store.rows(query, _number(text), encoder):
             if sealed == _sealed(vector := sealed[:-4]) and len(vector) == len(embedder.probe):
                 known[text] = vector
     for batch in _batches([text for text in texts if text not in known]):

@@ -78,7 +78,6 @@ class PassageVectors(Vectors):
         rows = store.rows(
             "SELECT id FROM passages WHERE NOT EXISTS "
             "(SELECT 1 FROM vectors WHERE passage = id AND encoder = ?)",
-            (int,),
             self._key,
         )
         return [number for (number,) in rows]
@@ -98,7 +97,7 @@ class PassageVectors(Vectors):
     def load(self, store: PassageIndex) -> None:
         """Bring the stored vectors into memory, in place of those that were there."""
         query = "SELECT passage, vector FROM vectors WHERE encoder = ? ORDER BY passage"
-        stored = dict(store.rows(query, (int, bytes), self._key))
+        stored = dict(store.rows(query, self._key))
         self._ids, self._matrix = np.array(list(stored), np.int64), self._rows(stored.values())
 
 

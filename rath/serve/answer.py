@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
+from rath._base.text import well_formed
 from rath.engine.scope import current_scope
 from rath.errors import ConfigError
 from rath.events import (
@@ -18,7 +19,6 @@ from rath.events import (
     ToolProgress,
 )
 from rath.flow import Agent, Parallel, Router, Workflow
-from rath.llm.openai.wire import well_formed
 from rath.llm.parts import Reasoning
 from rath.session.session import Session
 

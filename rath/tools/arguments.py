@@ -3,18 +3,17 @@
 import functools
 import json
 import operator
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from rath._base.json_schemas import validator_for, violations
 from rath._base.jsonvalue import MAX_DEPTH, dumps, freeze, loads, too_deep
 from rath._base.schema import Member, Shape, invalid
 from rath.errors import ConfigError, DataError
 from rath.tools.signature import Parameters
 
 _COMPOSITES = {"$ref", "allOf", "anyOf", "oneOf", "patternProperties", "if"}
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 _STRICT = json.JSONEncoder(ensure_ascii=False)
 
 
@@ -137,12 +136,7 @@ class TypedArguments(_Lenient):
         self._validate: Callable[[str], dict[str, Any]] = shape.parse
 
     def _parse(self, text: str) -> dict[str, Any]:
-        try:
-            return self._validate(text)
-        except DataError:
-            if _SURROGATE.search(text):  # No model could act on pydantic's words for this.
-                _strict_loads(text)
-            raise
+        return self._validate(text)
 
 
 class SchemaArguments(_Lenient):
@@ -150,7 +144,6 @@ class SchemaArguments(_Lenient):
 
     def __init__(self, tool: str, fn: Callable[..., Any], schema: Mapping[str, Any]) -> None:
         import jsonschema
-        import referencing
 
         if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
             raise ConfigError(
@@ -159,12 +152,8 @@ class SchemaArguments(_Lenient):
             )
         try:
             self.schema = {"type": "object", **loads(dumps(freeze(schema)))}
-            draft = jsonschema.validators.validator_for(
-                self.schema, jsonschema.Draft202012Validator
-            )
-            draft.check_schema(self.schema)
-            # Without a registry of its own, jsonschema downloads what a `$ref` names.
-            self._validator = draft(self.schema, registry=referencing.Registry())
+            self._validator = validator_for(self.schema)
+            self._validator.check_schema(self.schema)
         except DataError as error:
             raise ConfigError(f"Tool '{tool}': the schema is not JSON. {error}") from None
         except jsonschema.SchemaError as error:
@@ -202,15 +191,10 @@ class SchemaArguments(_Lenient):
         if not isinstance(values, dict):
             raise DataError("Input should be an object.")
         try:
-            if not self._validator.is_valid(values):
-                found = self._validator.iter_errors(values)
-                raise invalid((error.absolute_path, error.message) for error in found)
+            if errors := violations(self._validator, values):
+                raise invalid((error.absolute_path, error.message) for error in errors)
         except DataError:
             raise
-        except RecursionError:
-            raise DataError("The JSON is nested too deeply.") from None
-        except OverflowError:
-            raise DataError("A number is too large.") from None
         except Unresolvable as error:
             raise ConfigError(
                 f"Tool '{self._tool}': the schema refers to '{error.ref}', which is not in it. "

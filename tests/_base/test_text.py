@@ -16,6 +16,7 @@ POLISH = "Pracownik może złożyć wniosek o urlop, jeśli ukończył sześć m
         ("text,label\nI paid €5,billing\n", "cp1252"),
         ("Write ~{abcd~} or +AGE- here.", "utf-8"),
         ("plain words\n" * 30_000 + "Our café is open.", "cp1252"),
+        *((f"Close the window.\n{word}\nOpen the file.", "cp1252") for word in ("the café", "Zoë")),
         ("text\x1flabel\nhi\x1fa", "utf-8"),
         ("The room has 20 m³ and is kept at 21°C, ½ of the time.", "cp1252"),
         ("Für Überstunden gibt es größere Zuschläge.", "cp1252"),

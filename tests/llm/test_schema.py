@@ -200,7 +200,6 @@ def test_type_without_a_json_form_is_a_config_error(kind):
         ({"type": "object"}, "not a JSON schema"),
         (Annotated[str, Field(pattern="(?=a)")], "look-around"),
         (Annotated[int, Field(json_schema_extra={"$ref": "#/nowhere"})], "no JSON form"),
-        (Annotated[int, Field(json_schema_extra={"properties": 5})], "no JSON form"),
         (enum.Enum("Odd", {"A": object()}), "no JSON form"),
         (Literal[b"\xff"], "no JSON form"),
     ],

@@ -110,7 +110,6 @@ REFUSED = [
     (lines() + '{"text": "a", "lable": "b"}', "line 5: the label is missing"),
     (lines() + '{"text": "a", "label": "b", "Label": "c"}', "line 5: the label is given twice"),
     (lines([("a", ["b", "c"])]), "line 1: the label is a list"),
-    (lines([("a\ud800", "b")]), "line 1: the text holds half"),
     (lines() + "7", "line 5 is not an object"),
     (json.dumps(PAIRS)[:-1], "line 1 is not valid JSON"),
     (lines().replace("null}", "null,}"), "line 4 is not valid JSON"),
@@ -323,3 +322,8 @@ def test_router_matches_labels_whatever_their_case_and_spacing(read):
     classifier = Classifier.fit(read(content), encoder=Letters())
     router = rath.Router(desks, classifier=classifier, min_confidence=0)
     assert router.select("aaa").workflow is desks[0]
+
+
+def test_text_that_was_cut_inside_an_emoji_is_read(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text(lines([("Thanks \ud83d", "billing")]))
+    assert read_examples(path) == [("Thanks \ufffd", "billing")]

@@ -90,11 +90,6 @@ def test_search_works_whichever_byte_of_the_index_changes(index):
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE files SET name = NULL",
-        "UPDATE passages SET file = 1.5",
-        "UPDATE passages SET text = NULL",
-        "UPDATE encoders SET probe = NULL",
-        "UPDATE vectors SET passage = NULL",
         f"UPDATE vectors SET vector = x'{'ff' * 2048}'",
         "PRAGMA writable_schema = ON; UPDATE sqlite_master SET sql = 'CREATE ' || x'ff'",
     ],

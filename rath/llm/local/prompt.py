@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 import attrs
 
+from rath._base.text import well_formed
 from rath.errors import ConfigError
 from rath.llm.history import paired, strict_turns, valid_arguments, with_text_results
 from rath.llm.local.calls import CLOSE, OPEN
@@ -163,7 +164,7 @@ class Template:
     def _inert(self, value: Any) -> Any:
         """`value` with control tokens broken by a zero-width space: text cannot end its turn."""
         if isinstance(value, str):
-            value = value.encode(errors="replace").decode()  # The engine refuses lone surrogates.
+            value = well_formed(value)
             return self._control.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", value)
         if isinstance(value, Mapping):
             return {self._inert(key): self._inert(item) for key, item in value.items()}

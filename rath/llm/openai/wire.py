@@ -3,10 +3,12 @@
 import dataclasses
 import json
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Set
 from typing import Any
 
+from rath._base.json_schemas import rewritten
 from rath._base.jsonvalue import dumps
+from rath._base.text import well_formed
 from rath.errors import ConfigError, ProviderError
 from rath.llm.client import Plan
 from rath.llm.history import valid_arguments
@@ -17,13 +19,6 @@ from rath.llm.usage import Usage
 
 _JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _MAX_COUNT = 2**31 - 1  # Of tokens in one reply. More is junk, and would overflow its cost.
-
-
-def well_formed(text: str) -> str:
-    """The text with surrogate pairs joined, and lone surrogates as U+FFFD."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def encode(value: object) -> bytes:
@@ -96,35 +91,24 @@ def declaration(tool: ToolSpec) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, "parameters": complete(tool.schema)}
 
 
-_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
-_SCHEMA_PLACES = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
-
-
 def complete(schema: Any) -> Any:
     """The same schema, with `properties` on each object and `items` on each array.
 
     JSON Schema needs neither, and OpenAI and Azure refuse a schema without them.
     """
-    if isinstance(schema, list):
-        return [complete(inner) for inner in schema]
-    if not isinstance(schema, Mapping):
-        return schema
-    result = dict(schema)
-    for key, value in schema.items():
-        if key in _SCHEMA_MAPS and isinstance(value, Mapping):
-            result[key] = {name: complete(inner) for name, inner in value.items()}
-        elif key in _SCHEMA_PLACES:
-            result[key] = complete(value)
-    kinds = schema.get("type") if isinstance(schema.get("type"), list) else [schema.get("type")]
-    if "object" in (kinds or ()):
-        result.setdefault("properties", {})
-    if "array" in (kinds or ()) and not isinstance(items := result.get("items"), dict):
+    return rewritten(schema, _complete)
+
+
+def _complete(schema: dict[str, Any]) -> None:
+    kinds = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
+    if "object" in kinds:
+        schema.setdefault("properties", {})
+    if "array" in kinds and not isinstance(items := schema.get("items"), dict):
         if isinstance(items, list):  # A tuple, as drafts before 2020 wrote it.
-            result["prefixItems"] = items
+            schema["prefixItems"] = items
         # A server that ignores prefixItems still learns what the members are.
-        members = list({dumps(one): one for one in result.get("prefixItems", ())}.values())
-        result["items"] = {"anyOf": members} if members[1:] else members[0] if members else {}
-    return result
+        members = list({dumps(one): one for one in schema.get("prefixItems", ())}.values())
+        schema["items"] = {"anyOf": members} if members[1:] else members[0] if members else {}
 
 
 def sendable(parts: Iterable[Text | Image | File]) -> list[Text | Image | File]:

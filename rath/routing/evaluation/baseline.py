@@ -13,20 +13,6 @@ from rath.errors import DataError
 from rath.llm.usage import Usage
 from rath.routing.report import FORMAT, VERSION, Change, Comparison, Report, Result
 
-_KINDS: dict[str, Any] = {
-    "text": str,
-    "expected": str | None,
-    "chosen": str | None,
-    "confidence": int | float | None,
-    "asked_model": bool,
-    "seconds": int | float,
-    "error": str | None,
-    "in_training": bool,
-    "unsure": bool,
-    "opening": str | None,
-    "turn": int,
-}
-
 
 def read_report(text: str | bytes) -> Report:
     """The report that `to_json` wrote, without any comparison. Raises `DataError`."""
@@ -45,11 +31,12 @@ def read_report(text: str | bytes) -> Report:
 
 
 def _result(row: dict[str, Any]) -> Result:
-    fields = {name: value for name, value in row.items() if name in _KINDS}
-    if wrong := [name for name, value in fields.items() if not isinstance(value, _KINDS[name])]:
-        raise ValueError(f"a result has the wrong type of {wrong[0]}")
-    usage = {k: v for k, v in row["usage"].items() if k in attrs.fields_dict(Usage)}
-    return Result(**fields, usage=Usage(**usage))
+    usage = Usage(**_fields(Usage, row["usage"]))
+    return Result(**_fields(Result, row | {"usage": usage}))
+
+
+def _fields(cls: type, row: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if name in attrs.fields_dict(cls)}
 
 
 def compare(report: Report, baseline: Report) -> Comparison:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from rath._base.archive import unpack
 from rath._base.separated import SEPARATORS, TableRow, first_rows, separated_rows, stated_separator
-from rath._base.text import decode_text
+from rath._base.text import decode_text, well_formed
 from rath.errors import ConfigError, DataError
 from rath.routing.examples import Example, check_labels, commonest_spellings, exports, loose
 from rath.routing.examples.columns import (
@@ -24,7 +24,6 @@ from rath.routing.examples.records import Fault, filled, is_json, json_rows, jso
 
 _MAX_BYTES = 20 * 2**20
 _RARE_SEPARATORS = ":~^\x1f\x01\uff0c\uff1b"  # Only a header can vouch for one of these.
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _PILE_OF_MARKS = re.compile(r"([^\w\0-\x7f]{50,})")
 
 
@@ -201,8 +200,6 @@ def _example(row: TableRow, text_column: int, label_column: int) -> Example | No
     for role, cell in (("text", text), ("label", label)):
         if isinstance(cell, Fault):
             raise DataError(f"{row.where}: the {role} {cell}.")
-        if _SURROGATE.search(cell):  # The escapes of JSON and YAML can spell one.
-            raise DataError(f"{row.where}: the {role} holds half of a \\u pair. Remove it.")
     text, label = _tidy(text), _tidy(label)
     if not text and label:
         raise DataError(f"{row.where} has the label {label!r:.100} but no text. Add its request.")
@@ -212,7 +209,7 @@ def _example(row: TableRow, text_column: int, label_column: int) -> Example | No
 
 
 def _tidy(cell: str) -> str:
-    parts = _PILE_OF_MARKS.split(cell.replace("\xa0", " ").replace("\0", "").strip())
+    parts = _PILE_OF_MARKS.split(well_formed(cell).replace("\xa0", " ").replace("\0", "").strip())
     # The piles are left as they are, because the time to sort one grows with its square.
     parts[::2] = [unicodedata.normalize("NFC", part) for part in parts[::2]]
     return "".join(parts)

@@ -14,8 +14,8 @@ from pydantic import Field
 
 import rath
 from rath._base.jsonvalue import digest
+from rath._base.text import well_formed
 from rath.events import Event, RouteChosen, TextDelta, ToolCallStarted, ToolProgress
-from rath.llm.openai.wire import well_formed
 from rath.serve.access import Caller
 from rath.serve.bodies import Body, validated
 from rath.serve.errors import public_error

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from rath._base.text import well_formed
 from rath.events import Event, ReasoningDelta, TextDelta
-from rath.llm.openai.wire import well_formed
 from rath.serve.errors import ApiError
 from rath.serve.replies import DONE, sse
 from rath.serve.responses.response import (

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from rath._base.jsonvalue import freeze, loads
+from rath._base.text import well_formed
 from rath.errors import DataError, IncompleteError
 from rath.events import ReasoningDelta, TextDelta
 from rath.llm.failures import Failures
@@ -17,7 +18,6 @@ from rath.llm.openai.wire import (
     read_citations,
     read_logprobs,
     read_usage,
-    well_formed,
 )
 from rath.llm.parts import Citation, Opaque, ToolCall
 from rath.llm.think import Delta, ThinkSplitter, split_unopened

@@ -4,6 +4,7 @@ import json
 import math
 from typing import Any
 
+from rath._base.text import well_formed
 from rath.errors import ConfigError, IncompleteError, ProviderError
 from rath.events import (
     Event,
@@ -25,7 +26,6 @@ from rath.llm.openai.wire import (
     read_citations,
     read_logprobs,
     read_usage,
-    well_formed,
 )
 from rath.llm.parts import ToolCall
 from rath.llm.think import ThinkSplitter, split_unopened
