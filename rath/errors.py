@@ -1,4 +1,4 @@
-"""What can go wrong. Every error that rath raises on purpose is a `RathError`."""
+"""The exceptions. Every error that rath raises on purpose is a `RathError`."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ __all__ = [
 
 
 class RathError(Exception):
-    """The root of rath's errors."""
+    """The base class of all of rath's errors."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default calls `__init__` with `args`, which fails where a subclass needs keywords.
@@ -42,7 +42,7 @@ class RathError(Exception):
 
 
 class ConfigError(RathError, ValueError):
-    """A setting is wrong or missing. It stops the whole run, also from inside a tool."""
+    """A setting is wrong or missing. It stops the whole run, even if a tool raises it."""
 
 
 class DataError(RathError, ValueError):
@@ -58,7 +58,7 @@ class NotFoundError(StoreError, LookupError):
 
 
 class ConflictError(StoreError):
-    """A write would have dropped or overtaken another's turn, so nothing was stored."""
+    """Another writer changed the session or conversation first, so nothing was stored."""
 
 
 class RunError(RathError, RuntimeError):
@@ -74,9 +74,9 @@ class ProviderError(RunError):
     Attributes:
         status: The HTTP status, if there was a response.
         code: The server's name for the error, such as `"insufficient_quota"`.
-        request_id: The server's id for the request, for its support desk.
-        transient: Whether another try may work. By default it follows from the status.
-        retry_after: The seconds that the server asked to wait.
+        request_id: The server's id for the request. Quote it when you contact the provider.
+        transient: Whether a retry may succeed. The default depends on `status`.
+        retry_after: How many seconds the server asked to wait before a retry.
     """
 
     def __init__(
@@ -115,7 +115,7 @@ _INCOMPLETE: dict[IncompleteReason, str] = {
 
 
 class IncompleteError(RunError):
-    """The model's reply is not whole, so none of its tool calls ran.
+    """The model's reply is incomplete, so none of its tool calls ran.
 
     Attributes:
         reason: `"length"`, `"content_filter"`, `"refusal"` or `"cut"`.
@@ -129,15 +129,18 @@ class IncompleteError(RunError):
 
 
 class LimitError(RunError):
-    """The run reached a limit. Its `session` can be run again."""
+    """The run reached a limit, such as a budget. To continue, run its `session` again."""
 
 
 class RoutingError(RunError):
-    """No workflow could be chosen."""
+    """The router could not choose a workflow."""
 
 
 class OutputError(RunError):
-    """The answer is not a valid value of the type that was asked for. `answer` is its text."""
+    """The model's answer does not match the requested output type.
+
+    `answer` holds the text that failed validation.
+    """
 
     def __init__(self, message: str, answer: str = "") -> None:
         super().__init__(message)
@@ -145,10 +148,12 @@ class OutputError(RunError):
 
 
 class ToolError(RunError):
-    """A tool call failed. `ctx.call` raises it, and from a tool the model gets only its message.
+    """A tool call failed.
+
+    `ctx.call` raises this error. If a tool raises it, the model sees only the message.
 
     Attributes:
-        denied: A person denied the call.
+        denied: Whether a person denied the call.
     """
 
     def __init__(self, message: str, *, denied: bool = False) -> None:
@@ -157,24 +162,31 @@ class ToolError(RunError):
 
 
 class StopRun(RunError):
-    """Ends the whole run from a tool, middleware or a `forward`, also from inside `as_tool`.
+    """Raise this from a tool, middleware or `forward` to end the whole run.
 
-    It never goes to the model, and catching it inside the run changes nothing. Subclass it.
+    The model never sees the error, and catching it inside the run does not keep the run alive. It
+    also ends the outer run of a workflow that is called through `as_tool`. You can subclass it.
     """
 
 
 class GuardError(StopRun):
-    """A guard blocked some text. Its message is shown to the user, so it must not quote that."""
+    """A guardrail blocked some text.
+
+    The message is shown to the user, so it must not quote the blocked text.
+    """
 
 
 class Paused(RunError):
-    """A branch cannot go on until a person has answered what is `pending`. Its siblings go on."""
+    """A branch of the run is waiting for a person. Parallel branches keep running.
+
+    `pending` holds the approvals and questions that it is waiting for.
+    """
 
     pending: tuple[Any, ...] = ()
 
 
 class ApprovalRequired(Paused):
-    """Tool calls need approval, and the run has nobody to ask."""
+    """Tool calls need approval, and the run has no `approve=` callback and no `Runner`."""
 
     def __init__(self, approvals: Iterable[Approval] = ()) -> None:
         self.pending = tuple(approvals)
@@ -186,12 +198,12 @@ class ApprovalRequired(Paused):
 
     @property
     def approvals(self) -> tuple[Approval, ...]:
-        """The calls that wait. `pending` has the run's questions too."""
+        """The calls that are waiting for approval. `pending` also includes any questions."""
         return tuple(each for each in self.pending if hasattr(each, "call_id"))
 
 
 class AnswerRequired(Paused):
-    """The run has questions for the user, and nobody to ask."""
+    """The run has questions for the user, and has no `answer=` callback and no `Runner`."""
 
     def __init__(self, questions: Iterable[Question] = ()) -> None:
         self.pending = tuple(questions)
@@ -202,14 +214,14 @@ class AnswerRequired(Paused):
 
     @property
     def questions(self) -> tuple[Question, ...]:
-        """The questions that wait. `pending` has the run's approvals too."""
+        """The questions that are waiting for an answer. `pending` also includes any approvals."""
         return tuple(each for each in self.pending if hasattr(each, "text"))
 
 
 class DivergedError(RunError):
-    """A resumed or replayed run does not take the steps that were recorded."""
+    """A resumed or replayed run took different steps from the recorded ones."""
 
 
 def describe(error: BaseException) -> str:
-    """An error's class and message, as a trace or a model gets them."""
+    """Format an error's class and message for a trace or for the model."""
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

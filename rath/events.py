@@ -1,4 +1,4 @@
-"""What a run reports while it works."""
+"""The events that a run streams to its listeners."""
 
 from __future__ import annotations
 
@@ -46,9 +46,10 @@ class Event:
     """Something that happened in a run.
 
     Attributes:
-        path: The names of the workflows that it came through, outermost first.
-        scope_id: Tells two invocations of one workflow apart.
-        step_id: The `id` of the trace's step that it came from. It is empty for a run's last event.
+        path: The names of the enclosing workflows, outermost first.
+        scope_id: Distinguishes two invocations of the same workflow.
+        step_id: The `id` of the trace step that emitted the event. It is empty for a run's last
+            event.
     """
 
     path: tuple[str, ...] = ()
@@ -56,14 +57,15 @@ class Event:
     step_id: str = attrs.field(default="", eq=False)
 
     def to_json(self) -> str:
-        """One line of JSON for a front end: its fields, and a `type` such as `"text_delta"`.
+        """Return the event as one line of JSON, with a `type` such as `"text_delta"`.
 
-        It holds no session, trace or run's context, and no error's own words but a guard's.
+        The result is safe to send to a front end. It leaves out the session, the trace and the
+        run's context. Error messages are left out too, except those of a `GuardError`.
         """
         return json.dumps(json_object(self), separators=(",", ":"))
 
     def _json_fields(self) -> dict[str, Any]:
-        """Those whose JSON is not simply their value."""
+        """Return the fields that need converting before they can be written as JSON."""
         return {}
 
 
@@ -83,7 +85,7 @@ class ReasoningDelta(Event):
 
 @attrs.frozen
 class PartialOutput(Event):
-    """The answer so far of an agent with `output=`, as JSON. It is not validated yet."""
+    """The structured output received so far, as JSON. It has not been validated yet."""
 
     value: Any
 
@@ -109,9 +111,9 @@ class ToolCallFinished(Event):
     """A tool call ended.
 
     Attributes:
-        arguments: What the model passed. Empty if that was not a JSON object.
+        arguments: The arguments that the model passed. Empty if they were not a JSON object.
         result: The text that goes to the model.
-        size_bytes: The size of the whole result in UTF-8, before any cut.
+        size_bytes: The size of the whole result in UTF-8, before any truncation.
         denied: A person denied the call, so it did not run. `is_error` is true too.
         edited: The arguments that it ran with, if a person changed them.
     """
@@ -168,7 +170,7 @@ class RouteChosen(Event):
 
 @attrs.frozen
 class Retrying(Event):
-    """Attempt number `attempt` of a request failed. The text that it streamed is void."""
+    """Attempt number `attempt` of a request failed. Discard the text that it streamed."""
 
     attempt: int
     error: Exception
@@ -215,7 +217,7 @@ class Done(Event):
     """The last event of a run that succeeded.
 
     Attributes:
-        usage: Of this run alone, without the earlier turns of the session.
+        usage: The usage of this run alone, without the session's earlier turns.
         response_id: The server's id for the latest reply.
     """
 
@@ -234,7 +236,7 @@ class Done(Event):
 
 @attrs.frozen
 class Waiting(Event):
-    """The last event of a `Runner`'s attempt that waits for what is in `run.pending`."""
+    """The last event of a durable run that has paused. `run.pending` says what it waits for."""
 
     run: Run
 
@@ -245,7 +247,7 @@ class Waiting(Event):
 
 @attrs.frozen
 class Failed(Event):
-    """The last event of a run that failed. Reading on raises `error`."""
+    """The last event of a run that failed. Iterating past it raises `error`."""
 
     error: Exception
 
@@ -254,7 +256,7 @@ class Failed(Event):
 
 
 def json_object(value: Event | Approval | Question) -> dict[str, Any]:
-    """An event, an approval or a question as a front end gets it."""
+    """Convert an event, an approval or a question to a JSON object for a front end."""
     kind = re.sub(r"(?<=.)(?=[A-Z])", "_", type(value).__name__).lower()
     names = [field.name for field in attrs.fields(type(value))]
     shown = _pick(value, *(name for name in names if name not in ("session", "trace")))
@@ -266,7 +268,7 @@ def _pick(value: object, *names: str) -> dict[str, Any]:
 
 
 def _error_object(error: Exception) -> dict[str, str]:
-    """An error's own words may name a host or quote a record. A guard's are meant for the user."""
+    """Hide the message, which may reveal a host or a record. A guardrail's message is public."""
     kinds = [kind.__name__ for kind in type(error).__mro__ if kind.__module__ == "rath.errors"]
     if "GuardError" in kinds:
         return {"type": "GuardError", "message": str(error)}

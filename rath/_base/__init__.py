@@ -1,1 +1,1 @@
-"""Private groundwork that every package shares: JSON values, loops, threads and extras."""
+"""Private utilities that every package shares: JSON, text, event loops and threads."""

@@ -1,4 +1,4 @@
-"""The XML and JSON in a zip file, such as a workbook, within a limit on their size."""
+"""Reading the XML and JSON parts of a zip file, such as a workbook, within a size limit."""
 
 import io
 import zipfile
@@ -13,7 +13,7 @@ def unpack(data: bytes, name: str) -> dict[str, bytes]:
     """The archive's XML and JSON files, by their paths.
 
     Raises:
-        DataError: It is damaged, or those files together, or any other alone, are too large.
+        DataError: The archive is damaged, or unpacks to more than the limit.
     """
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -24,7 +24,7 @@ def unpack(data: bytes, name: str) -> dict[str, bytes]:
                 raise DataError(f"{name} unpacks to over {MAX_UNPACKED >> 20} MiB. Split it.")
             if {part.compress_type for part in parts} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
                 raise NotImplementedError("zipfile bounds no other kind of compression")
-            # A sized read holds even if the stated size is false.
+            # Passing a size bounds the memory even if the archive understates it.
             return {part.filename: archive.open(part).read(part.file_size + 1) for part in wanted}
     except DataError:
         raise

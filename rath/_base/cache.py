@@ -1,4 +1,4 @@
-"""Where rath keeps what it can make again."""
+"""The location of rath's cache folder."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Replacing a file, whole or not at all."""
+"""Atomic replacement of a file."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Write it in one step, so that a reader or a crash never sees a part. Raises `OSError`.
+    """Write a file so that a reader or a crash never sees part of it. Raises `OSError`.
 
     A link is followed, and an older file's permissions are kept.
     """

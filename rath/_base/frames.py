@@ -6,8 +6,8 @@ from typing import Any
 
 
 def labelled(value: Any) -> object:
-    """A pandas or numpy value, one step nearer to JSON. Any other value is given back."""
-    # Whoever has such a value has imported its package.
+    """Convert the outer layer of a pandas or numpy value. Return any other value unchanged."""
+    # If the package was never imported, the value cannot be one of its types.
     pd, np = sys.modules.get("pandas"), sys.modules.get("numpy")
     if np and isinstance(value, np.ndarray | np.generic):
         return _from_numpy(value, np)
@@ -16,7 +16,7 @@ def labelled(value: Any) -> object:
     if isinstance(value, pd.DataFrame):
         return _rows(value)
     if isinstance(value, pd.Series):
-        if _only_counts(value.index):
+        if _is_default_index(value.index):
             return _cells(value)
         if value.index.nlevels == 1 and value.index.is_unique:
             return dict(zip(_cells(value.index), _cells(value), strict=True))
@@ -39,7 +39,7 @@ def _from_numpy(value: Any, np: Any) -> object:
     return None if np.isnat(value) else str(value)  # `tolist` would give nanoseconds.
 
 
-def _only_counts(index: Any) -> bool:
+def _is_default_index(index: Any) -> bool:
     """Whether an index is the 0, 1, 2 that pandas gives to rows without labels."""
     pd = sys.modules["pandas"]
     counts = isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
@@ -53,7 +53,7 @@ def _cells(column: Any) -> list[Any]:
 
 def _rows(frame: Any) -> list[dict[str, Any]]:
     """An object for each row, with the index first. Columns of one name are numbered."""
-    levels = () if _only_counts(frame.index) else enumerate(frame.index.names)
+    levels = () if _is_default_index(frame.index) else enumerate(frame.index.names)
     columns = [
         ("index" if name is None else name, frame.index.get_level_values(at)) for at, name in levels
     ]

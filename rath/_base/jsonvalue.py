@@ -24,7 +24,7 @@ class _Frozen:
     __setitem__ = __delitem__ = pop = clear = _refuse_change
 
     def __deepcopy__(self, memo: object) -> Any:
-        """A deep copy is wanted in order to change it, so it is plain dicts and lists."""
+        """Return plain dicts and lists, because a deep copy is usually made to be changed."""
         return json.loads(dumps(self))
 
 
@@ -55,14 +55,14 @@ class FrozenList(_Frozen, list[Any]):
 
 
 def freeze(value: object, depth: int = 0, convert: Callable[[Any], object] | None = None) -> Any:
-    """`value` as strict, immutable JSON.
+    """Convert `value` to strict, immutable JSON.
 
     Dates, decimals and the like become strings, as do NaN and the infinities. Bytes become their
-    UTF-8 text, or else base64. attrs classes, dataclasses and pydantic models become objects.
-    `convert` sees each such object first, and gives it back or gives another in its place.
+    UTF-8 text, or else base64. attrs classes, dataclasses and pydantic models become objects. If
+    given, `convert` is called first for each non-JSON object, and may return a replacement.
 
     Raises:
-        DataError: It has no JSON form, holds itself, or is nested too deeply.
+        DataError: The value has no JSON form, contains itself, or is nested too deeply.
     """
     if value is None or type(value) in (str, bool):
         return value
@@ -90,7 +90,7 @@ def freeze(value: object, depth: int = 0, convert: Callable[[Any], object] | Non
 
 
 def as_tuple(items: Iterable[Any] | None) -> tuple[Any, ...]:
-    """A converter for a field of a frozen value that takes any collection, or `None`."""
+    """An attrs converter that turns any collection, or `None`, into a tuple."""
     return tuple(items or ())
 
 
@@ -100,7 +100,7 @@ def _key(key: object, convert: Callable[[Any], object] | None) -> str:
 
 
 def _simpler(value: Any) -> object:
-    """One step from any other object towards JSON."""
+    """Convert the outer layer of a non-JSON object. `freeze` converts what is inside."""
     if isinstance(value, bytes | bytearray | memoryview):
         try:
             return bytes(value).decode()
@@ -156,7 +156,7 @@ def loads(text: str) -> Any:
 
 
 def too_deep(value: Any) -> bool:
-    """Whether what `loads` gave is nested more than `MAX_DEPTH` levels deep."""
+    """Whether a parsed JSON value is nested more than `MAX_DEPTH` levels deep."""
     level: list[Any] = [[value]]
     for _ in range(MAX_DEPTH + 1):
         groups = (each.values() if isinstance(each, dict) else each for each in level)
@@ -166,7 +166,7 @@ def too_deep(value: Any) -> bool:
 
 
 def dumps(value: object) -> str:
-    """Compact JSON in ASCII, in which NUL and lone surrogates survive any file or database."""
+    """Write compact JSON in ASCII, so that any string survives any file or database."""
     return _ASCII.encode(value)
 
 

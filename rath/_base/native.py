@@ -22,7 +22,10 @@ _abandoned: set[threading.Thread] = set()
 
 @contextmanager
 def native_call(stop: threading.Event | None = None) -> Iterator[None]:
-    """An exiting process sets `stop`, and waits for the block to end. Its thread enters no more."""
+    """Mark a call into native code. At exit, the process sets `stop` and waits for the block.
+
+    Once the process is exiting, entering the block from another thread raises `CancelledError`.
+    """
     _calls.append(call := (threading.current_thread(), stop))
     try:
         if call[0] in _abandoned:

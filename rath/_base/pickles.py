@@ -1,4 +1,4 @@
-"""Pickles of values whose class has gained fields since."""
+"""Loading old pickles of a class that has since gained fields."""
 
 from collections.abc import Mapping
 from typing import Any

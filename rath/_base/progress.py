@@ -9,7 +9,7 @@ from contextlib import contextmanager
 def progress_bar(
     label: str, total: int, *, wanted: bool, transient: bool = False
 ) -> Iterator[Callable[[int], None]]:
-    """Give a function that adds to the count. The bar shows only if stderr is a terminal."""
+    """Yield a function that advances the bar. The bar is shown only if stderr is a terminal."""
     if not (wanted and sys.stderr and sys.stderr.isatty()):
         yield lambda count: None
         return

@@ -1,7 +1,9 @@
-"""Python types as JSON schemas, and a model's JSON as values of those types.
+"""Generating JSON schemas from Python types, and parsing JSON into those types.
 
-pydantic does the work. It knows neither attrs classes nor, on Python 3.11, `typing.TypedDict`, so
-each plain record type is replaced by a stand-in `TypedDict` whose result goes to its constructor.
+pydantic does the work, but it supports neither attrs classes nor, on Python 3.11,
+`typing.TypedDict`. So each attrs class, dataclass and `TypedDict` (a "record") is replaced by a
+stand-in `TypedDict` with the same fields. The validated dict is then passed to the real
+constructor.
 """
 
 from __future__ import annotations
@@ -35,7 +37,7 @@ _MAX_PROBLEMS = 5
 _MAX_PROBLEM_CHARS = 300
 _WRAPPER = re.compile(r"function-after\[(\w+)\(\), [^\]]*\]")  # pydantic's name for a stand-in
 
-if sys.version_info >= (3, 14):  # Reading annotations evaluates them. A missing name must wait.
+if sys.version_info >= (3, 14):  # Reading annotations evaluates them, so allow undefined names.
     from annotationlib import Format
 
     _annotations = functools.partial(inspect.get_annotations, format=Format.FORWARDREF)
@@ -70,7 +72,8 @@ def parse_json(kind: Any, text: str) -> Any:
     """Read JSON text as a value of a type.
 
     Raises:
-        DataError: It is not one. The message names the fields, for a model to correct them.
+        DataError: The text does not match the type. The message names the fields at fault, so that
+            a model can correct them.
         ConfigError: The type has no JSON form.
     """
     return _shape(kind).parse(text)
@@ -94,7 +97,7 @@ class Shape:
             if members is None:
                 adapter = _adapter(_stand_in(kind, {}))
             else:
-                adapter = _adapter(_fill(_blank("Arguments"), members, {}))
+                adapter = _adapter(_add_fields(_empty_stand_in("Arguments"), members, {}))
             schema = adapter.json_schema(schema_generator=Quiet)
             schema = rewritten(schema, lambda part: part.pop("title", None))
             if "$ref" in schema:  # A recursive type. Providers want to see the object at the root.
@@ -111,7 +114,7 @@ class Shape:
         self._validate = adapter.validator.validate_json
 
     def parse(self, text: str) -> Any:
-        """The value that `text` holds, or a `DataError`."""
+        """Parse and validate JSON text, or raise `DataError`."""
         if "NaN" in text or "Infinity" in text:
             loads(text)  # pydantic would read these as numbers.
         try:
@@ -155,7 +158,7 @@ def _shape(kind: Any) -> Shape:
 
 
 def invalid(problems: Iterable[tuple[Iterable[str | int], str]]) -> DataError:
-    """A short error from pairs of a path into a JSON value and what is wrong there."""
+    """Build a short error from problems, each a path into a JSON value and a message."""
     lines: list[str] = []
     for path, message in problems:
         if len(lines) == _MAX_PROBLEMS:
@@ -171,7 +174,7 @@ def invalid(problems: Iterable[tuple[Iterable[str | int], str]]) -> DataError:
 
 
 def resolve(annotation: Any, owner: Any, extra: Mapping[str, Any] | None = None) -> Any:
-    """Evaluate an annotation with the names that were in sight of `owner`, a function or a class.
+    """Evaluate an annotation in the scope where `owner`, a function or a class, was defined.
 
     Raises:
         NameError: It uses a name that does not exist at run time.
@@ -206,10 +209,10 @@ def _stand_in(kind: Any, seen: dict[Any, Any]) -> Any:
         return Annotated[_stand_in(args[0], seen), *args[1:]]
     if _is_record(cls := origin or kind):
         if kind not in seen:
-            blank = _blank(cls.__name__, cls)
-            # It is noted before it is filled, since a field may lead back to it.
+            blank = _empty_stand_in(cls.__name__, cls)
+            # Register the stand-in before filling it, because the type may be recursive.
             seen[kind] = Annotated[blank, AfterValidator(_constructor(cls))]
-            _fill(blank, _members(cls, args), seen)
+            _add_fields(blank, _members(cls, args), seen)
         return seen[kind]
     if isinstance(kind, typing.NewType):
         return _stand_in(kind.__supertype__, seen)
@@ -303,7 +306,7 @@ def _members(cls: Any, args: tuple[Any, ...]) -> Iterator[Member]:
             yield Member(name, kind, REQUIRED if required else _UNSTATED)
 
 
-def _blank(name: str, cls: type | None = None) -> Any:
+def _empty_stand_in(name: str, cls: type | None = None) -> Any:
     import typing_extensions
 
     make: Callable[..., Any] = typing_extensions.TypedDict  # type: ignore[assignment]
@@ -312,11 +315,12 @@ def _blank(name: str, cls: type | None = None) -> Any:
     own = getattr(cls, "__pydantic_config__", {})
     blank.__pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False, **own}
     doc = cls.__doc__ if cls else None
-    blank.__doc__ = None if not doc or doc.startswith(f"{name}(") else doc  # dataclass makes one up
+    # Skip the docstring that `dataclass` generates.
+    blank.__doc__ = None if not doc or doc.startswith(f"{name}(") else doc
     return blank
 
 
-def _fill(blank: Any, members: Iterable[Member], seen: dict[Any, Any]) -> Any:
+def _add_fields(blank: Any, members: Iterable[Member], seen: dict[Any, Any]) -> Any:
     from pydantic import Field
     from pydantic.fields import FieldInfo
 

@@ -38,7 +38,7 @@ def stated_separator(text: str) -> tuple[str, str | None]:
 
 
 def first_rows(text: str, separator: str, count: int) -> list[TableRow]:
-    """The first rows that are not empty, to judge a separator by. A fault ends them early."""
+    """Return the first non-empty rows, for guessing the separator. A parse error ends the list."""
     rows: list[TableRow] = []
     with suppress(DataError):
         found = separated_rows(text.lstrip("\n")[: 2**18], separator, "")

@@ -1,4 +1,4 @@
-"""Outside text, made safe for a terminal."""
+"""Making untrusted text safe to print in a terminal."""
 
 import json
 import re
@@ -8,12 +8,12 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 def printable(text: str) -> str:
-    """The text with a replacement mark for each character that a terminal would obey."""
+    """Replace each character that could control a terminal with U+FFFD."""
     return _UNSAFE.sub("\ufffd", text.replace("\r", ""))
 
 
 def exact(text: str) -> str:
-    """The text with a JSON escape for each character that would be obeyed or not be seen."""
+    """Write each control character or invisible character as a JSON escape."""
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
 
 

@@ -5,24 +5,28 @@ import re
 from rath.errors import DataError
 
 # With all its encodings to choose from, chardet takes a lone € or ½ for a letter of a rare one.
+# Without ISO-8859-1, it takes a lone é for DOS text.
 _USUAL = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
     *("utf-32", "utf-32-le", "utf-32-be", "mac-roman", "cp850", "cp866", "iso8859-2", "koi8-r"),
     *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)),
     *("gb18030", "big5hkscs", "euc_jis_2004", "iso8859-1"),
 )
-# These would make a short file look binary: databases' separators, DOS's end mark, and colours.
+# These control bytes would make a short file look binary: the field separators of database exports,
+# DOS's end-of-file mark, and ANSI colour codes.
 _TEXT_CONTROLS = bytes.maketrans(b"\x01\x1f\x1a\x1b", b"    ")
-# The middle of a long stretch of ASCII tells nothing, and would drown out the lines that do.
+# chardet scores only the start of a file, so long stretches of ASCII are shortened. Otherwise it
+# would never reach the lines that reveal the encoding.
 _PLAIN = re.compile(rb"(?<![\0-\x7f])[\0-\x7f]{104,}")
 # chardet reads this much. If it is UTF-8 and the rest is not, the file is refused, not garbled.
 _SAMPLE_BYTES = 1000
 _LEAST_CONFIDENCE = 0.02
-_CLEAR_LEAD = 1.25  # What another code page needs over Windows-1252, which is by far the commonest.
+# How far another code page must outscore Windows-1252, by far the commonest, to be trusted.
+_CLEAR_LEAD = 1.25
 
 
 def decode_text(data: bytes, name: str, declared: str | None = None) -> str:
-    """The text, without byte-order marks and NULs. Line ends are left as they are.
+    """Decode a file, and drop byte-order marks and NULs. Line endings are left as they are.
 
     Args:
         data: The whole file.
@@ -54,7 +58,7 @@ def decode_text(data: bytes, name: str, declared: str | None = None) -> str:
     close = [o["encoding"] for o in others if o["confidence"] * _CLEAR_LEAD > best["confidence"]]
     if "Windows-1252" in close and text != data.decode("cp1252", "replace"):
         raise DataError(f"{name} may be in {best['encoding']} or Windows-1252. Save it as UTF-8.")
-    # Files that were joined have a mark in the middle too.
+    # Concatenated files have a byte-order mark in the middle too.
     return text.replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
 
 
@@ -70,4 +74,4 @@ def well_formed(text: str) -> str:
 
 def _ends(stretch: re.Match[bytes]) -> bytes:
     plain = stretch[0]
-    return plain[:50] + plain[-50 - len(plain) % 4 :]  # UTF-16 and UTF-32 stay in step.
+    return plain[:50] + plain[-50 - len(plain) % 4 :]  # Keep UTF-16 and UTF-32 aligned.

@@ -1,4 +1,4 @@
-"""The crossings between blocking and async code. A cancel follows each of them.
+"""Calling blocking code from async code and back. Cancellation propagates in both directions.
 
 Every thread is a daemon with one job: there is no pool to fill up, and a function that never
 returns cannot keep the process alive.
@@ -59,29 +59,29 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
 _strand = contextvars.ContextVar[tuple[object, weakref.ref[object]]]("rath_strand")
 
 
-def _executing() -> object:
+def _current_task_or_thread() -> object:
     return (running_loop() and asyncio.current_task()) or threading.current_thread()
 
 
 def strand() -> object:
-    """A token for the caller's line of control.
+    """Return a token that identifies the caller's logical thread of execution.
 
-    It is the same across `block` and `in_thread`, where one side only waits for the other. It is
-    new in any other task or thread.
+    The token stays the same across `block` and `in_thread`, because one side only waits for the
+    other. Any other task or thread gets a new token.
     """
     token, executing = _strand.get((None, lambda: None))
-    if executing() is not (now := _executing()):
+    if executing() is not (now := _current_task_or_thread()):
         _strand.set((token := object(), weakref.ref(now)))
     return token
 
 
-def _carried(token: object, fn: Callable[[], T]) -> T:
-    _strand.set((token, weakref.ref(_executing())))
+def _with_strand(token: object, fn: Callable[[], T]) -> T:
+    _strand.set((token, weakref.ref(_current_task_or_thread())))
     return fn()
 
 
-class _Home:
-    """The loop that waits for a thread. The thread's blocking calls run there, as its tasks."""
+class _ParentLoop:
+    """The event loop that started a worker thread. The thread's `block` calls run on it."""
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
@@ -91,7 +91,7 @@ class _Home:
         self.cancelled = False
 
     def submit(self, work: Work[T]) -> Future[T] | None:
-        """Start `work` at home, or give `None` if nobody waits there any more."""
+        """Schedule `work` on the loop. Return `None` if the loop no longer waits for the thread."""
         outcome: Future[T] = Future()
 
         def finish(task: asyncio.Task[T]) -> None:
@@ -114,7 +114,9 @@ class _Home:
         return outcome
 
 
-_home: contextvars.ContextVar[_Home | None] = contextvars.ContextVar("rath_home", default=None)
+_parent_loop: contextvars.ContextVar[_ParentLoop | None] = contextvars.ContextVar(
+    "rath_parent_loop", default=None
+)
 
 
 def _settle(outcome: Future[T], fn: Callable[[], T]) -> None:
@@ -124,8 +126,8 @@ def _settle(outcome: Future[T], fn: Callable[[], T]) -> None:
         outcome.set_exception(error)
 
 
-def _signal(outcome: Future[Any]) -> asyncio.Event:
-    """An event of the running loop that is set once `outcome` is."""
+def _done_event(outcome: Future[Any]) -> asyncio.Event:
+    """Return an asyncio event that is set when `outcome` is done."""
     loop, event = asyncio.get_running_loop(), asyncio.Event()
 
     def wake(_: object) -> None:
@@ -137,8 +139,8 @@ def _signal(outcome: Future[Any]) -> asyncio.Event:
 
 
 async def settled(outcome: Future[T]) -> T:
-    """The result of short work on another thread. A cancel takes effect once that has ended."""
-    done = _signal(outcome)
+    """Await short work on another thread. A cancel takes effect only after the work has ended."""
+    done = _done_event(outcome)
     try:
         await done.wait()
     except asyncio.CancelledError:
@@ -147,9 +149,11 @@ async def settled(outcome: Future[T]) -> T:
     return outcome.result()
 
 
-def _thread(outcome: Future[T], fn: Callable[[], T], home: _Home | None) -> threading.Thread:
+def _thread(
+    outcome: Future[T], fn: Callable[[], T], parent: _ParentLoop | None
+) -> threading.Thread:
     context = contextvars.copy_context()
-    context.run(_home.set, home)
+    context.run(_parent_loop.set, parent)
     return threading.Thread(
         target=context.run, args=(_settle, outcome, fn), name="rath-worker", daemon=True
     )
@@ -161,22 +165,22 @@ async def in_thread(fn: Callable[[], T]) -> T:
     A cancel cannot stop the function. It does stop the runs that the function waits for, and any
     that it tries to begin later.
     """
-    home = _Home()
+    parent = _ParentLoop()
     outcome: Future[T] = Future()
-    done = _signal(outcome)
-    thread = _thread(outcome, partial(_carried, strand(), fn), home)
+    done = _done_event(outcome)
+    thread = _thread(outcome, partial(_with_strand, strand(), fn), parent)
     thread.start()
     try:
         await done.wait()
     except asyncio.CancelledError:
-        home.cancelled = True
+        parent.cancelled = True
         raise
     finally:
-        with home.lock:
-            home.open = False
+        with parent.lock:
+            parent.open = False
         await asyncio.sleep(0)  # Lets a call that was just submitted start, or be refused.
-        if home.tasks:
-            await cancel_and_wait(list(home.tasks))
+        if parent.tasks:
+            await cancel_and_wait(list(parent.tasks))
             with suppress(TimeoutError):
                 await asyncio.wait_for(done.wait(), _UNWIND_SECONDS)
         if outcome.done():
@@ -188,27 +192,27 @@ def block(work: Work[T]) -> T:
     """Run `work()` to its end from blocking code, on any thread, also under a running loop."""
     token = strand()
 
-    async def carried() -> T:
-        return await _carried(token, work)
+    async def in_same_strand() -> T:
+        return await _with_strand(token, work)
 
     if running_loop():
-        return Job(carried, start=False).result()
-    home = _home.get()
-    outcome = home.submit(carried) if home else None
-    return outcome.result() if outcome else run_here(carried)
+        return Job(in_same_strand, start=False).result()
+    parent = _parent_loop.get()
+    outcome = parent.submit(in_same_strand) if parent else None
+    return outcome.result() if outcome else run_here(in_same_strand)
 
 
 def cancel_check() -> Callable[[], None]:
-    """For a blocking wait to call now and then. It raises once the caller has been cancelled.
+    """Return a function for a blocking wait to poll. It raises once the caller is cancelled.
 
-    A caller that blocks its own loop can learn of a cancel, or of Ctrl-C, only by looking.
+    Polling is the only way for code that blocks its own loop to notice a cancel or Ctrl-C.
     """
     task = asyncio.current_task() if running_loop() else None
     cancels = task.cancelling() if task else 0
-    home = _home.get()
+    parent = _parent_loop.get()
 
     def check() -> None:
-        if (task and task.cancelling() > cancels) or (home and home.cancelled):
+        if (task and task.cancelling() > cancels) or (parent and parent.cancelled):
             raise asyncio.CancelledError
 
     return check
@@ -217,8 +221,8 @@ def cancel_check() -> Callable[[], None]:
 class Job(Generic[T]):
     """Async work on a thread of its own. Interrupting a wait for it cancels it.
 
-    A caller that must stop it after Ctrl-C at any moment passes `start=False`, and starts it inside
-    its `try`, as `result` does.
+    To be sure that Ctrl-C cannot leave the job running, pass `start=False` and call `start` inside
+    your `try` block, as `result` does.
     """
 
     def __init__(self, work: Work[T], *, start: bool = True) -> None:
@@ -233,7 +237,7 @@ class Job(Generic[T]):
 
     def start(self) -> None:
         if self._thread.ident is None:
-            if (home := _home.get()) and home.cancelled:
+            if (parent := _parent_loop.get()) and parent.cancelled:
                 self.cancel()
             _jobs.add(self)
             self._thread.start()
@@ -281,7 +285,7 @@ class Job(Generic[T]):
 
     async def wait(self) -> None:
         """Wait until the work has ended, without blocking the loop."""
-        done = _signal(self.outcome)
+        done = _done_event(self.outcome)
         try:
             await done.wait()
         except asyncio.CancelledError:
@@ -313,6 +317,6 @@ def is_async(fn: Any) -> bool:
 
 
 async def call_user_function(fn: Callable[..., Any], *args: object) -> Any:
-    """What `fn(*args)` gives. A blocking one runs in a thread, and an awaitable is awaited."""
+    """Call a user's function, in a thread if it is blocking, and await its result if needed."""
     result = fn(*args) if is_async(fn) else await in_thread(lambda: fn(*args))
     return await result if inspect.isawaitable(result) else result

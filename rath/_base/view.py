@@ -29,7 +29,7 @@ View = tuple[str, Sequence[Row]]
 
 
 class Viewable:
-    """Shows its `_view`, a title and rows, through `rich.print` and in a notebook."""
+    """A mixin that renders the title and rows from `_view` in `rich.print` and in notebooks."""
 
     __slots__ = ()
 

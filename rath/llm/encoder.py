@@ -14,4 +14,4 @@ class Encoder(Protocol):
     """Anything that maps texts to vectors, where similar texts point the same way."""
 
     def embed(self, texts: Sequence[str]) -> ArrayLike:
-        """One row of numbers for each text. It may be called from several threads at once."""
+        """Return one vector for each text. This may be called from several threads at once."""

@@ -1,4 +1,4 @@
-"""A server's failures as errors that say what to do, and hold no key."""
+"""Turning a server's failures into errors that give advice and never contain an API key."""
 
 import math
 import re
@@ -25,14 +25,14 @@ _OVERFLOW = re.compile(
     r"|current length is \d+ while limit|`inputs` tokens \+ `max_new_tokens`|`inputs` must have",
     re.IGNORECASE,
 )
-# These come with a 429, as a rate limit does, but no wait cures them.
+# These come with a 429, as a rate limit does, but waiting does not help.
 _BILLING = re.compile(
     "insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_exceeded|billing_"
 )
 _NEEDS_RESPONSES = re.compile("(use|only supported in) /?v1/responses", re.I)
 _WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]{1,20} ?[hms][a-z]*)+)", re.I)
-# An error inside a 200 has no status to say that another try is pointless.
-_LASTING = re.compile(
+# An error sent inside a 200 response has no status, so its code decides whether to retry.
+_PERMANENT = re.compile(
     r"invalid|auth|permission|not_?found|quota|filter|policy|bad_?request|image|residency", re.I
 )
 _USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
@@ -41,7 +41,7 @@ _SHOWN_CHARACTERS = 500
 
 @attrs.frozen
 class Failures:
-    """Makes the errors of one request.
+    """Builds the errors for one request.
 
     Raise them outside any `except` block: the exception of an SDK holds the request's headers.
 
@@ -75,7 +75,7 @@ class Failures:
         elif _NEEDS_RESPONSES.search(text):
             advice = 'This model needs the Responses API: pass api="responses" to its Provider.'
         elif status is None:
-            transient = not _LASTING.search(code or "")
+            transient = not _PERMANENT.search(code or "")
         elif status in (401, 403):
             advice = self.key_advice
         elif status == 404 or code == "model_not_found":
@@ -96,7 +96,7 @@ class Failures:
         )
 
     def unreadable(self, body: object) -> ProviderError:
-        """The server said 200, and sent something that is no reply."""
+        """Build the error for a 200 response whose body is not a model's reply."""
         other = re.search("/(responses$|embeddings$|files|vector_s)", self.where)
         wanted = "an OpenAI object" if other else "a chat completion"
         return ProviderError(
@@ -106,7 +106,7 @@ class Failures:
         )
 
     def unreachable(self, error: BaseException) -> ProviderError:
-        """No response came."""
+        """Build the error for a request that got no response."""
         return ProviderError(
             f"Cannot reach {self.where}: {self._clean(str(error) or type(error).__name__)}. "
             "Check that the server is running, and the base_url.",
@@ -115,7 +115,7 @@ class Failures:
         )
 
     def silent(self) -> ProviderError:
-        """The server sent nothing for longer than the provider allows."""
+        """Build the error for a server that was silent for longer than the provider's timeout."""
         return ProviderError(
             f"{self.where} timed out: it sent nothing for {self.provider.timeout} s. "
             "Check the server, or raise the provider's timeout.",
@@ -124,7 +124,7 @@ class Failures:
         )
 
     def _clean(self, text: str) -> str:
-        """A server's text without keys, on one short line that cannot steer a terminal."""
+        """Mask keys in a server's text, drop control characters, and cut it to one short line."""
         text = _USER_IN_URL.sub("***", masked(text, [self.provider])[: 20 * _SHOWN_CHARACTERS])
         text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
         return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
@@ -136,7 +136,7 @@ def _read(body: Any) -> tuple[str, str | None, int | None]:
         body = body.decode(errors="replace")
     if isinstance(body, str):
         with suppress(DataError):
-            body = freeze(loads(body))  # Or it could be too deep to print.
+            body = freeze(loads(body))  # `freeze` rejects a body that is too deep to print.
     if isinstance(body, list) and body:
         body = body[0]
     if isinstance(body, dict) and body.get("error"):

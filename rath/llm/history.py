@@ -1,4 +1,4 @@
-"""Repairs and views of a list of messages that hold for every wire format."""
+"""Normalising a message history so that servers accept it, whatever the wire format."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,13 +13,13 @@ INTERRUPTED = dumps({"error": "The call was interrupted before it gave a result.
 
 
 def paired(messages: Iterable[RathLLMMessage]) -> list[RathLLMMessage]:
-    """The messages with each call followed by exactly one result, under an id of its own.
+    """Give every tool call a unique id, and follow it with exactly one result.
 
     A call with no result gets an "interrupted" one, and a result with no call becomes plain text.
     """
     groups: list[RathLLMMessage | list[RathLLMMessage]] = []
     used: set[str] = set()
-    # For each id as it was written: the places that wait for its result.
+    # For each original call id, the positions that still need a result.
     waiting: dict[str | None, list[tuple[list[RathLLMMessage], int]]] = {}
     for message in messages:
         if message.tool_calls:
@@ -54,12 +54,12 @@ def paired(messages: Iterable[RathLLMMessage]) -> list[RathLLMMessage]:
 
 
 def made_call_id(*position: object) -> str:
-    """A call id that depends on nothing but where the call stands."""
+    """Generate a call id that depends only on the call's position."""
     return f"call_{digest(position)[:24]}"
 
 
 def as_plain_text(messages: Iterable[RathLLMMessage]) -> list[RathLLMMessage]:
-    """The messages with tool calls and results retold as text, for a request with no tools."""
+    """Rewrite tool calls and results as plain text, for a request that offers no tools."""
     return [_plain(m) if m.tool_calls or m.role == "tool" else m for m in messages]
 
 
@@ -81,7 +81,7 @@ def _plain(message: RathLLMMessage) -> RathLLMMessage:
 def result_parts(
     result: RathLLMMessage, *, files_by_url: bool = False
 ) -> list[Text | Image | File]:
-    """A tool's text and attachments. A note stands for one that a server would refuse."""
+    """Return a tool result's parts, with a note in place of any that a server would reject."""
     return [
         part
         if isinstance(part, Text)
@@ -96,17 +96,17 @@ def _note(part: Image | File) -> Text:
 
 
 def with_text_results(messages: Iterable[RathLLMMessage]) -> list[RathLLMMessage]:
-    """The messages with a note for each image or file from a tool, for a model that reads none."""
+    """Replace each image or file from a tool with a note, for a model that cannot read them."""
 
-    def retold(result: RathLLMMessage) -> RathLLMMessage:
+    def text_only(result: RathLLMMessage) -> RathLLMMessage:
         texts = [p if isinstance(p, Text) else _note(p) for p in map(opened, result.parts)]
         return attrs.evolve(result, content="\n".join(part.text for part in texts), parts=())
 
-    return [retold(m) if m.parts and m.role == "tool" else m for m in messages]
+    return [text_only(m) if m.parts and m.role == "tool" else m for m in messages]
 
 
 def attachments_moved(messages: Iterable[RathLLMMessage]) -> list[RathLLMMessage]:
-    """The messages with each round's attachments in a user turn that follows its results."""
+    """Move the attachments of each round of tool results into user turns after those results."""
     moved: list[RathLLMMessage] = []
     waiting: list[RathLLMMessage] = []
     for message in messages:
@@ -137,12 +137,13 @@ def strict_turns(
     *,
     rich_results: bool = False,
 ) -> list[RathLLMMessage]:
-    """Paired messages as one system message, then turns that start with the user and alternate.
+    """Reshape paired messages into one system message and alternating turns, the user's first.
 
-    Nothing in the result is empty, and it does not end with the assistant. A message that needs
-    no change is the same object, so its encoded forms are kept. With `answers_results`, no user
-    turn comes straight after a tool result. Only with `rich_results` does a result keep its
-    attachments: otherwise they follow it in a user turn.
+    No message in the result is empty, and the last is never the assistant's. Unchanged messages are
+    returned as the same objects, which keeps their cached encodings.
+
+    With `answers_results`, an assistant turn is inserted between a tool result and a user turn.
+    With `rich_results`, attachments stay in their tool result. Otherwise they move to a user turn.
 
     Raises:
         ConfigError: Part of the history is held by a server.
@@ -190,7 +191,8 @@ def strict_turns(
 def _joined(run: list[RathLLMMessage]) -> RathLLMMessage:
     if len(run) == 1:
         return run[0]
-    # Kept on the first, which forks may share: so what it was joined with must be compared.
+    # The result is cached on the first message. Forks may share that message, so check that the
+    # rest of the run is the same too.
     rest = run[1:]
     known: tuple[list[RathLLMMessage], RathLLMMessage] | None = run[0]._encoded.get("joined")
     if known and known[0] == rest:

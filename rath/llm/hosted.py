@@ -1,4 +1,4 @@
-"""Tools that a provider runs itself: who has which, and how each vendor writes them."""
+"""Hosted tools: which providers support them, and each vendor's format for them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ def kind_of(tool: ToolSpec) -> str:
 
 
 def host_of(model: str) -> str | None:
-    """Whose hosted tools a model on litellm takes: `"anthropic"`, `"gemini"`, or nobody's."""
+    """Return the hosted-tool format of a litellm model: `"anthropic"`, `"gemini"` or `None`."""
     vendor, _, name = model.lower().partition("/")
     if vendor == "anthropic" or (vendor in ("vertex_ai", "azure_ai") and "claude" in name):
         return "anthropic"
@@ -40,7 +40,7 @@ def definition(tool: ToolSpec, host: str | None) -> Mapping[str, Any] | None:
             return {"type": "web_search_20250305", "name": "web_search", **filters}
         if host == "gemini" and not filters:
             return {"googleSearch": {}}
-    # Anthropic dates its types.
+    # Anthropic's tool types end in a date.
     owner = "anthropic" if re.search(r"_\d{8}$|_toolset$", kind) else "openai" if kind else "gemini"
     return given if owner == host else None
 

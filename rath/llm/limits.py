@@ -1,4 +1,4 @@
-"""Keeping requests within a provider's limits: the user's own, and the wait after a 429."""
+"""Enforcing the user's rate limits, and the shared wait after a 429."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ _jitter = random.SystemRandom()  # The shared generator may have been seeded by 
 
 @attrs.define
 class Spent:
-    """What one request counts for.
+    """What one request counts against a rate limit.
 
     Attributes:
         tokens: An estimate, until the server has reported its own count.
-        arrived: The `time.monotonic()` by which the server had the request for certain.
+        arrived: The `time.monotonic()` by which the server had certainly received the request.
     """
 
     tokens: int
@@ -40,12 +40,12 @@ class Spent:
 
 @attrs.frozen
 class Pause:
-    """What a 429 asked for. Both times are of `time.monotonic()`.
+    """The wait after a 429. Both times are `time.monotonic()` values.
 
     Attributes:
         until: When requests may be sent again.
         asked_until: The end of the server's own wait, which may be later.
-        client: It is kept, so that no other object gets its `id` meanwhile.
+        client: A reference that stops another object from reusing the client's `id`.
     """
 
     until: float
@@ -80,13 +80,13 @@ async def limited(client: ChatClient, request: RathLLMChatRequest) -> AsyncGener
 
 
 async def count_resend(provider: Provider) -> None:
-    """Wait for a place for one more request, since the server has refused the first form."""
+    """Count a resend against the limit, after the server rejected the request's first form."""
     async with admitted(provider, 0):
         pass
 
 
 async def limited_call(provider: Provider, texts: list[str], ask: Callable[[], Awaitable[T]]) -> T:
-    """Like `limited`, for a request about some texts that is no stream."""
+    """Like `limited`, for a request that does not stream, such as one for embeddings."""
     async with admitted(provider, _tokens_in(texts)):
         try:
             return await ask()
@@ -96,7 +96,7 @@ async def limited_call(provider: Provider, texts: list[str], ask: Callable[[], A
 
 
 def after_failure(provider: Provider, error: ProviderError, attempt: int) -> float:
-    """After a 429, make every caller of this endpoint wait. It gives this caller's jitter."""
+    """After a 429, make every caller of this endpoint wait. Return this caller's jitter."""
     if error.status != 429 or not error.transient or error.code == _NOT_SENT:
         return 0.0
     now, key = time.monotonic(), _endpoint(provider)
@@ -119,8 +119,12 @@ async def _wait_out_pause(provider: Provider) -> None:
         if pause.until <= now:
             pauses.pop(key, None)
     while (found := pauses.get(_endpoint(provider))) and found.until > now:
-        hurried = provider.fallback is not None and provider.max_retries == 0
-        if hurried or found.asked_until > found.until or found.until > began + 5 * LONGEST_WAIT:
+        prefers_fallback = provider.fallback is not None and provider.max_retries == 0
+        if (
+            prefers_fallback
+            or found.asked_until > found.until
+            or found.until > began + 5 * LONGEST_WAIT
+        ):
             left = found.asked_until - now
             raise ProviderError(
                 f"{provider.model or 'The model'} was not asked, since it has answered another "
@@ -134,13 +138,13 @@ async def _wait_out_pause(provider: Provider) -> None:
 
 
 def _endpoint(provider: Provider) -> object:
-    """Providers limit each model and each key apart. The key is hashed, so as not to keep it."""
+    """Identify the model and API key, which providers limit separately. The key is hashed."""
     credentials = hash((provider.api_key, str(provider.headers)))
     return url_of(provider), provider.model, id(provider.client), credentials
 
 
 def _estimate(request: RathLLMChatRequest) -> int:
-    """As providers do, it counts the most that the reply may have."""
+    """Estimate a request's tokens. Like the providers, count the reply at its maximum length."""
     texts = [f"{tool.name}{tool.description}{tool.schema}" for tool in request.tools or ()]
     attachments = 0
     for message in request.messages:

@@ -15,8 +15,8 @@ _SECRET_NAME = re.compile("(key|token|secret|password)(?![a-z]|.*_(path|file|dir
 _SECRET_TEXT = re.compile(
     r"\bsk-[\w*-]{6,}|\bAIza[\w-]{35}|(?<=Basic )[\w+/=]{12,}|(?<=Bearer )[\w+/=.~-]{20,}"
 )
-# Each keeps its first group. People leave @ and / in a password unescaped, but after a port,
-# they belong to the path.
+# In these two patterns, the first group is kept and the rest is masked. People leave @ and /
+# unescaped in passwords, but after a port number those characters belong to the path.
 _IN_URL = re.compile(r"(://[^\s/:@]{0,256}:)(?!\d+[/?#])[^\s\"<>]{1,1024}(?=@)")
 _IN_QUERY = re.compile(
     r"([?&;](?:[\w-]{0,40}(?:key|token|secret|signature)|sig|pwd)=|password=)[^\s&;'\"]+", re.I
@@ -43,9 +43,9 @@ def masked_json(value: Any, providers: Iterable[Provider] = ()) -> Any:
 
 
 def _secrets(provider: Provider) -> Iterator[str]:
-    """All that a request to this provider, or to its fallback, may carry."""
+    """Yield every secret that a request to this provider, or to its fallback, may contain."""
     yield provider.api_key or ""
-    with suppress(ValueError):  # Then it is no URL, and was never asked.
+    with suppress(ValueError):  # An invalid URL was never used in a request.
         url = urlsplit(url_of(provider))
         yield unquote(url.password or "")
         yield from (value for _, value in parse_qsl(url.query))

@@ -33,14 +33,14 @@ class RathLLMMessage:
         name: The tool of a tool message, or the workflow that wrote an assistant message.
         is_error: Whether a tool message reports a failure.
         reasoning: What the model thought before it answered.
-        opaque: What its vendor wants back with it, such as a signature.
+        opaque: Vendor data that must be sent back with the message, such as a signature.
         citations: The sources that the server says it used.
         refusal: The words with which the model refused.
         response_id: The server's id for the reply that an assistant message came in.
-        held_by_server: It stands for all the history up to `response_id`, which only the server
-            has. A client that cannot chain to that id must raise.
-        receipt: JSON in which a client notes how the server holds this reply. It is saved with
-            the session, and is no part of its content.
+        held_by_server: Whether this is a placeholder for the history up to `response_id`, which
+            only the server has. A client that cannot continue from that id must raise an error.
+        receipt: JSON in which a client records how the server stored this reply. It is saved with
+            the session, but is not part of the message's content.
     """
 
     role: Role = attrs.field(validator=attrs.validators.in_(get_args(Role)))
@@ -67,7 +67,7 @@ class RathLLMMessage:
 
 @attrs.frozen
 class ToolSpec:
-    """What the model is told of a tool. `schema` is the JSON schema of its arguments.
+    """A tool as the model sees it. `schema` is the JSON schema of its arguments.
 
     `hosted` is set for a tool that the server runs itself, and holds its definition.
     """
@@ -83,10 +83,10 @@ class ToolSpec:
 class RathLLMChatRequest:
     """One request. `provider` carries the model's name and the sampling settings.
 
-    `output_schema` is the JSON schema of the wanted answer. It is in the messages too, so a client
-    passes it on only where the server can use it. `choices` are the only replies that make
-    sense, and a client may hold the model to them. In a router's request, `menu` has the name of
-    the workflow that each index stands for.
+    `output_schema` is the JSON schema for structured output. The messages describe it too, so a
+    client needs to send it only to servers that support it. `choices` lists the only valid replies,
+    and a client may constrain the model to them. In a router's request, `menu` lists the workflows'
+    names in the order in which they are numbered.
     """
 
     messages: tuple[RathLLMMessage, ...] = attrs.field(converter=as_tuple)
@@ -114,7 +114,7 @@ class RathLLMChoice:
 class RathLLMChatResponse:
     """A whole response. `id` and `model` are as the server gave them.
 
-    `notes` are what middleware adds to an agent's session in front of the reply, such as a
+    `notes` are parts that middleware adds to the agent's session just before the reply, such as a
     `Summary`. They are recorded with the reply.
     """
 
@@ -126,7 +126,7 @@ class RathLLMChatResponse:
 
     @classmethod
     def from_text(cls, text: str) -> RathLLMChatResponse:
-        """A whole answer that no model wrote, such as one that middleware gives."""
+        """Make a response from plain text, for middleware that answers without the model."""
         return cls(RathLLMChoice(RathLLMMessage("assistant", text)), NO_USAGE)
 
     @property
@@ -137,12 +137,12 @@ class RathLLMChatResponse:
 
 @runtime_checkable
 class ChatClient(Protocol):
-    """Anything that can answer a request."""
+    """The protocol of a model client. Pass your own as `Provider(client=...)`."""
 
     def stream(self, request: RathLLMChatRequest) -> AsyncIterator[Event | RathLLMChatResponse]:
-        """Yield `TextDelta` and `ReasoningDelta` events, and last the whole response.
+        """Yield `TextDelta` and `ReasoningDelta` events, followed by the complete response.
 
-        A call's id may be empty or repeated: the loop makes it unique.
+        Tool call ids may be empty or repeated. rath makes them unique.
 
         Raises:
             ProviderError: The server failed. It is retried if it is `transient`.

@@ -105,7 +105,8 @@ class Image(_Attachment):
 class File(_Attachment):
     """A document for the model to read: bytes, a path, or an `http(s):` or `data:` URL.
 
-    It is read, and limited, as an `Image` is. `media_type` follows from its content or its name.
+    Sources and the size limit are the same as for `Image`. By default, `media_type` is detected
+    from the content or the file name.
     """
 
 
@@ -117,7 +118,7 @@ def name_of(part: Image | File) -> str:
 
 
 def opened(part: Text | Image | File) -> Text | Image | File:
-    """A file as the image or the text that it holds, if it does. Any other part as it is."""
+    """Convert a `File` that holds an image or text to `Image` or `Text`. Leave others unchanged."""
     if not isinstance(part, File):
         return part
     if (part.media_type or "").startswith("image/"):
@@ -145,7 +146,7 @@ def _read_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(MAX_ATTACHMENT_BYTES + 1)
-    except (OSError, ValueError) as error:  # The second is for a NUL in the name.
+    except (OSError, ValueError) as error:  # A NUL in the name raises `ValueError`.
         reason = getattr(error, "strerror", error)
         raise DataError(f"Cannot read {path!s:.300}: {reason}.") from None
 
@@ -171,7 +172,7 @@ def _media_type(data: bytes, filename: str | None) -> str:
 
 @attrs.frozen
 class ToolCall:
-    """The model's request to run a tool. `arguments` is the text that it wrote, valid or not."""
+    """The model's request to run a tool. `arguments` is its raw text, which may be invalid JSON."""
 
     id: str = attrs.field(validator=_STR)
     name: str = attrs.field(validator=_STR)
@@ -196,7 +197,7 @@ def _artifact_data(data: object) -> Any:
 
 @attrs.frozen
 class Artifact:
-    """What a tool made for the program. The model never sees it.
+    """Data that a tool returns to your program. The model never sees it.
 
     `data` is text, bytes or a JSON value. Anything else is converted to JSON, so that it is the
     same after the session is saved and loaded.

@@ -45,13 +45,13 @@ def cost_of(
 def _listed(served: str | None, model: str, url: str, minute: int) -> Any:
     """The list's prices for a model in this minute, or `None`.
 
-    Prices that are a plain rate for each token come as a `Price`. genai-prices takes a quarter as
-    long to add them up as rath takes for the whole request, and a durable run does so at each.
+    Flat per-token rates are returned as a `Price`, so that `cost_of` can do the arithmetic itself.
+    genai-prices would add a quarter to rath's own time for each request of a durable run.
     """
     import genai_prices
 
     vendor, asked = model.split("/", 1) if "/" in model else ("openai", model)
-    # As a seller, "litellm" means the maker that the model's name gives away.
+    # With the provider "litellm", genai-prices infers the vendor from the model's name.
     sellers = [{"provider_api_url": url}] if url else []
     sellers += [{"provider_id": vendor}] if model else []
     sellers += [{"provider_id": "litellm"}] if url or vendor == "openai" else []
@@ -69,7 +69,7 @@ def _listed(served: str | None, model: str, url: str, minute: int) -> Any:
 
 
 def _flat(listed: Any) -> Price | None:
-    """The same as a `Price`, unless it has tiers or a fee that a `Price` cannot state."""
+    """Convert listed prices to a `Price`. Return `None` if they have tiers or other fees."""
     rates = [listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, listed.cache_write_mtok]
     plain = all(isinstance(rate, Decimal | None) for rate in rates) and None not in rates[:2]
     if not plain or listed.requests_kcount or listed.output_reasoning_mtok is not None:

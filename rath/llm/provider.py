@@ -29,7 +29,7 @@ _AMBIENT = {
 
 
 class Limiter(ABC):
-    """What a provider needs of a `rath.RateLimit`, which is defined beside the store."""
+    """The interface of `rath.RateLimit`, which is defined in `rath.runs` as it can use a store."""
 
     tokens: int | None
 
@@ -55,7 +55,8 @@ _TIMEOUT, _MAX_RETRIES = _DefaultFloat(300), _DefaultInt(2)
 class Provider:
     """A model and its settings. A setting left at `None` is not sent.
 
-    With no `model` and no `client`, it lays its settings over the next provider in line.
+    A `Provider` with no `model` and no `client` only overrides settings. The model then comes from
+    the next provider that applies, or from `RATH_MODEL`.
 
     Attributes:
         model: `NAME`, `openai/NAME`, `azure/DEPLOYMENT`, `local/HUB_ID`, `local/FOLDER`, or
@@ -63,25 +64,26 @@ class Provider:
         base_url: The server, if it is not the vendor's own.
         api_key: By default, the vendor's usual environment variable.
         api: The wire format for `openai/` and `azure/` models.
-        temperature: Like `top_p`, `stop`, `seed` and the penalties, it means what it does to
-            OpenAI. rath sets no default for any of them.
-        max_tokens: The most that one reply may have, reasoning included.
-        tool_choice: `"auto"`, `"none"`, `"required"`, or a tool's name. The last two hold for an
-            agent's first request only.
+        temperature: Has the same meaning as in OpenAI's API, as do `top_p`, `stop`, `seed` and the
+            penalties. rath sets no default for any of them.
+        max_tokens: The maximum number of tokens in one reply, reasoning included.
+        tool_choice: `"auto"`, `"none"`, `"required"`, or a tool's name. The last two apply only to
+            an agent's first request.
         parallel_tool_calls: Whether one reply may make several calls.
-        reasoning_effort: The vendor's word for how long to think, such as `"low"`.
-        store: Whether the server may keep responses. `False` turns chaining off.
+        reasoning_effort: How long the model should think, in the vendor's own terms, such as
+            `"low"`.
+        store: Whether the server may keep responses. With `False`, every request sends the whole
+            history.
         cache: Whether to use prompt caching, where the vendor leaves a choice.
-        timeout: The seconds that the server may stay silent, before or within a reply. 300 by
-            default.
+        timeout: How many seconds the server may stay silent, before or during a reply.
         max_retries: How many times a request is repeated after a transient failure. 2 by default.
-        fallback: The provider to ask once this one has failed for good.
-        rate_limit: A `rath.RateLimit`. Requests past it wait.
+        fallback: The provider to use when this one fails and its retries are used up.
+        rate_limit: A `rath.RateLimit`. Requests over the limit wait.
         price: What the model costs, in place of its list price.
         client: A `ChatClient` to use in place of the one that `model` picks, or your own `OpenAI`
             or `AzureOpenAI` instance, blocking or async.
-        headers: More HTTP headers.
-        extra: More fields for the body of each request.
+        headers: Extra HTTP headers for each request.
+        extra: Extra fields for the body of each request.
     """
 
     model: str | None = None
@@ -205,12 +207,12 @@ def as_provider(provider: Provider | str | None) -> Provider | None:
 
 
 def can_answer(provider: Provider) -> bool:
-    """Whether it names a model or a client, and so is more than settings."""
+    """Whether the provider names a model or a client, rather than only overriding settings."""
     return provider.model is not None or provider.client is not None
 
 
 def layered(*line: Provider | None) -> Provider | None:
-    """The first in line that can answer, under the settings of those before it."""
+    """Return the first provider that can answer, with the settings of earlier ones applied."""
     top = None
     for provider in line:
         if top is None:
@@ -226,7 +228,7 @@ def layered(*line: Provider | None) -> Provider | None:
 
 
 def choose_provider(*line: Provider | None) -> Provider:
-    """The provider that runs: the first in line, or else `RATH_MODEL`."""
+    """Like `layered`, but fall back on `RATH_MODEL`, and raise `ConfigError` if that is unset."""
     provider = layered(*line)
     if provider is None or not can_answer(provider):
         if not (model := os.environ.get("RATH_MODEL", "").strip()):

@@ -1,4 +1,4 @@
-"""Tells a leading `<think>` block from the answer while the text streams."""
+"""Separating a leading `<think>` block from the answer while the text streams."""
 
 import re
 
@@ -10,10 +10,10 @@ _LONE_CLOSE = re.compile(r"^</think>|</think>$", re.MULTILINE)
 
 
 def split_unopened(text: str) -> tuple[str, str] | None:
-    """The thought and the answer, if the chat template opened a block that `text` closes.
+    """Split text that has only a closing tag, because the chat template wrote the opening one.
 
-    The tag counts only at the start or the end of a line, and outside a code fence, so that an
-    answer can speak of it.
+    Return the reasoning and the answer, or `None`. The tag counts only at the start or end of a
+    line and outside a code fence, so that an answer can mention it.
     """
     if _CLOSE not in text or not (found := _LONE_CLOSE.search(text)):
         return None
@@ -24,7 +24,7 @@ def split_unopened(text: str) -> tuple[str, str] | None:
 
 
 class ThinkSplitter:
-    """Turns pieces of text into deltas. Their sum does not depend on where the text was split.
+    """Turns pieces of text into deltas. The result does not depend on where the pieces split.
 
     With `opened`, the text starts inside a block.
     """
@@ -32,7 +32,7 @@ class ThinkSplitter:
     def __init__(self, opened: bool = False) -> None:
         self._state = "thinking" if opened else "start"
         self._held = ""  # What may be the first half of a tag.
-        self._blank: list[str] = []  # Leading white space, until it is known what it leads.
+        self._blank: list[str] = []  # Leading white space, held until the next text arrives.
 
     @property
     def thinking(self) -> bool:
@@ -40,7 +40,7 @@ class ThinkSplitter:
         return self._state == "thinking"
 
     def feed(self, text: str) -> list[Delta]:
-        """The deltas that are certain once `text` has arrived."""
+        """Add `text`, and return the deltas that later text cannot change."""
         if self._state == "answer":
             return [TextDelta(text)] if text else []
         text, self._held = self._held + text, ""
@@ -66,7 +66,7 @@ class ThinkSplitter:
         return [TextDelta(text)]
 
     def finish(self) -> list[Delta]:
-        """What was held back. A block that never closed is all reasoning."""
+        """Return the buffered text. A block that never closed counts as reasoning."""
         kind = ReasoningDelta if self._state == "thinking" else TextDelta
         text = "".join(self._blank) + self._held
         self._state, self._held, self._blank = "answer", "", []

@@ -1,4 +1,4 @@
-"""What requests cost."""
+"""Token counts and prices."""
 
 from __future__ import annotations
 
@@ -37,20 +37,20 @@ class Price:
 
 
 class _Deferred:
-    """A slot that is no attrs field, so that equality, pickles and JSON never see it."""
+    """Adds a slot that is not an attrs field, so that equality, pickles and JSON ignore it."""
 
-    __slots__ = ("_owed",)
-    # While the slot `cost` is unset: the function that gives it, or the usages that it sums.
-    _owed: Callable[[], float | None] | list[Usage] | None
+    __slots__ = ("_pending_cost",)
+    # Until `cost` is first read, this holds a function that computes it, or the usages to add up.
+    _pending_cost: Callable[[], float | None] | list[Usage] | None
 
 
 @attrs.frozen
 class Usage(_Deferred):
-    """Token counts and cost. A figure that is not known is `None`, and so is any sum with it.
+    """Token counts and cost. An unknown figure is `None`, and so is any sum that includes it.
 
     Attributes:
         cached_tokens: The part of `input_tokens` that the server had cached.
-        reasoning_tokens: The part of `output_tokens` that went on reasoning.
+        reasoning_tokens: The part of `output_tokens` that was spent on reasoning.
         cost: In US dollars, at the prices of the request's time. It is 0 if there are no tokens.
         cache_write_tokens: The part of `input_tokens` that the server wrote to its cache. It is 0
             if the server reports its input and no writes.
@@ -79,15 +79,15 @@ class Usage(_Deferred):
     def __add__(self, other: Usage) -> Usage:
         return total_usage((self, other))
 
-    if not TYPE_CHECKING:  # A type checker would take it for a promise of every name.
+    if not TYPE_CHECKING:  # Otherwise a type checker would accept any attribute name.
 
         def __getattr__(self, name):
-            if name == "_owed":
+            if name == "_pending_cost":
                 return None
             if name == "cache_write_tokens":  # A pickle of release 0.1.0 does not set it.
                 return None if self.input_tokens is None else 0
             if name == "cost":
-                _settle(self)
+                _compute_cost(self)
             return object.__getattribute__(self, name)
 
 
@@ -96,7 +96,7 @@ UNKNOWN_USAGE = Usage(None, None, None, None)
 
 
 def counts_of(usage: Usage) -> tuple[Any, ...]:
-    """All of a usage but its cost, whose reading may load the price list."""
+    """Return the token counts without reading the cost, which could load the price list."""
     read, written = usage.cached_tokens, usage.cache_write_tokens
     return usage.input_tokens, usage.output_tokens, read, usage.reasoning_tokens, written
 
@@ -110,25 +110,25 @@ def deferred(counts: Sequence[Any], owed: Callable[[], float | None] | list[Usag
     """A usage whose cost is worked out when it is first read: the price list is slow to load."""
     usage = _from_counts(counts)
     object.__delattr__(usage, "cost")
-    object.__setattr__(usage, "_owed", owed)
+    object.__setattr__(usage, "_pending_cost", owed)
     return usage
 
 
 def is_deferred(usage: Usage) -> bool:
-    return usage._owed is not None
+    return usage._pending_cost is not None
 
 
-def _settle(usage: Usage) -> None:
+def _compute_cost(usage: Usage) -> None:
     stack = [usage]  # No recursion: `total += usage` nests as deep as it is repeated.
     while stack:
-        owed = (top := stack[-1])._owed
+        owed = (top := stack[-1])._pending_cost
         if isinstance(owed, list) and (open_parts := [*filter(is_deferred, owed)]):
             stack += open_parts
             continue
         if owed is not None:
             cost = _sum([part.cost for part in owed]) if isinstance(owed, list) else owed()
             object.__setattr__(top, "cost", cost)  # First, since another thread may be reading.
-            object.__setattr__(top, "_owed", None)
+            object.__setattr__(top, "_pending_cost", None)
         stack.pop()
 
 

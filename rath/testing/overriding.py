@@ -1,4 +1,4 @@
-"""Swapping the provider of everything that runs."""
+"""Replacing the provider of every agent and router in a test."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,8 @@ from rath.llm.provider import Provider, as_provider, layered
 def override(provider: Provider | str) -> Iterator[Provider]:
     """Inside the block, every agent and router uses this provider.
 
-    It reaches the tasks and threads that rath starts. It is never bound to a session.
+    The override also applies in the tasks and threads that rath starts. Sessions do not remember it
+    after the block ends.
     """
     if (chosen := as_provider(provider)) is None:
         raise ConfigError("override needs a provider, such as scripted(...).")

@@ -21,7 +21,7 @@ from rath.llm.provider import Provider
 from rath.llm.usage import Usage
 from rath.session.notes import Route
 
-_ACCIDENT = re.compile(
+_TEST_MISTAKE = re.compile(
     r'{"error":"(AssertionError\b|There is no tool named|.*\w: Extra inputs are not permitted)'
 )
 
@@ -44,16 +44,16 @@ Reply = (
 
 
 def call(name: str, /, **arguments: object) -> ToolCall:
-    """A reply for `scripted` that calls a tool."""
+    """Make a reply for `scripted` that calls the named tool."""
     if not isinstance(name, str):
         raise ConfigError(f"call takes the tool's name as a string, not a {type(name).__name__}.")
     return ToolCall("", name, json.dumps(freeze(arguments), ensure_ascii=False))
 
 
 def route(name: str | None, /) -> Reply:
-    """A reply for `scripted` that picks a router's workflow by name, or with `None` none.
+    """Make a reply for `scripted` in which a router picks the named workflow, or none for `None`.
 
-    If the router's classifier has picked that workflow, no model is asked, and it is passed over.
+    If the router's classifier picks that workflow without calling the model, this reply is skipped.
     """
     if not isinstance(name, str | None):
         raise ConfigError(f"route takes the workflow's name, not a {type(name).__name__}.")
@@ -61,12 +61,14 @@ def route(name: str | None, /) -> Reply:
 
 
 def scripted(*replies: Reply) -> Provider:
-    """A provider that gives these replies in order. Its `client` is a `Script`.
+    """Make a provider that returns these replies in order. Its `client` is a `Script`.
 
-    A reply is a string, a `route(...)`, a `call(...)`, a list of calls, a whole
-    `RathLLMChatResponse`, an exception to raise, or a function of the request that returns one of
-    those but a route. Usage counts a word as a token. Nothing is retried, and running out of
-    replies is a `ConfigError`.
+    Each reply is a string, a `route(...)`, a `call(...)`, a list of calls, a whole
+    `RathLLMChatResponse`, or an exception to raise. It can also be a function that takes the
+    request and returns any of those except a route.
+
+    Usage counts each word as one token. Requests are never retried. A request that arrives after
+    the last reply raises `ConfigError`.
     """
     return Provider("scripted", client=Script(replies), max_retries=0)
 
@@ -75,7 +77,7 @@ class Script:
     """The client of a `scripted` provider.
 
     Attributes:
-        requests: Each request that it has been sent.
+        requests: The requests received so far, in order.
     """
 
     def __init__(self, replies: Sequence[Reply]) -> None:
@@ -87,14 +89,14 @@ class Script:
         """Fail the test unless the run went as it was scripted.
 
         Raises:
-            AssertionError: Replies are left, a call named a tool or an argument that does not
-                exist, or an `assert` failed inside a tool. A run reports those errors of a call
-                only to the model.
+            AssertionError: Some replies were not used, a call named a tool that does not exist, or
+                an `assert` failed inside a tool. Without this check the last two would go
+                unnoticed, because a run reports them only to the model.
         """
         __tracebackhide__ = True  # pytest then points at the test's own line.
         for request in self.requests:
             for result in takewhile(lambda m: m.role != "assistant", reversed(request.messages)):
-                if result.is_error and _ACCIDENT.match(result.content or ""):
+                if result.is_error and _TEST_MISTAKE.match(result.content or ""):
                     raise AssertionError(f"The call of {result.name!r} gave {result.content}")
         if self._left:
             raise AssertionError(
@@ -105,7 +107,7 @@ class Script:
     async def stream(
         self, request: RathLLMChatRequest
     ) -> AsyncIterator[Event | RathLLMChatResponse]:
-        """Give the next reply, word by word."""
+        """Stream the next reply, word by word."""
         with self._lock:
             self.requests.append(request)
             reply: Any = self._next(request)
@@ -136,7 +138,7 @@ class Script:
 
 
 def _index_of(name: str | None, menu: Sequence[str]) -> int | None:
-    """The workflow's place in the menu, or `None` if it has been chosen without the model."""
+    """Return the workflow's index in the menu, or `None` if it was chosen without the model."""
     scope = current_scope()
     if menu and (name is None or name in menu):
         return -1 if name is None else menu.index(name)
@@ -150,7 +152,7 @@ def _index_of(name: str | None, menu: Sequence[str]) -> int | None:
 
 
 def _runs_by_default(scope: Scope | None) -> bool:
-    """Whether it is part of a workflow that a router ran because it chose none."""
+    """Whether this scope is inside a default workflow, which a router ran as no route fitted."""
     while scope:
         last = next(reversed(scope.input.chunk_table), None)
         if last and any(route.workflow is None for route in last.parts_of(Route)):

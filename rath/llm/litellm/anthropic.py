@@ -23,7 +23,8 @@ _PIECES = {
 class AnthropicAssembler(NativeAssembler):
     """Takes the events of one reply, and of the replies that continue it after `pause_turn`.
 
-    `prefix` is the digest that its thinking is bound to, or `None` if the model is not Claude.
+    `prefix` is the digest of the history that Claude's thinking blocks are bound to, or `None` for
+    other models.
     """
 
     def __init__(self, failures: Failures, prefix: str | None) -> None:
@@ -96,7 +97,7 @@ class AnthropicAssembler(NativeAssembler):
             )
 
     def _count(self, usage: Any) -> dict[str, Any]:
-        """A chunk with the usage so far. Anthropic counts the cache beside the input."""
+        """Return a chunk with the usage so far. Anthropic's input count excludes cached tokens."""
         self._counts[-1] |= {name: n for name, n in (usage or {}).items() if type(n) is int}
         if not all("input_tokens" in counts for counts in self._counts):
             return {}

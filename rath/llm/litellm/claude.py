@@ -1,4 +1,4 @@
-"""What a request to Claude needs: its thinking back, a cache, and limits that it accepts.
+"""Adapting a request to Claude: thinking blocks, prompt caching and token limits.
 
 Claude binds a thinking block to the system prompt, the tools and the turns before it. So each reply
 is saved with a digest of those, and its blocks go back only while that digest still fits.
@@ -39,7 +39,7 @@ class ClaudeRequest:
         }
         budget = translated(self._model, **asked).get("thinking", {}) if asked else {}
         budget = budget if budget.get("type") == "enabled" else {}
-        began_thinking = self._give_back(turns, keep_last_turn=bool(budget))
+        began_thinking = self._restore_thinking(turns, keep_last_turn=bool(budget))
         if budget:
             self._fit_budget(budget, began_thinking)
         if "max_tokens" not in options and "max_completion_tokens" not in options:
@@ -50,7 +50,7 @@ class ClaudeRequest:
         if self._caches and (not self._model.startswith("bedrock/") or _has_cache(self._model)):
             mark_for_cache(options["messages"], last=not self._automatic)
 
-    def _give_back(self, turns: Sequence[RathLLMMessage], keep_last_turn: bool) -> bool:
+    def _restore_thinking(self, turns: Sequence[RathLLMMessage], keep_last_turn: bool) -> bool:
         """Put in the thinking that still fits, and say if the last turn began with some."""
         start = max(
             at
@@ -62,7 +62,8 @@ class ClaudeRequest:
                 data = owned(turn, "anthropic")
                 # Release 0.1.0 saved only the thinking, and no digest.
                 blocks = data.get("blocks") or data.get("thinking_blocks") or []
-                # Thinking on a budget cannot do without this turn's blocks, and does not bind them.
+                # With a thinking budget, Claude requires the current turn's blocks, and does not
+                # check them against the history.
                 needed = at > start and (keep_last_turn or "prefix" not in data)
                 if data.get("prefix") != self.prefix and not needed:
                     blocks = []
@@ -74,7 +75,11 @@ class ClaudeRequest:
         return not first or "thinking_blocks" in first[0]
 
     def _fit_budget(self, thinking: dict[str, Any], began_thinking: bool) -> None:
-        """Thinking on a budget allows no forced call, no turn begun without it, and no overrun."""
+        """Adjust or drop a thinking budget that Claude would reject.
+
+        A budget cannot be used with a forced tool call, in a turn that began without thinking, or
+        if it would use up `max_tokens`.
+        """
         options = self._options
         limit = options.get("max_tokens") or options.get("max_completion_tokens")
         forced = self._request.tools and self._request.tool_choice not in (None, "auto", "none")
@@ -92,7 +97,7 @@ class ClaudeRequest:
             for message, (layout, text) in zip(said, self._layouts, strict=True):
                 if layout:
                     calls = [block for block in message["content"] if block["type"] == "tool_use"]
-                    message["content"] = _as_it_came(layout, text, calls)
+                    message["content"] = _original_blocks(layout, text, calls)
         if self._hosted:
             body["tools"] = [*body.get("tools", ()), *self._hosted]
             body["tool_choice"] = body.get("tool_choice", {}) | self._choice()
@@ -112,8 +117,8 @@ class ClaudeRequest:
         )
 
 
-def _as_it_came(layout: Any, text: str, calls: list[Any]) -> list[Any]:
-    """A reply's blocks in their first order, with the text and calls that the session has now."""
+def _original_blocks(layout: Any, text: str, calls: list[Any]) -> list[Any]:
+    """Rebuild a reply's blocks in their original order, from the session's text and calls."""
     blocks, calls = [], calls[::-1]
     for block in layout:
         if block["type"] == "text":

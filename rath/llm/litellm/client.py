@@ -115,7 +115,7 @@ class _Attempt:
                     first = await anext(items)
                 yield first
             except transport.Built as built:
-                items = self._own(handler.client, built.form, built.request)
+                items = self._send_directly(handler.client, built.form, built.request)
             async for item in items:
                 yield item
         finally:
@@ -123,7 +123,7 @@ class _Attempt:
                 await opened.aclose()
 
     async def _complete(self, handler: object) -> Any:
-        """Call litellm. Only trying shows which kind of `client=` a vendor needs."""
+        """Call litellm. The kind of `client=` that a vendor needs can only be found by trying."""
         model = self.options["model"]
         if model not in _on_openai_package:
             try:
@@ -142,7 +142,7 @@ class _Attempt:
         url = options["api_base"] or url or litellm.api_base
         return transport.offline_sdk(url, options["api_key"] or key or litellm.api_key)
 
-    def _own(
+    def _send_directly(
         self, http: httpx.AsyncClient, form: str | None, request: httpx.Request
     ) -> AsyncGenerator[Item, None]:
         """Send the request that litellm built, and read the reply."""
@@ -234,7 +234,7 @@ async def embeddings(provider: Provider, texts: list[str]) -> Any:
     body = dumps({"model": provider.model, "input": texts, **provider.extra})
     options = options_for(provider, body, provider.timeout)
     try:
-        # Its async twin leaves tasks on the loop.
+        # litellm's async function would leave tasks running on the loop.
         with urls_logged_as(public_url):
             reply = await in_thread(lambda: litellm.embedding(**options))
         return reply.model_dump(warnings=False)
@@ -249,7 +249,7 @@ def _failures(provider: Provider) -> Failures:
 
 
 def _failure(error: Exception, failures: Failures) -> RathError:
-    """What really happened, which litellm's own exception often hides behind a made-up 500."""
+    """Find the real cause of a failure, which litellm often reports as a generic 500."""
     if isinstance(error, TimeoutError):
         return failures.silent()
     if isinstance(error, litellm.UnsupportedParamsError):

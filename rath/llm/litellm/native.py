@@ -8,7 +8,7 @@ from rath.llm.think import Delta
 
 
 class NativeAssembler(Assembler):
-    """Takes a vendor's events, and assembles them as the Chat Completions chunks that they mean."""
+    """Translates a vendor's events to Chat Completions chunks, and assembles those."""
 
     def chunks(self, event: Any) -> Iterable[dict[str, Any]]:
         """The chunks that one event stands for."""

@@ -1,4 +1,4 @@
-"""The arguments for litellm: the vendor's key, and what litellm would get wrong by itself."""
+"""Building the arguments for litellm, with the vendor's key and some corrections."""
 
 import json
 import os
@@ -20,7 +20,7 @@ def options_for(provider: Provider, body: str | bytes, timeout: float | None) ->
     options = {"api_key": _key(provider), "api_base": provider.base_url, **json.loads(body)}
     options |= {"timeout": timeout or _NO_TIMEOUT, "max_retries": 0, "num_retries": 0}
     headers = dict(provider.headers or options.get("extra_headers") or {})
-    if headers := _cancelled(provider, options["api_key"], headers) | headers:
+    if headers := _overriding_headers(provider, options["api_key"], headers) | headers:
         options["extra_headers"] = headers
     return options
 
@@ -30,7 +30,9 @@ def _is_like_openai(vendor: str) -> bool:
     return vendor == "custom_openai" or vendor in litellm.openai_compatible_providers
 
 
-def _cancelled(provider: Provider, key: str | None, given: dict[str, str]) -> dict[str, str]:
+def _overriding_headers(
+    provider: Provider, key: str | None, given: dict[str, str]
+) -> dict[str, str]:
     """Headers to replace those that are meant for OpenAI. litellm has no way to leave one out."""
     model = provider.model or ""
     # Azure's models are served by other code, and an `api-key` header of theirs must stay.
@@ -53,7 +55,7 @@ def takes_schema(provider: Provider, form: dict[str, Any]) -> bool:
 
 
 def fit(options: dict[str, Any], provider: Provider) -> None:
-    """Change what litellm would pass on to be refused, or would drop without a word."""
+    """Correct the options that litellm would silently drop, or that the vendor would reject."""
     dialect, messages = dialect_of(provider).name, options["messages"]
     if dialect in ("anthropic", "gemini", "mistral", "deepseek") and not options.get("store"):
         options.pop("store", None)  # They keep no responses, and know no such field.
@@ -66,7 +68,7 @@ def fit(options: dict[str, Any], provider: Provider) -> None:
     if dialect == "mistral" and any(
         p["type"] == "document_url" for m in messages for p in _parts(m)
     ):
-        # litellm would drop the documents, so the messages go past it.
+        # litellm would drop the documents, so the messages bypass its translation.
         sent = [{k: v for k, v in m.items() if k != "reasoning_content"} for m in messages]
         options["extra_body"] = {**options.get("extra_body", {}), "messages": sent}
         options["messages"] = [{"role": "user", "content": "(replaced)"}]

@@ -1,8 +1,8 @@
 """Reads a reply through litellm, for a wire format that rath does not know.
 
-litellm ends every stream with a finish reason and a usage, also one that was cut. So the end of the
-server's own bytes decides whether they are believed. Where litellm does not let rath see those as
-they arrive, the reply is not streamed, because a whole response cannot be cut unnoticed.
+litellm ends every stream with a finish reason and a usage, even a stream that was cut off. So rath
+checks them against the last bytes that the server sent. If litellm does not expose those bytes, the
+reply is requested without streaming, where truncation cannot go unnoticed.
 """
 
 import asyncio
@@ -38,7 +38,7 @@ async def read_whole(options: dict[str, Any], failures: Failures) -> AsyncGenera
     """Ask for a whole response, and give its text as one delta."""
     asked = {name: value for name, value in options.items() if not name.startswith("stream")}
     asked["timeout"] = failures.provider.timeout or asked["timeout"]
-    # Its async twin would leave tasks and open connections on the loop.
+    # litellm's async function would leave tasks and open connections on the loop.
     reply = (await in_thread(lambda: litellm.completion(**asked))).model_dump(warnings=False)
     assembler = Assembler(failures)
     for delta in assembler.feed(reply):
@@ -54,7 +54,7 @@ async def read_stream(
     """The deltas and the response in what `acompletion` returned.
 
     Raises:
-        Unseen: In place of the first item.
+        Unseen: The vendor's raw bytes are not visible. This is raised before the first item.
     """
     assembler, size, guessed, usage = Assembler(failures), 0, None, None
     clock, patience = asyncio.get_running_loop().time, failures.provider.timeout or 1e9
@@ -90,7 +90,7 @@ async def read_stream(
 
 
 def _if_reported(usage: Any, original: str) -> Any:
-    """litellm's usage, if its counts stand in what the server sent."""
+    """Return litellm's usage only if its counts appear in the server's own reply."""
     counts = [(usage or {}).get(f"{name}_tokens") for name in ("prompt", "completion")]
     found = all(re.search(rf'(?i)token\w*"\s*:\s*{count}\b', original) for count in counts)
     return usage if found else None

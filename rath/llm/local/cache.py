@@ -1,4 +1,4 @@
-"""The cache of quantised weights: one folder a model, whole or absent, behind a file lock."""
+"""The cache of quantised weights. Each model has one folder, written atomically under a lock."""
 
 import asyncio
 import json
@@ -79,7 +79,7 @@ def find_source(name: str) -> Source:
 
 
 def say(text: str) -> None:
-    """Tell the person at the terminal why they wait."""
+    """Tell the user at the terminal what they are waiting for."""
     print(f"rath: {text}", file=sys.stderr, flush=True)
 
 
@@ -89,7 +89,7 @@ def gist(error: object) -> str:
 
 
 def check(cancel: threading.Event) -> None:
-    """Unwind a worker thread whose caller has gone."""
+    """Stop a worker thread, by raising, if its caller has cancelled."""
     if cancel.is_set():
         raise asyncio.CancelledError
 
@@ -120,7 +120,7 @@ def build_in_child(source: Source, target: Path, cancel: threading.Event) -> Non
 def weights(
     source: Source, cancel: threading.Event, build: Build = build_in_child
 ) -> Iterator[Path]:
-    """The folder of sound, current weights, built if need be. Nobody changes it in the block."""
+    """Yield the folder of verified weights, building it if needed. It is locked in the block."""
     from filelock import FileLock, Timeout
 
     home = cache_dir() / "models" / f"{Path(source.name).name[:60]}-{digest(source.name)[:12]}"

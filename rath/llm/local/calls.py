@@ -1,4 +1,4 @@
-"""Tells a local model's tool calls from its answer while the text streams."""
+"""Separating a local model's tool calls from its answer while the text streams."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _UNNAMED = "unnamed_tool"
 
 
 class CallSplitter:
-    """Lets the answer through, and keeps everything from the first call on."""
+    """Passes the answer on, and buffers everything from the first tool call onwards."""
 
     def __init__(self, tool_names: Collection[str]) -> None:
         self._names = tool_names
@@ -27,7 +27,7 @@ class CallSplitter:
         self._held = ""
 
     def feed(self, text: str) -> str:
-        """The text that is certain to be answer once `text` has arrived."""
+        """Add `text`, and return the part that is certainly answer and not a tool call."""
         if not self._names:
             return text
         self._held += text
@@ -80,7 +80,8 @@ def _calls(block: str) -> list[ToolCall]:
     arguments = block[key.end() :] if key else block
     try:
         loads(arguments.strip() or "{}")
-        arguments = block  # Cutting the broken part away would be a repair.
+        # Keep the whole block, so that a malformed call is not run as a valid one.
+        arguments = block
     except DataError:
         pass
     return [ToolCall("", name[1] if name else _UNNAMED, arguments)]

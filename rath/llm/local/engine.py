@@ -1,4 +1,4 @@
-"""The mistral.rs engines of this process, one a model. Everything here blocks."""
+"""This process's mistral.rs engines, one for each model. Every function here blocks."""
 
 import os
 import threading
@@ -12,7 +12,7 @@ from rath.llm.local.cache import POLL_SECONDS, Source, check, find_source, gist,
 from rath.llm.local.prompt import Template
 from rath.llm.usage import UNKNOWN_USAGE, Usage
 
-# No tokenizer averages more. It spares us tokenising a text that cannot fit.
+# No tokenizer averages more characters than this, so longer text is rejected without tokenising.
 _MAX_CHARS_PER_TOKEN = 32
 
 

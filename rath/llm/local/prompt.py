@@ -1,7 +1,7 @@
 """A request as the text that a local model continues.
 
-rath renders the chat template itself. The engine would drop the tools of a template that has none
-without a word, and would hand back a malformed call as an answer.
+rath renders the chat template itself. The engine would silently drop the tools if the template has
+no place for them, and would return a malformed call as an answer.
 """
 
 from __future__ import annotations
@@ -142,7 +142,7 @@ class Template:
             raise ConfigError(f"The model's chat template refused the request: {error}") from error
 
     def call_start(self, tools: Sequence[ToolSpec]) -> str:
-        """The first characters of a call. A model that is handed them has to finish it."""
+        """Return the first characters of a tool call. Prefilling them forces the model to call."""
         start = OPEN + ("\n" if self.has_tools else "[") + '{"name": '
         return start + (f'{_json(tools[0].name)}, "arguments":' if len(tools) == 1 else '"')
 
@@ -155,20 +155,21 @@ class Template:
         self, turns: Sequence[RathLLMMessage], tools: Sequence[ToolSpec], **settings: object
     ) -> str:
         return self._jinja.render(
-            messages=self._inert([_message(turn) for turn in turns]),
-            tools=self._inert([{"type": "function", "function": _tool(t)} for t in tools]) or None,
+            messages=self._escaped([_message(turn) for turn in turns]),
+            tools=self._escaped([{"type": "function", "function": _tool(t)} for t in tools])
+            or None,
             add_generation_prompt=True,
             **settings,
         )
 
-    def _inert(self, value: Any) -> Any:
-        """`value` with control tokens broken by a zero-width space: text cannot end its turn."""
+    def _escaped(self, value: Any) -> Any:
+        """Break up control tokens with a zero-width space, so that text cannot end a turn."""
         if isinstance(value, str):
             value = well_formed(value)
             return self._control.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", value)
         if isinstance(value, Mapping):
-            return {self._inert(key): self._inert(item) for key, item in value.items()}
-        return [self._inert(item) for item in value] if isinstance(value, list | tuple) else value
+            return {self._escaped(key): self._escaped(item) for key, item in value.items()}
+        return [self._escaped(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _tool(tool: ToolSpec) -> dict[str, Any]:
@@ -203,7 +204,7 @@ def _message(turn: RathLLMMessage) -> dict[str, Any]:
 
 
 def _prompted(turns: Sequence[RathLLMMessage], tools: Sequence[ToolSpec]) -> list[RathLLMMessage]:
-    """The tools and their traffic as ordinary turns, for a template that knows of neither."""
+    """Write tools, calls and results as ordinary turns, for a template without tool support."""
     told = []
     for turn, after in zip(turns, [*turns[1:], None], strict=True):
         if turn.tool_calls:

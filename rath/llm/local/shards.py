@@ -1,7 +1,8 @@
 """A copy of a model whose weights are in files of very different sizes.
 
-The engine reads all the files at once, and keeps each mapped until it has copied the whole of it.
-With one file, or equal ones, the weights are then resident twice. Small files are let go early.
+The engine maps all the weight files at once, and releases each only after copying all of it. With
+one file, or files of equal size, the weights are therefore in memory twice. With unequal sizes, the
+small files are released early, which lowers the peak.
 """
 
 import json

@@ -21,7 +21,7 @@ _END_SECONDS = 0.1  # How long a finished reply waits for a connection that can 
 
 
 class Reader(Protocol):
-    """What `Assembler` does, for any wire format."""
+    """The interface of `Assembler`, for any wire format."""
 
     finish_reason: str | None
     ended: bool
@@ -33,7 +33,7 @@ class Reader(Protocol):
 
 
 class Parser(Protocol):
-    """What `EventParser` does, for any framing."""
+    """The interface of `EventParser`, for any framing."""
 
     def feed(self, piece: bytes) -> list[tuple[bytes, bytes]]: ...
     def finish(self) -> list[tuple[bytes, bytes]]: ...
@@ -55,10 +55,10 @@ async def read_body(
     reader: Reader | None = None,
     parser: Parser | None = None,
 ) -> AsyncGenerator[Item, None]:
-    """The deltas and the response in a body: events, or one JSON value, whatever its label."""
+    """Yield the deltas and the response from a body of events or one JSON value."""
     assembler: Reader = reader or Assembler(failures)
-    clock, patience = asyncio.get_running_loop().time, failures.provider.timeout or 1e9
-    deadline = clock() + patience
+    clock, timeout = asyncio.get_running_loop().time, failures.provider.timeout or 1e9
+    deadline = clock() + timeout
     unframed: list[bytes] | None = None if parser else []  # The body, while it holds no event.
     parser = parser or EventParser()
     size, done, ended = 0, False, False
@@ -69,7 +69,7 @@ async def read_body(
                 piece = await anext(pieces)
         except TimeoutError:
             ended = late = True
-        except Exception:  # Closed or broken: only what has arrived can tell if it is whole.
+        except Exception:  # The connection closed or broke. The reply may still be complete.
             ended = True
         check_size(size := size + len(piece), failures)
         events = parser.finish() if ended else parser.feed(piece)
@@ -90,10 +90,10 @@ async def read_body(
             raise failures.silent()
         if done:
             deadline = min(deadline, clock() + _END_SECONDS)
-        elif assembler.progress != progress:  # Keep-alives and empty deltas buy no time.
+        elif assembler.progress != progress:  # Keep-alives do not reset the timeout.
             if assembler.finish_reason is not None:
-                patience = min(patience, USAGE_SECONDS)
-            deadline = clock() + patience
+                timeout = min(timeout, USAGE_SECONDS)
+            deadline = clock() + timeout
         if any(name != b"ping" for name, _ in events):
             unframed = None
         elif unframed is not None:
@@ -122,7 +122,7 @@ def _parse(data: bytes) -> Any:
     try:
         return from_json(data)
     except ValueError:
-        # Slower, but it takes half a surrogate pair, and broken UTF-8. `freeze` limits its depth.
+        # `json` is slower, but accepts lone surrogates and broken UTF-8. `freeze` limits the depth.
         try:
             return freeze(json.loads(data.decode(errors="replace"), strict=False))
         except (ValueError, RecursionError):

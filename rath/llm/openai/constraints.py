@@ -24,7 +24,7 @@ def _remember(servers: set[object], provider: Provider) -> None:
 
 
 def saw_llama_cpp(provider: Provider) -> None:
-    """Note that a reply gave the server away, since nothing in a `Provider` does."""
+    """Record that a reply came from llama.cpp, which the `Provider` alone does not reveal."""
     _remember(_llama_cpp, provider)
 
 
@@ -46,8 +46,8 @@ def constrain(plan: Plan, api: str | None) -> None:
 
     def learn(item: Item) -> None:
         said = item.primary_choice.message if isinstance(item, RathLLMChatResponse) else None
-        # A reply without them shows that they were the cause. One that is all reasoning shows that
-        # they constrained the thinking.
+        # If the request succeeds without the constraints, they caused the rejection. If the reply
+        # is all reasoning, they were applied to the thinking. Either way, stop sending them.
         if dropped or (said and said.reasoning and not said.content):
             _remember(_refusing, provider)
 

@@ -1,4 +1,4 @@
-"""What vendors demand beyond Chat Completions, and the data that only they may get back."""
+"""Each vendor's extra rules for Chat Completions, and the data that it needs sent back."""
 
 import functools
 import hashlib
@@ -82,7 +82,7 @@ def _dialect(model: str, prefixed: bool) -> Dialect:
 
 
 def server_of(provider: Provider) -> str:
-    """The owner of the `Opaque` parts that only this model on this server may get back."""
+    """Identify this model on this server, as the owner of `Opaque` parts meant only for it."""
     return _server(url_of(provider), provider.model)
 
 
@@ -110,7 +110,7 @@ def give_back(
         fields["provider_specific_fields"] = {"thought_signatures": signed}
     if data.get("reasoning") and message.reasoning:
         fields["reasoning_content"] = message.reasoning
-    elif dialect.name == "deepseek":  # It refuses a turn that has none, whoever wrote it.
+    elif dialect.name == "deepseek":  # DeepSeek rejects any turn without reasoning.
         fields["reasoning_content"] = " "
 
     data = owned(message, server)

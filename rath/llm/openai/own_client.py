@@ -96,7 +96,7 @@ class BlockingExchange:
         self._put(None)
 
     async def next(self) -> bytes | None:
-        """First `b""`, once the headers have come. Then each piece, and last `None`."""
+        """Return `b""` once the headers arrive, then each piece of the body, and then `None`."""
         if isinstance(item := await self._queue.get(), Exception):
             raise item
         return item
@@ -107,7 +107,7 @@ class BlockingExchange:
             yield piece
 
     async def aclose(self) -> None:
-        """Hang up, which also ends a read that the thread is blocked in."""
+        """Close the connection, which also unblocks the thread's read."""
         self._closed, response = True, self._response
         # Once the response is closed, or with HTTP/2, the connection may serve another request.
         if response and response.http_version == "HTTP/1.1" and not response.is_closed:

@@ -29,7 +29,8 @@ def encode(value: object) -> bytes:
 def spliced(fields: dict[str, Any], name: bytes, turns: list[bytes], tools: list[bytes]) -> bytes:
     """A body of the `fields` that are not `None`, the encoded `turns` as `name`, and the tools."""
     head = encode({key: value for key, value in fields.items() if value is not None})
-    # The ends ride on the first and last turn, so that a long history is copied only once.
+    # The JSON around the list is attached to the first and last turn, so that a long history is
+    # copied only once.
     turns[0] = b'%b,"%b":[%b' % (head[:-1], name, turns[0])
     turns[-1] += b'],"tools":[%b]}' % b",".join(tools) if tools else b"]}"
     return b",".join(turns)
@@ -120,7 +121,7 @@ def sendable(parts: Iterable[Text | Image | File]) -> list[Text | Image | File]:
 
 
 def part_dict(part: Text | Image | File) -> dict[str, Any]:
-    """A part as Chat Completions writes it."""
+    """Convert a part to Chat Completions' format."""
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, Image):
@@ -141,7 +142,7 @@ def read_usage(usage: Any, given: str, made: str) -> Usage:
     written = _count(inputs.get("cache_write_tokens"), usage.get("cache_creation_input_tokens"))
     reasoning = _count(outputs.get("reasoning_tokens"), usage.get("reasoning_tokens"))
     if prompt is not None and completion is not None:
-        # Some servers count reasoning beside the completion. Their total gives that away.
+        # Some servers leave reasoning tokens out of the completion count. Their total reveals that.
         rest = (_count(usage.get("total_tokens")) or 0) - prompt - completion
         if reasoning and (rest == reasoning or reasoning > completion):
             completion += reasoning
@@ -170,7 +171,7 @@ def read_citations(annotations: Any) -> list[Citation]:
 
 
 def read_logprobs(entries: Any) -> list[tuple[str, float]]:
-    """Tokens and their log probabilities. Malformed ones cost only the confidence."""
+    """Read tokens and their log probabilities. Malformed ones are ignored and do not fail."""
     try:
         return [("" + entry["token"], float(entry["logprob"])) for entry in entries or ()]
     except (KeyError, TypeError, ValueError, OverflowError):

@@ -33,7 +33,7 @@ _DEMANDED = re.compile(
     "reasoning_content.{0,60}(passed back|missing)|(missing|lacks).{0,20}(reasoning_c|thought_s)",
     re.I,
 )
-# Google's word for a call that Gemini did not make, and so could not sign.
+# Google's placeholder signature for a tool call that Gemini did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -67,8 +67,8 @@ def adapting(
 ) -> AsyncGenerator[Item, None]:
     """Stream `send(request, limit_name)`, with the repairs that suit Chat Completions.
 
-    `max_tokens` gets its other name, earlier reasoning is left out or made up as the server
-    demands, and an output schema is left out.
+    Depending on what the server rejects, this renames `max_tokens`, drops earlier reasoning or adds
+    placeholders for it, or drops the output schema.
     """
     request = plan.request
     schema = response_format(request) and ("schema", digest(request.output_schema))
@@ -82,7 +82,7 @@ def adapting(
         plan.change(messages=_with_placeholders(request))
 
     def refuses_opaque(text: str) -> bool:
-        if _BAD_SIGNATURE.search(text):  # That is about this history, so it is not remembered.
+        if _BAD_SIGNATURE.search(text):  # The fault is in this history, so do not remember it.
             return not _DEMANDED.search(text)
         return bool(_ECHOED.search(text) and _UNWANTED.search(text)) and plan.tries("no reasoning")
 
@@ -115,7 +115,7 @@ def _without_opaque(request: RathLLMChatRequest) -> list[RathLLMMessage]:
 
 
 def _with_placeholders(request: RathLLMChatRequest) -> list[RathLLMMessage]:
-    """The messages for a server that wants reasoning also with the turns that it did not write."""
+    """Add placeholder reasoning for a server that requires it on turns that it did not write."""
     server = server_of(request.provider)
     gemini = "gemini" in (request.provider.model or "")
     data = {"calls": [_UNSIGNED]} if gemini else {"reasoning_in": "reasoning_content"}
@@ -157,7 +157,8 @@ def request_body(request: RathLLMChatRequest, model: str, limit_name: str) -> by
 def response_format(request: RathLLMChatRequest) -> dict[str, Any] | None:
     """The request's output schema in Chat Completions' form, if it should be sent.
 
-    With tools it is not: some servers would stop calling them. Only objects are taken everywhere.
+    It is not sent with tools, because some servers would stop calling them. It is sent only for an
+    object, the one type that every server accepts.
     """
     schema = request.output_schema
     if not schema or request.tools or schema.get("type") != "object":

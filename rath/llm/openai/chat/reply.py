@@ -35,7 +35,7 @@ _SYNONYMS = {
     "schema_enforcement_failed",
 }
 _FINISH = {word: reason for reason, words in _SYNONYMS.items() for word in words.split()}
-_MAX_NAME = 1024  # No tool has such a name. More pieces of one would only cost time.
+_MAX_NAME = 1024  # Longer than any real name. The cap bounds the work on a runaway stream.
 _MAX_PROBES = 64  # How often a call's unfinished arguments are parsed, to keep the work linear.
 _opens_think: set[str] = set()  # The servers whose chat template opens `<think>` for the model.
 
@@ -60,12 +60,12 @@ class _Call:
 
 
 class Assembler:
-    """Takes the chunks of one reply.
+    """Builds a response from the chunks of one reply.
 
     Attributes:
-        finish_reason: As the server gave it, or `None` while the reply is not whole.
+        finish_reason: The server's finish reason, or `None` while the reply is incomplete.
         ended: Whether the server has said that nothing follows.
-        progress: It grows with each chunk that has content.
+        progress: A counter that increases with each chunk that has content.
     """
 
     def __init__(self, failures: Failures) -> None:
@@ -79,19 +79,19 @@ class Assembler:
         self._refusal: list[str] = []
         self._citations: list[Citation] = []
         self._details: list[list[Any]] = []  # The fragments of each of OpenRouter's entries.
-        self._echo: dict[str, Any] = {}  # What the server will want back.
+        self._echo: dict[str, Any] = {}  # Data to send back with this turn in later requests.
         self._logprobs: list[tuple[str, float]] = []
         self._calls: list[_Call] = []
         self._places: dict[object, _Call] = {}  # By index, and by index and id.
         self._usage = UNKNOWN_USAGE
         self._id = self._model = None
-        self._begun = False  # Whether any chunk had a choice: an end alone is no reply.
+        self._begun = False  # Whether any chunk had a choice. An end marker alone is not a reply.
 
     def feed(self, chunk: Any) -> list[Delta]:
         """Take a chunk, or a whole completion, and give the deltas in it.
 
         Raises:
-            ProviderError: It is an error, or no chunk at all.
+            ProviderError: The server sent an error, or something that is not a chunk.
         """
         try:
             if chunk.get("error") or chunk.get("object") == "error":
@@ -125,7 +125,7 @@ class Assembler:
         """The whole response. `done` says that the server marked the end of the stream.
 
         Raises:
-            IncompleteError: Nothing says that the reply is whole.
+            IncompleteError: The stream ended with no sign that the reply is complete.
             ProviderError: The finish reason reports a failure.
         """
         text, reasoning = (well_formed("".join(pieces)) for pieces in self._deltas.values())
@@ -161,14 +161,14 @@ class Assembler:
         return RathLLMChatResponse(choice, self._usage, id=response_id, model=model)
 
     def _opaque(self, reasoned: bool) -> tuple[Opaque, ...]:
-        """What the server will want back with this reply."""
+        """Return the data that later requests must send back with this reply."""
         if (vendor := dialect_of(self._failures.provider).name) in ("deepseek", "mistral"):
-            # The text is in the message. This says whose it is.
+            # The reasoning text is in the message. This marker records which vendor wrote it.
             return (Opaque(vendor, {"reasoning": True}),) if reasoned else ()
         data = dict(self._echo)
         if self._details:
             data["reasoning_details"] = [_whole_detail(pieces) for pieces in self._details]
-        # Only `reasoning_content` is ever wanted of a turn without calls.
+        # For a turn without tool calls, servers only ever require `reasoning_content` back.
         if data.get("reasoning_in") == "reasoning" and (self._details or not self._calls):
             del data["reasoning_in"]
         if any(extras := [call.extra for call in self._calls]):
@@ -184,7 +184,7 @@ class Assembler:
         if choice.get("error"):
             raise self._failures.reported(choice)
         reason = choice.get("finish_reason")
-        # A last "stop" hides no "length".
+        # A later "stop" must not overwrite an earlier "length".
         if reason and (self.finish_reason is None or reason not in ("stop", "tool_calls")):
             self.progress += self.finish_reason is None
             self.finish_reason = _text(reason) or None
@@ -198,7 +198,7 @@ class Assembler:
             return self._think.feed(content)
         deltas: list[Delta] = []
         if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
-            if self._opened:  # The server tells the thought from the answer itself.
+            if self._opened:  # The server separates reasoning from the answer itself.
                 self._opened, self._think = False, ThinkSplitter()
                 _opens_think.discard(self._server)
             self.progress += 1

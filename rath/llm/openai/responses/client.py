@@ -25,7 +25,7 @@ _PATH = "/responses"
 
 
 def stream(request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
-    """Make one attempt. If the server has lost what it held, send that again."""
+    """Make one attempt. If the server has lost the stored history, send it again in full."""
     endpoint = endpoint_of(request.provider, chat=False)
     failures = endpoint.failures(request.provider, _PATH)
     continuation = Continuation(request, failures.where)
@@ -65,7 +65,7 @@ def request_body(
     fields |= {"model": model, "stream": True, "instructions": continuation.instructions}
     fields["previous_response_id"] = continuation.previous_id
     turns = continuation.turns[continuation.start :]
-    # The results of the server's calls answer its ids, also where the session has its own.
+    # Results must use the call ids that the server issued, even if the session renamed them.
     items = [
         wire.encode(_result(m, id)) for m, id in zip(turns, continuation.open_calls, strict=False)
     ]

@@ -1,7 +1,8 @@
 """How much of a history a Responses server already holds.
 
-Each reply gets a receipt: digests of the server, of the turns that were sent, and of the reply. A
-later request chains to the last reply whose receipt still fits the turns in front of it.
+Each reply is saved with a receipt, which holds digests of the server, of the turns that were sent,
+and of the reply. A later request sets `previous_response_id` to the last reply whose receipt still
+matches the history, and sends only the turns after it.
 """
 
 import hashlib
@@ -25,12 +26,12 @@ _STALE_ITEM = re.compile(r"item with id|encrypted.content|without its required",
 
 
 class Continuation:
-    """The plan for one request, which `recover` changes after a refusal.
+    """What to send in one request. `recover` changes it after the server rejects it.
 
     Attributes:
         turns: The history as it is sent. The server holds those before `start`.
         open_calls: The server's ids for the calls that `previous_id` ended with.
-        verbatim: Whether earlier replies go back as the items that they came as.
+        verbatim: Whether earlier replies are sent back as their original output items.
         encrypted: Whether to ask for reasoning in a form that can be sent back.
     """
 
@@ -54,7 +55,7 @@ class Continuation:
             [m for m in messages if not m.held_by_server], True, rich_results=True
         )
         self.instructions = self.turns.pop(0).content if self.turns[0].role == "system" else None
-        self._from_the_top()
+        self._send_whole_history()
         self._history, self._refuses = self._held or "", False
         for at, message in enumerate(self.turns):
             if message.receipt and (receipt := receipt_of(message, self.server)):
@@ -68,9 +69,9 @@ class Continuation:
                 known = message._encoded[view] = self._history, after
             self._history = known[1]
         if self._refuses or not self.previous_id:
-            self._from_the_top()
+            self._send_whole_history()
 
-    def _from_the_top(self) -> None:
+    def _send_whole_history(self) -> None:
         self.previous_id, self.start = self._held, 0
         self.open_calls = ()
 
@@ -109,7 +110,7 @@ class Continuation:
                     transient=False,
                 ) from None
             self._refuses = bool(_NEVER.search(said))
-            self._from_the_top()
+            self._send_whole_history()
         elif self.encrypted and _NO_ENCRYPTION.search(said):
             self.encrypted = False
         elif self.verbatim and _STALE_ITEM.search(said):

@@ -39,12 +39,12 @@ _REQUESTS |= {"mcp_approval_request"}
 
 
 class ResponseAssembler:
-    """Takes the events of one reply. Deltas are only shown: the finished items make the reply.
+    """Builds a response from the finished items of one reply. Deltas are only for display.
 
     Attributes:
-        finish_reason: `None` while the reply is not whole.
+        finish_reason: `None` while the reply is incomplete.
         ended: Whether the server has said that nothing follows.
-        progress: It grows with each event that has content.
+        progress: A counter that increases with each event that has content.
     """
 
     def __init__(self, failures: Failures, continuation: Continuation, model: str) -> None:
@@ -65,7 +65,7 @@ class ResponseAssembler:
         """Take an event, or a whole response, and give the events to report.
 
         Raises:
-            ProviderError: It is an error, or no event at all.
+            ProviderError: The server sent an error, or something that is not an event.
         """
         try:
             return self._event(event)
@@ -158,7 +158,7 @@ class ResponseAssembler:
         output = self._items if len(self._items) >= len(final) else final
         output = [{k: v for k, v in item.items() if v is not None} for item in output]
         events = [event for item in output for event in self._search(item, ended=True)]
-        if set(self._searches.values()) == {"failed"}:  # The answer would rest on nothing.
+        if set(self._searches.values()) == {"failed"}:  # The answer would have no sources.
             raise self._failures.reported("Its file search failed. Check the vector store.")
         if asked := _REQUESTS.intersection(item["type"] for item in output):
             raise ConfigError(
