@@ -469,3 +469,14 @@ def test_an_attempt_that_ends_sooner_keeps_the_longer_session(store):
         ]
     twice.broken = False
     assert runner.resume("a").session.chunk_table[-1].text == "Three."
+
+
+def test_a_conversation_takes_an_outside_history_but_not_its_own_again(store):
+    runner = Runner(agent, store=store, provider=scripted("Two.", "Three."))
+    outside = agent.run("1", provider=scripted("One."))
+    first = runner.run(outside.user("2"), conversation="c")
+    latest = runner.run("3", conversation="c")
+    for earlier in (first, latest):
+        with pytest.raises(rath.ConfigError, match="pass only the new message"):
+            runner.run(earlier.session.user("4"), conversation="c")
+    assert store.conversation("c") == latest.session and len(store.list_turns("c")) == 2

@@ -82,6 +82,7 @@ class Insertion:
                 return known, False
             if parent := self._followed(connection, new.conversation, latest):
                 history = self._history(connection, parent)
+                _check_not_repeated(history, message)
                 table = history.chunk_table.appended(*message.chunk_table)
                 self.input = Session(table, message.provider, Lineage("user", [history.id]))
         input, now = self.input, clock(connection)
@@ -148,3 +149,14 @@ class Insertion:
             row = reread_run(connection, parent)
             stored = StoredRun(self._database, connection, row, only_what_it_left=True)
         stored.left_behind()
+
+
+def _check_not_repeated(history: Session, message: Session) -> None:
+    """Refuse a session from an earlier turn, whose messages the conversation would hold twice."""
+    given = message.chunk_table
+    end = next((at for at, chunk in enumerate(given, 1) if chunk.model or chunk.usage), 0)
+    if end and history.chunk_table[:end] == given[:end]:
+        raise ConfigError(
+            "This session repeats the conversation's history, which the runner adds by itself. "
+            "With conversation=, pass only the new message."
+        )
