@@ -149,6 +149,7 @@ nav:
           - reference/server-ag-ui.md
           - reference/server-runs.md
           - reference/deployment.md
+          - reference/ui.md
       - reference/cli.md
       - reference/session-layer.md
       - reference/build-advisor.md

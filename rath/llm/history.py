@@ -17,40 +17,37 @@ def paired(messages: Iterable[RathLLMMessage]) -> list[RathLLMMessage]:
 
     A call with no result gets an "interrupted" one, and a result with no call becomes plain text.
     """
-    groups: list[RathLLMMessage | list[RathLLMMessage]] = []
+    ordered: list[RathLLMMessage | ToolCall] = []  # A call holds the place of its result.
     used: set[str] = set()
-    # For each original call id, the positions that still need a result.
-    waiting: dict[str | None, list[tuple[list[RathLLMMessage], int]]] = {}
+    # For each original call id, the positions that still need a result, and their calls.
+    waiting: dict[str | None, list[tuple[int, ToolCall]]] = {}
     for message in messages:
         if message.tool_calls:
             waiting = {}
-            results: list[RathLLMMessage] = []
             calls: list[ToolCall] = []
             for call in message.tool_calls:
-                waiting.setdefault(call.id, []).append((results, len(calls)))
+                places = waiting.setdefault(call.id, [])
                 if not call.id or call.id in used:
                     call = attrs.evolve(call, id=made_call_id(call.id, len(used)))
                 used.add(call.id)
                 calls.append(call)
-                results.append(
-                    RathLLMMessage(
-                        "tool", INTERRUPTED, tool_call_id=call.id, name=call.name, is_error=True
-                    )
-                )
+                places.append((len(ordered) + len(calls), call))
             same = tuple(calls) == message.tool_calls
-            groups += message if same else attrs.evolve(message, tool_calls=calls), results
+            ordered += message if same else attrs.evolve(message, tool_calls=calls), *calls
         elif message.role != "tool":
-            groups.append(message)
-        elif places := waiting.get(message.tool_call_id):
-            results, at = places.pop(0)
-            call_id, name = results[at].tool_call_id, results[at].name
-            same = (message.tool_call_id, message.name) == (call_id, name)
-            results[at] = (
-                message if same else attrs.evolve(message, tool_call_id=call_id, name=name)
-            )
+            ordered.append(message)
+        elif unanswered := waiting.get(message.tool_call_id):
+            at, call = unanswered.pop(0)
+            if (message.tool_call_id, message.name) != (call.id, call.name):
+                message = attrs.evolve(message, tool_call_id=call.id, name=call.name)
+            ordered[at] = message
         else:
-            groups.append(_plain(message))
-    return [m for group in groups for m in (group if isinstance(group, list) else (group,))]
+            ordered.append(_plain(message))
+    return [_interrupted(each) if isinstance(each, ToolCall) else each for each in ordered]
+
+
+def _interrupted(call: ToolCall) -> RathLLMMessage:
+    return RathLLMMessage("tool", INTERRUPTED, tool_call_id=call.id, name=call.name, is_error=True)
 
 
 def made_call_id(*position: object) -> str:
