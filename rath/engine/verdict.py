@@ -1,4 +1,4 @@
-"""Checking what a person gives back against what was asked, with nothing but the stored pause."""
+"""Validating a person's verdict against the stored pause, without the workflow's code."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def fitting_changes(
 def _check_changes(
     shown: Mapping[str, Any], schema: Mapping[str, Any], changes: Mapping[str, Any]
 ) -> None:
-    # Where a schema is silent on other names, a misspelt change would leave the call as it was.
+    # If a schema allowed unknown names, a misspelt change would silently leave the call unchanged.
     known = {*schema.get("properties", ()), *shown}
     is_open = schema.get("additionalProperties") or schema.get("patternProperties")
     if (unknown := changes.keys() - known) and "properties" in schema and not is_open:

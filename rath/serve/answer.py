@@ -1,4 +1,4 @@
-"""What a client is shown of a run: the answer that it returns, and early what is sure to be it."""
+"""Working out a run's answer, and which streamed text is certain to be part of it."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -29,12 +29,12 @@ _ACTIVITY = (ToolCallStarted, ToolCallFinished, ApprovalRequested, PartialOutput
 
 
 def live_paths(workflow: Workflow) -> Paths:
-    """The paths of the agents whose words are the start of the answer, whatever follows.
+    """The paths of the agents whose text is certain to begin the answer, so it can be streamed.
 
     A user's `forward` may drop or rewrite what its agents say, so only its `speaker` is trusted.
 
     Raises:
-        ConfigError: A `speaker` is no workflow, or cannot be told from others by its name.
+        ConfigError: A `speaker` is not a workflow, or its name is not unique.
     """
     inner = _members(workflow)
     if inner is None:
@@ -54,7 +54,8 @@ def _speakers(workflow: Workflow) -> list[Workflow]:
     whose = f"The speaker of {workflow.name!r}"
     if not isinstance(speaker, Workflow) or speaker is workflow:
         raise ConfigError(f"{whose} must be a workflow that its forward runs, not {speaker!r:.80}.")
-    # Events and the journal know a workflow only by name, so a namesake's draft would be sent too.
+    # Events and the journal identify a workflow only by name, so a draft by another workflow with
+    # that name would be sent too.
     held = (vars(type(workflow)) | vars(workflow)).values()
     others = [other.name for other in held if isinstance(other, Workflow) and other is not speaker]
     if speaker.name in (Agent.name, Router.name, Parallel.name, *others):
@@ -65,7 +66,7 @@ def _speakers(workflow: Workflow) -> list[Workflow]:
 
 
 def _members(workflow: Workflow) -> list[Workflow] | None:
-    """What one of rath's own workflows runs, or `None` for a user's."""
+    """The members of a built-in workflow, or `None` if it has a user's `forward`."""
     forward = type(workflow).forward
     if isinstance(workflow, Router) and forward is Router.forward:
         return [*workflow.workflows, *filter(None, [workflow.default, workflow.unsure])]
@@ -94,7 +95,7 @@ def answer_of(session: Session) -> tuple[str, str]:
 
 
 class Channel:
-    """Joins the deltas of several replies as `answer_of` joins the whole ones."""
+    """Joins the deltas of several replies in the way that `answer_of` joins whole replies."""
 
     def __init__(self) -> None:
         self.pieces: list[str] = []
@@ -120,16 +121,16 @@ class Channel:
         del self.pieces[self._reply_at :]
 
     def take(self, end: int) -> Iterator[str]:
-        """What has come since the last call, up to that piece. A slow reader gets larger ones."""
+        """Take the text added since the last call, up to piece `end`, joined into larger pieces."""
         new = self.pieces[self._taken : end]
         self._taken += len(new)
         text = "".join(new)
         return (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
 
     def complete(self, whole: str, *, resumed: bool = False) -> bool:
-        """Add the rest of `whole`, if it begins with what has come.
+        """Add the rest of `whole`. Return `False` if it does not begin with the text so far.
 
-        The answer of a run that was `resumed` may begin with words from before its pause.
+        If the run was `resumed`, its answer may begin with text from before its pause.
         """
         said, whole = well_formed("".join(self.pieces)), well_formed(whole)
         at = max(0, (BETWEEN + whole).find(BETWEEN + said)) if resumed and said else 0
@@ -139,23 +140,24 @@ class Channel:
 
 
 class Answer:
-    """The live part of a run's answer, from one agent at a time, and what those agents do.
+    """Collects the streamable part of a run's answer, from one agent at a time, and its activity.
 
     Attributes:
-        withdrawn: A reply was tried again after its text had begun. Nothing is added after that.
+        withdrawn: Whether a reply was retried after its text had begun. Nothing is added after
+            that.
     """
 
     def __init__(self, paths: Paths, *, final: bool) -> None:
-        """With `final`, text that has come cannot be taken back."""
+        """With `final`, text that has been added cannot be taken back."""
         self.text, self.reasoning = Channel(), Channel()
         self.withdrawn = False
         self._paths, self._final = paths, final
         self._floor, self._contested = "", False
-        # Each with how much reasoning and text had come before it.
+        # Each event, with the number of reasoning and text pieces that came before it.
         self._activity: deque[tuple[Event, int, int]] = deque()
 
     def hear(self, event: Event) -> None:
-        """Take an event. Call it where the event is emitted, since it reads that scope."""
+        """Handle an event. Call this where it is emitted, since it reads the current scope."""
         if self._is_shown(event):
             self._activity.append((event, len(self.reasoning.pieces), len(self.text.pieces)))
         if type(event) is RouteChosen and event.decision.decided_by == "handoff":
@@ -175,7 +177,7 @@ class Answer:
             self._end_reply()
 
     def news(self) -> Iterator[Event]:
-        """What a client may be shown of all that has come since the last call, in order."""
+        """Yield the events that the client may see and has not seen yet, in order."""
         ends = len(self.reasoning.pieces), len(self.text.pieces)
         while self._activity:
             event, *before = self._activity.popleft()
@@ -197,7 +199,7 @@ class Answer:
         )
 
     def _follow(self, event: RouteChosen) -> None:
-        """After a live agent's hand-off, the workflow that takes over is the one to hear."""
+        """After a streaming agent's hand-off, follow the workflow that takes over."""
         depth, taker = len(event.path), event.decision.workflow
         if current_scope().in_tool or all(path[:depth] != event.path for path in self._paths):
             return
@@ -205,13 +207,14 @@ class Answer:
         self._end_reply()
         if taker is not None:
             self._paths = self._paths | {(*event.path, *path) for path in live_paths(taker)}
-            # What it says unheard would be missing before the words of any that follows it.
+            # If the new workflow's text cannot be streamed, no later text can be, or there would be
+            # a gap.
             self._contested |= not _made_of(taker, (Agent, Router))
 
     def _takes_floor(self, event: Event) -> bool:
         if event.path not in self._paths or self._contested or (scope := current_scope()).in_tool:
             return False
-        # With two at once, the second's words are missed, so all but the first must wait.
+        # If two agents write at once, the second's deltas are missed, so only the first can stream.
         others = list(scope.branch.run.open)
         self._contested = any(getattr(other, "id", None) == self._floor for other in others)
         if not self._contested:

@@ -1,7 +1,9 @@
-"""Chunks in the database: chains of links that share their beginnings, and their content.
+"""Storing sessions as chains of links, so that a shared history is stored once.
 
-A link's id covers its parent, its content, and all that a session's id ignores. So a stored link
-vouches for the whole chain before it, and equal sessions that differ in usage stay apart.
+A link is one occurrence of a chunk, and points to the link before it. A chain is named by its last
+link, the head. A link's id is a hash of its parent, its content, and the fields that a session's id
+ignores. So if a link is stored, its whole chain is too, and sessions that differ only in usage are
+stored separately.
 """
 
 from __future__ import annotations
@@ -58,7 +60,7 @@ def _extras(chunk: Chunk) -> str:
     if chunk.usage is not None:
         extras["usage"] = attrs.asdict(chunk.usage, recurse=False)
     parts = [
-        # An empty list is left out, so that a link keeps the id that it had before the field came.
+        # Leave out an empty tuple, so that links from before the field existed keep their ids.
         {
             f.name: v
             for f in attrs.fields(type(part))
@@ -76,7 +78,7 @@ def _link_id(parent: str | None, content: str, extras: str) -> str:
 
 
 class _Stored(NamedTuple):
-    """A link's row. A session keeps it beside the chunk, so it is worked out only once.
+    """A link's row. It is cached on the session's node, so it is computed only once.
 
     Attributes:
         size: About how many bytes the chain up to here takes in memory.
@@ -97,7 +99,7 @@ def _mark(link: _Link, content: str, extras: str, body: str) -> None:
 
 
 def _prefix(table: ChunkTable | None, head: str | None) -> ChunkTable | None:
-    """The beginning of a stored table that ends at this head, if there is one."""
+    """The prefix of a stored table that ends at this head, if there is one."""
     if table is not None and head is not None:
         link = table._last
         while link.stored and link.stored.id != head:
@@ -108,7 +110,7 @@ def _prefix(table: ChunkTable | None, head: str | None) -> ChunkTable | None:
 
 
 class Chain:
-    """Chunks on their way in. `head` is what to refer to them by, or `None` if there are none."""
+    """Chunks to be written. `head` identifies the chain, and is `None` if it is empty."""
 
     def __init__(self, chunks: Sequence[Chunk]) -> None:
         self._table = chunks if isinstance(chunks, ChunkTable) else ChunkTable(chunks)
@@ -123,7 +125,7 @@ class Chain:
         self.head: str | None = last.stored.id if last.length else None
 
     def write(self, connection: sa.Connection, *, after: str | None = None) -> None:
-        """Store what is new, in a "link" transaction. `after` is a head that a row refers to."""
+        """Write the missing links, in a "link" transaction. `after` is an already stored head."""
         last = self._table._last
 
         def is_new(length: int) -> bool:
@@ -131,13 +133,14 @@ class Chain:
 
         if (start := _prefix(self._table, after)) is not None:
             known = len(start)
-        elif last.length <= 3:  # For a journal entry's few chunks, asking costs more than offering.
+        # For a journal entry's few chunks, inserting them all is cheaper than a lookup.
+        elif last.length <= 3:
             known = 0
         else:
             known = bisect_left(range(1, last.length + 1), True, key=is_new)
         new = last.since(known)
         chunks = {link.stored.content: link.chunk for link in new}
-        # In one order for all writers, so that no two wait for each other.
+        # All writers insert in the same order, so that they cannot deadlock.
         bodies = [
             {"id": c, "body": self._bodies.get(c) or _body(chunks[c])} for c in sorted(chunks)
         ]
@@ -186,12 +189,13 @@ def begins_with(connection: sa.Connection, head: str | None, start: str | None) 
 
 
 class Chains:
-    """Chains on their way out. They are read at once, and parsed after the transaction.
+    """Chains being read. The rows are fetched at once, and parsed after the transaction.
 
     Args:
-        heads: Those for `chunks`.
-        sessions: Those for `table`.
-        known: A stored table. It is not read again for a session that begins or continues it.
+        heads: The chains that will be read with `chunks`.
+        sessions: The chains that will be read with `table`.
+        known: A table that is already in memory. Links that a session shares with it are not read
+            again.
     """
 
     def __init__(
@@ -259,9 +263,9 @@ def stored_session(chunks: Sequence[Chunk], lineage: Any) -> Session:
 
 
 def release(connection: sa.Connection, heads: Iterable[str | None]) -> None:
-    """Remove what only these heads used, now that no row refers to them.
+    """Delete the links and content that only these heads used, now that no row has them.
 
-    While another writer is at work, they are only noted, and the next release removes them.
+    If another writer is active, the heads are only noted, and the next release deletes them.
     """
     rows = [{"head": head} for head in heads if head]
     if not try_alone(connection):
@@ -278,7 +282,7 @@ def _sweep(connection: sa.Connection, heads: list[str]) -> None:
     loose = {row.id: row for row in connection.execute(_LOOSE, {"heads": heads})}
     children = {id: row.children for id, row in loose.items()}
     dead = [row for row in loose.values() if not row.children]
-    for row in dead:  # It grows by each parent that loses its last child.
+    for row in dead:  # The loop appends each parent that loses its last child.
         if row.parent in loose:
             children[row.parent] -= 1
             if not children[row.parent]:

@@ -1,4 +1,4 @@
-"""Transactions on SQLite and PostgreSQL, and what their failures become."""
+"""Transactions on SQLite and PostgreSQL, and the translation of their errors."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ _EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"  # Its first column is 1 if it fa
 _OUTAGES = ("08", "40", "53300", "57P", "25006")
 _CONTENT_LOCK = int.from_bytes(b"rath")
 
-# "link" may refer to stored content, so it never overlaps "alone", which may remove some.
+# A "link" transaction may add references to stored content. An "alone" transaction may delete
+# content, so it never overlaps a "link" one.
 Mode = Literal["read", "write", "link", "alone"]
 _BEGIN_POSTGRES = {
     "read": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
@@ -142,7 +143,7 @@ class Database:
 
     @contextmanager
     def _idle(self) -> Iterator[None]:
-        """No thread is inside SQLite during the block."""
+        """Keep every other thread out of SQLite during the block."""
         with ExitStack() as stack:
             for turn in dict.fromkeys([self._write_turn, self._read_turn]):
                 stack.enter_context(turn)
@@ -174,7 +175,7 @@ class Database:
 
     @contextmanager
     def transaction(self, mode: Mode, deadline: float | None = None) -> Iterator[sa.Connection]:
-        """A transaction that is durable once the block has ended. A read sees one moment.
+        """A transaction that is durable when the block ends. A "read" sees a single snapshot.
 
         The waits for this process's threads and for other processes' locks share one deadline.
         """
@@ -194,7 +195,7 @@ class Database:
 
     @contextmanager
     def erasing(self, *, rebuild: bool = False) -> Iterator[sa.Connection]:
-        """An "alone" transaction, after which the rows that it deleted are in no file of SQLite's.
+        """An "alone" transaction that also wipes its deleted rows from SQLite's files.
 
         SQLite may have left a copy of a row in the unused part of a page that it once rearranged.
         Only `rebuild` removes those too, and it takes as long as writing the whole file.
@@ -215,7 +216,7 @@ class Database:
             time.sleep(0.05)
 
     def _maintain(self, statement: str, wait_seconds: float) -> Any:
-        """The first row of a statement that SQLite takes only outside a transaction."""
+        """Run a statement that SQLite allows only outside a transaction. Return its first row."""
         deadline = time.monotonic() + engines.WAIT_SECONDS
         with self.guard(), self._connection("write", deadline) as connection, connection.begin():
             _wait_at_most(connection, wait_seconds)
@@ -224,7 +225,7 @@ class Database:
 
     @contextmanager
     def guard(self) -> Iterator[None]:
-        """Turn any failure into a `StoreError` that leads to no password."""
+        """Turn any failure into a `StoreError` from which no password can be reached."""
         try:
             yield
         except (StoreError, ConfigError):
@@ -273,7 +274,7 @@ def _sqlite_code(error: object) -> int:
 
 
 def try_alone(connection: sa.Connection) -> bool:
-    """Turn a "link" transaction into an "alone" one, if that takes no waiting."""
+    """Try to upgrade a "link" transaction to an "alone" one, without waiting."""
     if connection.dialect.name == "sqlite":
         return True
     return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_CONTENT_LOCK))))
@@ -293,7 +294,7 @@ def read_page(
     *where: Any,
     by: sa.Column[Any] | None = None,
 ) -> Page[Any]:
-    """Some rows, newest first. Rows that come or go meanwhile do not shift the next page."""
+    """Read a page of rows, newest first. Concurrent changes do not shift the next page."""
     if type(limit) is not int or not 1 <= limit <= MAX_PAGE:
         raise ConfigError(f"limit is a whole number from 1 to {MAX_PAGE}, not {limit!r:.60}.")
     by = table.c.seq if by is None else by
@@ -309,7 +310,7 @@ def read_page(
 
 
 class _Forks:
-    """Keeps a forked process off its parent's connections."""
+    """Fork handlers that keep a child process from using its parent's connections."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

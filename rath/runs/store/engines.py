@@ -1,4 +1,4 @@
-"""From what a user calls a store to an engine for it."""
+"""Parsing a store's URL or path, and creating its SQLAlchemy engine."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _FORMS = "Give a file's path, sqlite:///PATH or postgresql://USER:PASSWORD@HOST/
 
 
 def locate(target: object) -> Path | sa.URL | None:
-    """A SQLite file, a PostgreSQL server, or `None` for memory. No error repeats the target."""
+    """Parse the target as a SQLite path, a PostgreSQL URL, or `None` for memory.
+
+    Errors never quote the target, which may contain a password.
+    """
     if isinstance(target, os.PathLike):
         return _file(os.fsdecode(target))
     if not isinstance(target, str):
@@ -73,7 +76,7 @@ def postgres_engine(url: sa.URL) -> sa.Engine:
     with needs_extra("postgres", "A PostgreSQL store"):
         import psycopg  # noqa: F401
 
-    # Without these, a server that has vanished is waited for during hours.
+    # Without these timeouts, a connection to a vanished server can hang for hours.
     patience = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
     options: dict[str, Any] = {k: v for k, v in patience.items() if k not in url.query}
     # A prepared plan that was made for an empty table would go on scanning it.
@@ -86,7 +89,7 @@ def postgres_engine(url: sa.URL) -> sa.Engine:
         # A process that freezes inside a transaction must not keep its locks.
         f"SET idle_in_transaction_session_timeout = '{WAIT_SECONDS // 2}s'",
         "SET default_transaction_isolation = 'read committed'",
-        "SET jit = off",  # It takes longer to compile a walk along a chain than to make it.
+        "SET jit = off",  # Compiling the recursive query on a chain takes longer than running it.
     )
     return engine
 

@@ -46,19 +46,19 @@ _STATUS_IF_HELD = Lookup(sa.select(runs.c.status).where(_HELD).with_for_update()
 
 
 class Lease:
-    """One attempt's right to write. Each write fails with `LeaseLost` once that is gone.
+    """One attempt's right to write to its run. Once that is lost, writes raise `LeaseLost`.
 
     A write returns at once, with a future that is set when it is durable.
 
     Attributes:
         info: The run as it was when it was claimed.
-        run: Its number.
-        fence: The number of this attempt.
+        run: The run's row number.
+        fence: The number of this attempt, which serves as a fencing token.
         seconds: How long it lasts after each renewal.
         renewed: When it was last renewed, by `time.monotonic`.
         crashes: How many attempts have died since the run last recorded a step.
-        shown: The unfinished steps as they were last stored, which was at `shown_at`.
-        is_new: It came with the run, so `begin` reads nothing.
+        shown: The unfinished steps as they were last stored, at the time `shown_at`.
+        is_new: Whether the run was created with this lease, so that `begin` need not read anything.
     """
 
     def __init__(
@@ -100,7 +100,7 @@ class Lease:
         return input, journal
 
     def append(self, added: Sequence[Entry], replaced: Sequence[str] = ()) -> Future[None]:
-        """Add to the journal. Repeating an entry does nothing; another under its key fails."""
+        """Append entries. Repeating one does nothing, but a different one with its key fails."""
 
         def write(connection: sa.Connection) -> None:
             self._check(connection)
@@ -108,7 +108,7 @@ class Lease:
                 self._insert(connection, entry)
             if any(unused := self._delete(connection, replaced)):
                 release(connection, unused)
-            # A resume needs to know that the run went on from a step that it left unfinished.
+            # A resume needs to know that the run continued past an unfinished step.
             values = self._unfinished() if self._journal and self._journal.unfinished else {}
             if values or self._row.crashes:
                 self.crashes = 0
@@ -147,18 +147,18 @@ class Lease:
         return {entry.key: entry.data for entry in journal.unfinished_now(forgotten)}
 
     def _unfinished(self, forgotten: Sequence[Failure] = ()) -> dict[str, object]:
-        """The column of the steps that have no entry, unless it stays as it is."""
+        """The new value of the `unfinished` column, or no values if it must not change."""
         self.shown = None
         steps = self._steps_without_entry(forgotten)
         return {} if steps is None else {"unfinished": steps}
 
     def steps_to_show(self) -> dict[str, Any] | None:
-        """The steps that have no entry, unless the store has them as they are now."""
+        """The unfinished steps, or `None` if the stored ones are up to date."""
         steps = self._steps_without_entry()
         return None if steps == self.shown else steps
 
     def save(self, pauses: Sequence[Pause]) -> Future[None]:
-        """Add pauses, or change their states. Using a grant that is not there any more fails."""
+        """Add pauses, or change their states. Using a grant that is no longer valid fails."""
         tried = False
 
         def write(connection: sa.Connection) -> None:
@@ -176,7 +176,7 @@ class Lease:
                         refused = change.where(approvals.c.reason == pause.answer)
                         connection.execute(refused.values(again))
                     continue
-                # A tool that asks a question gives its grant back.
+                # A tool that pauses to ask a question returns its grant, for use on the resume.
                 before: tuple[str, ...] = ("used",) if pause.state == "granted" else OPEN_STATES
                 if tried or pause.is_question:  # An earlier try may have been committed.
                     before += (pause.state,)
@@ -189,7 +189,7 @@ class Lease:
         return self._writer.submit(write, patient=True)
 
     def confirm(self) -> Future[float] | None:
-        """Before a step begins. After a freeze, another attempt may have recorded that step."""
+        """Check the lease before a step, if it may have expired while the process was frozen."""
         if time.monotonic() <= self.renewed + self.seconds:
             return None
 
@@ -252,7 +252,7 @@ class Lease:
         return written
 
     def done_run(self) -> Run | None:
-        """The run as the store has it, without reading that, if this attempt has finished it."""
+        """The finished run, built without reading the store, if this attempt finished it."""
         if self._done is None or self._input is None:
             return None
         row, session = self._done

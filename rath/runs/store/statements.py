@@ -1,4 +1,4 @@
-"""The statements that each step of a run makes.
+"""Fast paths for the statements that every step of a run executes.
 
 On SQLite they go straight to the driver, because SQLAlchemy takes several times as long to run one
 as SQLite does. SQLAlchemy still writes their SQL, once.
@@ -24,7 +24,7 @@ def sqlite_driver(connection: sa.Connection) -> sqlite3.Connection | None:
 
 
 class Lookup:
-    """A query for one text, whose parameters are plain texts or numbers."""
+    """A query for one text value, whose parameters are plain strings or numbers."""
 
     def __init__(self, query: sa.Select[Any]) -> None:
         self._query, self._sql = query, str(query.compile(dialect=_SQLITE))

@@ -1,4 +1,4 @@
-"""The writes of runs: made on a thread, committed together, and retried through an outage."""
+"""The store's write queue, which batches commits on a thread and retries through outages."""
 
 from __future__ import annotations
 
@@ -43,11 +43,11 @@ class _Write:
 
 
 class Writer:
-    """Makes writes in the order that they come. It has a thread only while it expects any.
+    """Executes writes in order of arrival. It keeps a thread only while writes are expected.
 
-    SQLite takes one writer at a time, so the writes that wait share a transaction and its sync.
-    PostgreSQL shares syncs by itself. There each write has a transaction, since a batch would wait
-    for the locks of all its runs.
+    SQLite allows one writer at a time, so queued writes share one transaction and one fsync.
+    PostgreSQL groups its fsyncs by itself. There, each write has its own transaction, since a batch
+    would wait for the locks of all its runs.
     """
 
     def __init__(self, database: Database) -> None:
@@ -74,10 +74,10 @@ class Writer:
                     self._changed.notify()
 
     def submit(self, work: Callable[[sa.Connection], T], *, patient: bool = False) -> Future[T]:
-        """Have `work` called in a "link" transaction. The future is set once that is durable.
+        """Queue `work` for a "link" transaction. The future completes once that is durable.
 
-        `work` may be called again after a rollback. If it is `patient`, it is also tried again
-        through an outage, so it must cope with a commit whose answer was lost.
+        `work` may be called again after a rollback. With `patient`, it is also retried through an
+        outage, so it must cope with a commit whose acknowledgement was lost.
         """
         write = _Write(work, patient)
         write.outcome.set_running_or_notify_cancel()
@@ -127,7 +127,7 @@ class Writer:
                 for write in batch:
                     self._fail(write, error if len(batch) == 1 else StoreError(str(error)))
                 return
-            # One write's failure is not the others', though it has rolled them back.
+            # The failed write rolled back the others, so commit those again without it.
             culprit = batch.pop(len(results))
             if batch:
                 self._commit(batch, grow=False)

@@ -83,7 +83,7 @@ def mcp_server(service: Service, caller_of: Callable[[RequestContext], Caller]) 
 
 
 def _tool_names(service: Service) -> dict[str, str]:
-    """Each workflow's name by that of its tool, which is one that every model's API takes."""
+    """Map tool names to workflow names. A tool's name is one that every model's API accepts."""
     names: dict[str, str] = {}
     for own in service.workflows:
         stem = re.sub(r"[^A-Za-z0-9_-]", "_", own)[:64]
@@ -106,7 +106,7 @@ async def _answer(
         for text in filter(None, map(_progress_text, turn.answer.news())):
             if not text == latest == _WRITING:
                 await progress(latest := text)
-        if ping:  # A client may time a call out unless it hears of it.
+        if ping:  # A client may time a call out unless it keeps getting progress.
             await progress(latest)
 
     async with turn:
