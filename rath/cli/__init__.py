@@ -54,5 +54,5 @@ def _root(
 def main() -> None:
     """Run the command in `sys.argv`, and exit."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # A model writes more than any one code page has.
+        sys.stdout.reconfigure(errors="replace")  # The terminal's encoding may lack characters.
     app(prog_name="rath")

@@ -59,7 +59,7 @@ class ExampleFile(NamedTuple):
                 sheet=self.sheet,
                 separator="\t" if self.separator == "\\t" else self.separator,
             )
-        except (ConfigError, DataError) as error:  # Its advice names keywords, and here are flags.
+        except (ConfigError, DataError) as error:  # Reword keyword arguments as flags.
             advice = _KEYWORD.sub(lambda word: self.prefix + word[1].replace("_", "-"), str(error))
             raise type(error)(advice) from error
 
@@ -244,7 +244,7 @@ def _prepare(
         and chooser.provider
         and can_answer(chooser.provider)
     ):
-        chooser.provider = None  # Its own would outrank the one that was asked for.
+        chooser.provider = None  # Otherwise the router's provider would override --model.
     tests = test_file.read_cases(route_names(chooser))
     run = partial(
         evaluate, chooser, tests, concurrency=concurrency, provider=provider, training=training
@@ -256,7 +256,7 @@ def _with_advice(run: "Callable[[], Report]", target: str | None) -> "Report":
     try:
         return run()
     except ConfigError as error:
-        if not str(error).startswith("No provider"):  # Whose advice is for Python.
+        if not str(error).startswith("No provider"):  # That message gives advice for Python code.
             raise
         raise ConfigError(
             f"{target} needs a model for a request, and has none. Pass --model or set RATH_MODEL. "
@@ -284,7 +284,8 @@ def _conclude(report: "Report", minimum: float | None) -> None:
         f"Accuracy is {report.accuracy:.2%} ({report.correct:,} of {report.total:,}), "
         f"below the minimum of {minimum:.2%}"
     )
-    if (report.correct + report.failed) / report.total >= minimum:  # An outage is no verdict.
+    # Failed requests, as in an outage, may explain the whole shortfall.
+    if (report.correct + report.failed) / report.total >= minimum:
         raise RunError(f"{verdict}, but the {report.failed:,} that failed could close the gap.")
     print(f"{verdict}.", file=sys.stderr)
     raise typer.Exit(_BELOW_MINIMUM)

@@ -50,7 +50,7 @@ def mcp(
         from rath.serve.mcp.stdio import serve_stdio
         from rath.serve.service import Service
 
-        with redirect_stdout(sys.stderr):  # What a module prints is no part of the protocol.
+        with redirect_stdout(sys.stderr):  # Keep a module's prints out of the protocol stream.
             workflows, provider = load_workflows(targets, model)
             hook = shared_hook(targets, "make_deps", make_deps)
             layers = shared_middleware(targets, middleware)
@@ -64,6 +64,6 @@ def mcp(
                 store=opened,
                 make_deps=hook,
                 middleware=layers,
-                executor="program",  # Nothing here would take up a run that a crash left behind.
+                executor="program",  # No worker here would resume a crashed run.
             )
             asyncio.run(serve_stdio(service, Caller(owner, context)))

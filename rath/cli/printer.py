@@ -50,7 +50,7 @@ class EventPrinter:
                 self._event(event)
         finally:
             self._end_answers()
-        if not isinstance(event, events.Failed):  # Its error is the next line.
+        if not isinstance(event, events.Failed):  # The caller prints the error.
             self._write(Text("\n"))
         return event if isinstance(event, events.Done) else None
 
@@ -98,11 +98,11 @@ class EventPrinter:
                     self.line("trace", " > ".join(steps))
 
     def _in_tool(self, event: events.Event) -> bool:
-        """A workflow that a tool runs speaks to the model. Its answer is the call's result."""
+        """Whether the event is from a workflow inside a tool, whose answer is a tool result."""
         return any(event.path[:-1][: len(path)] == path for path in self._calls.values())
 
     def _delta(self, event: events.TextDelta) -> None:
-        """Parallel answers arrive mixed. One that was cut short is shown whole after the last."""
+        """Stream one answer at a time. Reprint an interrupted parallel answer at the end."""
         if event.scope_id not in self._said:
             self._end_answer()
         self._said.setdefault(event.scope_id, []).append(event.text)
@@ -125,7 +125,7 @@ class EventPrinter:
                 return
             self._write(Text.assemble(("answer".ljust(_MARGIN), "green")))
             self._answering = True
-        # The margin keeps a model from writing a line that passes for one of ours.
+        # The margin stops a model's text from imitating one of rath's own labelled lines.
         self._write(Text(printable(text).replace("\n", "\n" + " " * _MARGIN)))
 
     def _end_answer(self) -> None:

@@ -23,7 +23,7 @@ _TYPES = {
 
 
 def typed_value(schema: Mapping[str, Any], text: str) -> Any:
-    """The first reading of the text that fits. If none does, the one to name in an error."""
+    """Convert typed text to the first type that fits the schema, or else the one to report."""
     readings: list[Any] = [text] if text else [None, text]
     choices = (choice for branch in _branches(schema) for choice in branch.get("enum", ()))
     readings += [choice for choice in choices if str(choice).casefold() == text.casefold()]

@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
 
 _MICROSOFT = "com.microsoft"
-_STEPS = 63  # Of 127: on a processor without VNNI, sums of full 8-bit products overflow.
+_STEPS = 63  # Not 127: without VNNI, a processor overflows on sums of 8-bit products.
 
 
 def bert_graph(config: dict[str, Any], weights_file: str) -> bytes:

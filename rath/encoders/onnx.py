@@ -34,7 +34,7 @@ _Done = Callable[[int], object]
 
 
 def clipped(text: str) -> str:
-    """A text as an encoder can take it. A tokenizer reads a whole text before it cuts it."""
+    """Shorten a text before tokenising, because a tokenizer reads all of it before truncating."""
     return well_formed(text[:_MAX_CHARS])
 
 
@@ -80,15 +80,15 @@ class OnnxEncoder:
         tokenizer, weights = _fetch(name, _TOKENIZER), _weights(name)
         self._built = weights.endswith(_SAFETENSORS)
         options = onnxruntime.SessionOptions()
-        # One short text is too little work to share out, and idle threads would spin for ten times
-        # as long as it takes. Batches get a thread each.
+        # Use one thread for each batch. With a short text, extra threads would spin idle for ten
+        # times as long as the work takes.
         options.intra_op_num_threads = 1
         if self._built:
             with needs_extra("routing", "The sentence encoder"):
                 from rath.encoders.graph import bert_graph
         try:
             self._tokenizer = Tokenizer.from_file(tokenizer)
-            pooling = _at_hand(name, _POOLING)
+            pooling = _cached_file(name, _POOLING)
             self._first_token = pooling and _read(pooling).get("pooling_mode_cls_token")
             model = bert_graph(_read(_fetch(name, _CONFIG)), weights) if self._built else weights
             with native_call():
@@ -107,14 +107,14 @@ class OnnxEncoder:
         return self._layers(texts)[:, 0]
 
     def embed_singly(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
-        """As `embed`, but no text affects another: a quantised model rounds a batch as a whole."""
+        """Embed each text separately, because a quantised model's rounding depends on the batch."""
         if len(texts) == 1:
             return list(self.embed(texts))
         with ThreadPoolExecutor(_THREADS) as pool:
             return list(pool.map(lambda text: self.embed([text])[0], texts))
 
     def features(self, texts: Sequence[str], done: _Done | None = None) -> NDArray[np.float32]:
-        """Longer vectors, for a classifier to learn from.
+        """Return longer vectors for training a classifier, from the last and the middle layer.
 
         The last layer keeps a text's topic. The middle one, where the model gives it, also keeps
         the wording, which tells "book a table" from "cancel my table".
@@ -179,7 +179,7 @@ def load_encoder(name: str = SEARCH_ENCODER) -> OnnxEncoder:
     The first use of an id downloads it. Later uses need no network.
 
     Raises:
-        ConfigError: The `routing` extra is missing, or the encoder cannot be had.
+        ConfigError: The `routing` extra is missing, or the encoder cannot be downloaded or loaded.
     """
     if os.path.isdir(name):  # A relative path means another folder after a `chdir`.
         name = str(Path(name).absolute())
@@ -204,11 +204,11 @@ def _is_bert(config_file: str | None) -> bool:
 
 
 def _weights(name: str) -> str:
-    """The fastest form of the model that can run. A file at hand spares all requests."""
-    for get in (_at_hand, _if_any):
+    """Pick the fastest form of the model that can run. A cached file avoids all requests."""
+    for get in (_cached_file, _optional_file):
         if path := get(name, _QUANTIZED):
             return path
-        get(name, _POOLING)  # Before the weights, so that it is at hand whenever they are.
+        get(name, _POOLING)  # First, so that cached weights always have this file too.
         if path := (_is_bert(get(name, _CONFIG)) and get(name, _SAFETENSORS)) or get(name, _FULL):
             return path
     raise ConfigError(
@@ -217,19 +217,19 @@ def _weights(name: str) -> str:
     )
 
 
-def _at_hand(name: str, file: str) -> str | None:
+def _cached_file(name: str, file: str) -> str | None:
     if Path(name).is_dir():
         return str(path) if (path := Path(name, file)).is_file() else None
     with needs_extra("routing", "The sentence encoder"):
         from huggingface_hub import try_to_load_from_cache
     try:
         cached = try_to_load_from_cache(name, file)
-    except ValueError:  # It is no id, which the download will report.
+    except ValueError:  # The name is not a valid id. The download will report that.
         return None
     return cached if isinstance(cached, str) else None
 
 
-def _if_any(name: str, file: str) -> str | None:
+def _optional_file(name: str, file: str) -> str | None:
     try:
         return _fetch(name, file)
     except ConfigError:
@@ -237,7 +237,7 @@ def _if_any(name: str, file: str) -> str | None:
 
 
 def _fetch(name: str, file: str) -> str:
-    if path := _at_hand(name, file):
+    if path := _cached_file(name, file):
         return path
     if Path(name).is_dir():
         raise ConfigError(f"The folder {name!r} is not an encoder: it has no {file}.")

@@ -13,7 +13,7 @@ from rath.session.chunk import Chunk
 from rath.session.notes import Route
 from rath.session.session import Session
 
-REPLAYED = 4  # How many imported turns are classified to learn who was talking.
+REPLAYED = 4  # How many imported turns are classified to find the previous route.
 MAX_REQUEST = 10_000  # Characters of a request that a store keeps for learning.
 CONTEXT = 300  # Characters from the start of the last request, and from the end of its answer.
 
@@ -57,7 +57,7 @@ class Turn:
 
     @property
     def taken_up(self) -> bool:
-        """Whether anyone acted on it. The first of two messages in a row is not taken up."""
+        """Whether the turn got any response. The first of two user messages in a row did not."""
         return bool(self.answer) or any(route.workflow for route in self.routes)
 
     @property
@@ -73,7 +73,7 @@ class Turn:
 
     @property
     def imported(self) -> bool:
-        """Whether nothing says who answered it."""
+        """Whether the turn was imported, so that nothing records which workflow answered it."""
         return self.author is None and not self.routes
 
 
@@ -116,7 +116,7 @@ def exchange_of(turn: Turn, names: Container[str]) -> Exchange | None:
     """The turn as an exchange with one of `names` or the default, if it was one."""
     if turn.unsure:
         return None
-    # A later hop's none only ends the run, so a chosen workflow counts before it.
+    # A later "none" only ends a chain of routes, so prefer a decision that chose a workflow.
     route = next((r.workflow for r in turn.routes if r.workflow or r.decided_by == "handoff"), None)
     if route is None and not turn.routes:
         if turn.author is None or turn.author not in names:

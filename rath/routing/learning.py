@@ -14,7 +14,7 @@ from rath.routing.classifier.lessons import gather
 from rath.routing.examples import Example
 from rath.routing.traffic import TrafficExample
 
-MIN_TRAFFIC = 20  # With less, what is held out would say nothing.
+MIN_TRAFFIC = 20  # With fewer requests, the held-out set is too small to measure anything.
 _HELD_OUT, _MAX_HELD_OUT = 0.2, 2000
 
 
@@ -36,7 +36,7 @@ class Score:
 
 @attrs.frozen
 class Learnt:
-    """A classifier that was fitted on all the traffic, and the trial of one that was not.
+    """A classifier fitted on all the traffic, with scores measured on a held-out part of it.
 
     Attributes:
         held_out: How many requests the scores are from.
@@ -72,7 +72,7 @@ def learn(
 
 
 def _split(traffic: Sequence[TrafficExample]) -> tuple[list[TrafficExample], list[TrafficExample]]:
-    """The rest, and the latest conversations, which the old classifier is unlikely to know."""
+    """Hold out the latest conversations, which the old classifier is unlikely to have seen."""
     conversations: dict[object, list[TrafficExample]] = {}
     for item in traffic:
         conversations.setdefault(item.conversation or item.text, []).append(item)

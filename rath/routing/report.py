@@ -26,7 +26,7 @@ class Result:
 
     Attributes:
         asked_model: A model was called, with or without success.
-        error: Why there is no choice. `chosen` is then `None`, and the result is not correct.
+        error: Why routing failed. `chosen` is then `None`, and the result counts as wrong.
         in_training: The same text is among the training examples.
         unsure: The router would have run its `unsure` workflow, so the result is not correct.
         opening: For a later turn, the first request of its conversation.
@@ -59,7 +59,7 @@ class Result:
 
 @attrs.frozen
 class RouteScore:
-    """The figures of one route, or with the name `None`, of "none".
+    """The scores of one route. A `name` of `None` stands for requests that fit no route.
 
     Attributes:
         requests: How many requests belong to it.
@@ -75,7 +75,7 @@ class RouteScore:
 
 @attrs.frozen
 class Confusion:
-    """The requests of one route that went to another: how many, and the first three."""
+    """Requests that belong to one route and went to another: their count and the first three."""
 
     expected: str | None
     chosen: str | None
@@ -108,7 +108,7 @@ class Comparison:
     """How a report differs from a baseline, on the requests that both have.
 
     Attributes:
-        requests: How many both have.
+        requests: The number of requests that are in both reports.
         fixed: Those that were wrong and are now right.
         broken: Those that were right and are now wrong.
     """
@@ -130,7 +130,8 @@ class Report(Viewable):
         name: The router's name, or `"classifier"`.
         labels: The routes that could be chosen.
         results: One for each request, in the order given.
-        concurrency: How many requests ran at once. The latency includes their contention.
+        concurrency: How many requests ran at once. High concurrency can increase the measured
+            latency.
         baseline: What changed since an earlier report, if it came from `compared_with`.
     """
 
@@ -169,12 +170,12 @@ class Report(Viewable):
 
     @cached_property
     def failed(self) -> int:
-        """The number that got no choice. They count as wrong."""
+        """The number of requests for which routing failed. They count as wrong."""
         return sum(result.error is not None for result in self.results)
 
     @cached_property
     def overlap(self) -> int:
-        """The number that are known to be training examples too. They flatter the scores."""
+        """The number of requests that are also training examples, which inflates the scores."""
         return sum(result.in_training for result in self.results)
 
     @property
@@ -192,7 +193,7 @@ class Report(Viewable):
 
     @property
     def none_recall(self) -> float | None:
-        """The share of requests that fit no route which got none, if there are any."""
+        """The share of out-of-scope requests that got no route, or `None` if there are none."""
         return next((route.recall for route in self.routes if route.name is None), None)
 
     @property
@@ -250,7 +251,8 @@ class Report(Viewable):
     def settled(self) -> tuple[CoveragePoint, ...]:
         """Like `curve`, for the requests that were decided with no model call.
 
-        A point's coverage is the share that its confidence, as `min_confidence`, would settle.
+        A point's coverage is the share of requests that would need no model call if
+        `min_confidence` were set to that point's confidence.
         """
         return self._curve(
             r for r in self.results if r.decided and not r.asked_model and r.confidence is not None
@@ -258,7 +260,7 @@ class Report(Viewable):
 
     @property
     def thresholds(self) -> dict[float, CoveragePoint]:
-        """For 80, 90, 95, 97 and 99% accuracy, the last point of `settled` to reach it, if any."""
+        """For 80, 90, 95, 97 and 99% accuracy, the widest point of `settled` that reaches it."""
         return {a: point for a in _TARGETS for point in self.settled if point.accuracy >= a}
 
     def _curve(self, results: Iterable[Result]) -> tuple[CoveragePoint, ...]:
@@ -271,7 +273,7 @@ class Report(Viewable):
         return tuple(points)
 
     def to_json(self) -> str:
-        """A JSON object of every figure and every result, under the names that they have here.
+        """Return every score and result as JSON, under the same names as the attributes here.
 
         It starts with a `format` and a `version`. Later releases may add keys, but change none.
         """
@@ -284,7 +286,7 @@ class Report(Viewable):
         return json.dumps(figures, indent=1, default=_json_object)
 
     def to_html(self) -> str:
-        """One page with no script and no link to anything else. Save it as UTF-8."""
+        """Return a self-contained HTML page, with no scripts or links. Save it as UTF-8."""
         from rath.routing.evaluation.html import as_html
 
         return as_html(self)

@@ -1,4 +1,4 @@
-"""Requests from real use, each with its label and the way that it came to have one."""
+"""Requests from real use, each with a label and the source of that label."""
 
 from __future__ import annotations
 
@@ -19,12 +19,13 @@ Source = Literal["sample", "model", "audit", "handoff", "correction"]
 class TrafficExample(tuple[str | Session, str | None]):
     """A pair of a real request and its route, or `None` if no route fits.
 
-    Comparisons look at the pair alone.
+    It is a tuple, and equality ignores the attributes below.
 
     Attributes:
-        source: Who gave the label: the `"model"` when the classifier was unsure, the model in an
-            `"audit"`, a `"handoff"`, or a person's `"correction"`. A plain pair is a `"sample"`.
-        weight: How many requests it stands for. With `audit=0.05`, an audited one stands for 20.
+        source: Where the label came from: `"model"` if the classifier was unsure and the model
+            decided, `"audit"` if the model checked a confident prediction, `"handoff"`, or
+            `"correction"` from a person. A plain pair has the source `"sample"`.
+        weight: The sampling weight. With `audit=0.05`, each audited request represents 20 requests.
         conversation: Any text that is the same for all turns of one conversation. By default it
             is the request's first message.
     """
@@ -76,7 +77,7 @@ class RoutedTurn:
     Attributes:
         names: The router's workflows.
         last: The exchange before it.
-        teaches: Whether enough is known of the turn for a label to be of use.
+        teaches: Whether the turn has enough context to be used for training.
         opening: The conversation's first request.
         confidence: The classifier's, or with no classifier the model's.
         source: Who made the decision, if that makes it a label.

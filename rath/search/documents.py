@@ -39,10 +39,11 @@ def walk(
     *,
     follow_links: bool = True,
 ) -> Iterator[tuple[str, Stamp]]:
-    """Each document's path within the folder, and its stamp. Hidden names are left out.
+    """Yield each document's relative path and its stamp, for detecting changes.
 
-    What has another ending, or cannot be looked at, goes into `problems` under its path. Without
-    `follow_links`, a link to a folder counts as a file.
+    Hidden files are skipped. A file with an unsupported extension, or one that cannot be examined,
+    is added to `problems` under its path. Without `follow_links`, a link to a folder counts as a
+    file.
 
     Raises:
         ConfigError: The folder itself cannot be listed.
@@ -69,7 +70,7 @@ def walk(
                 continue
             try:
                 if entry.is_dir(follow_symlinks=follow_links):
-                    # Links wait until last, so that a folder is known by its own name.
+                    # Visit links last, so that a folder is indexed under its real name.
                     enqueue = waiting.append if entry.is_symlink() else waiting.appendleft
                     enqueue(f"{prefix}{name}/")
                 elif name.lower().endswith(suffixes):
@@ -133,7 +134,7 @@ def read_passages(path: Path, name: str) -> list[Passage]:
 
 
 def _composed(text: str) -> str:
-    """For short text only: a long run of accents takes quadratic time."""
+    """Normalise a short text to NFC. A long run of accents would take quadratic time."""
     return unicodedata.normalize("NFC", well_formed(text))
 
 

@@ -28,14 +28,14 @@ class Embedder:
     """An encoder whose vectors have length 1, and are the bytes of 32-bit floats.
 
     Attributes:
-        probe: Its vector for one fixed sentence. An encoder is known by that, because a name can
-            come to mean another model.
+        probe: Its vector for one fixed sentence. This identifies the encoder, since the model
+            behind a name can change.
     """
 
     def __init__(self, encoder: Encoder) -> None:
         self._embed: Callable[[Sequence[str]], ArrayLike] = encoder.embed
         if isinstance(encoder, OnnxEncoder):
-            self._embed = encoder.embed_singly  # Or one text would change another's rank.
+            self._embed = encoder.embed_singly  # Batches would affect the rounding.
         [self.probe] = self.embed([_PROBE])
 
     def embed(self, texts: Sequence[str]) -> list[bytes]:
@@ -74,7 +74,7 @@ def check_encoder(encoder: object) -> None:
 
 
 def load_embedder(encoder: str | Encoder | None, feature: str) -> Embedder | None:
-    """What an `encoder=` stands for, or `None` for keywords alone. Messages name the `feature`."""
+    """Load an `encoder=` setting. `None` means keyword search only. Errors name the `feature`."""
     if encoder == "auto":
         encoder = os.environ.get("RATH_SEARCH_ENCODER", "").strip() or "auto"
         if encoder.lower() == "none":

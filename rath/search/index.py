@@ -35,7 +35,9 @@ logger = logging.getLogger("rath.tools.search")
 
 _BATCH = 128
 _CANDIDATES = 100
-_REPEAT = 0.9  # Marks down a file's later passages, so that one long file cannot fill the results.
+_SAME_FILE_PENALTY = (
+    0.9  # Lowers a file's further hits, so that one long file cannot fill the results.
+)
 _KEYWORD_WEIGHT = 0.3
 _LARGE_FOLDER = 1000
 _MAX_WARNINGS = 20
@@ -53,22 +55,22 @@ class Index:
         self._may_move = home is None
         self._lock = threading.Lock()
         self._vectors: PassageVectors | None = None
-        self._version: int | None = None  # Of the store, when memory last agreed with it.
-        self._seen: dict[str, Stamp] = {}  # Files that need no reading while they keep this stamp.
+        self._version: int | None = None  # The index file's version when it was last loaded.
+        self._seen: dict[str, Stamp] = {}  # The stamp of each file that is already indexed.
         self._failures: dict[str, str] = {}
         self._skipped: list[str] = []
-        self._next_look = 0.0
+        self._next_scan = 0.0
 
     def update(self) -> tuple[str, ...]:
-        """Catch up with the folder, and give the reason for each file that is left out."""
+        """Update the index from the folder, and return the reason for each skipped file."""
         return self._with_store(self._catch_up)
 
     def search(self, query: str, limit: int) -> dict[int, SearchResult]:
-        """The best passages, best first, by numbers that rise through each file."""
+        """Return the best passages, best first, keyed by ids that follow reading order."""
         return self._with_store(lambda store: self._search(store, query[:MAX_QUERY_CHARS], limit))
 
     def _search(self, store: PassageIndex, query: str, limit: int) -> dict[int, SearchResult]:
-        if time.monotonic() >= self._next_look or store.version() != self._version:
+        if time.monotonic() >= self._next_scan or store.version() != self._version:
             self._catch_up(store)
         wanted = max(limit, _CANDIDATES)
         if self._vectors and any(map(str.isalnum, query)):
@@ -81,7 +83,7 @@ class Index:
         for number, score in scores.items():
             if hit := store.passage(number):
                 name, text = hit
-                share = _REPEAT ** min(earlier[name], 2)
+                share = _SAME_FILE_PENALTY ** min(earlier[name], 2)
                 results[number] = SearchResult(text, score * share, name)
                 earlier[name] += 1
         return dict(sorted(results.items(), key=lambda item: -item[1].score)[:limit])
@@ -103,8 +105,8 @@ class Index:
                         return work(store)
                 except (sqlite3.Error, OSError) as error:
                     if isinstance(error, OSError) and error.filename is None:
-                        raise  # Not about a file, so an encoder's own.
-                    self._version, self._next_look = None, 0.0
+                        raise  # It names no file, so it came from the encoder.
+                    self._version, self._next_scan = None, 0.0
                     if not retries or not self._recover(path, error):
                         raise ConfigError(
                             f"Cannot keep a search index in {path} ({error}). It needs a folder "
@@ -131,7 +133,7 @@ class Index:
         return True
 
     def _catch_up(self, store: PassageIndex) -> tuple[str, ...]:
-        self._next_look = 0.0
+        self._next_scan = 0.0
         problems: dict[str, str] = {}
         began = time.monotonic()
         files = dict(walk(self._folder, problems))
@@ -157,7 +159,7 @@ class Index:
         self._skipped = skipped
         if store.is_empty():
             raise no_text(self._folder, skipped)
-        self._next_look = time.monotonic() + rest
+        self._next_scan = time.monotonic() + rest
         return tuple(skipped)
 
     def _read(self, store: PassageIndex, files: dict[str, Stamp]) -> None:
@@ -171,7 +173,8 @@ class Index:
             with store.writing():
                 for name in gone:
                     store.drop(name)
-        # A file that was written just now could be written again and keep its stamp.
+        # A file that was just written could change again within the same timestamp, so reread it
+        # next time.
         now = time.time_ns()
         settled = {
             name: stamp

@@ -16,10 +16,11 @@ MAX_QUERY_CHARS = 2000
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")  # Chinese, Japanese, Korean
 _WORD = re.compile(r"[^\W_]+")
 _STROKES = str.maketrans("øØłŁđĐħĦ\u0131", "oOlLdDhHi", "\u0640\xad")  # And two marks of spacing.
-# Combining classes that spell another sound: kana voicing, viramas, and Indic, Thai and Lao signs.
+# Combining classes that change the letter, and so are kept: kana voicing marks, viramas, and Indic,
+# Thai and Lao signs.
 _SPELLING = frozenset((8, 9, *range(84, 133)))
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_FILLER = frozenset(
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_STOP_WORDS = frozenset(
     _WORD.findall(
         "a about am an and any are as at be by can could did do does for from get has have how i "
         "if in is it many me much my of on or our s should that the there this to us was we what "
@@ -65,7 +66,7 @@ class Keywords:
         return dict(rows)
 
     def evidence(self, query: str, limit: int) -> dict[int, float]:
-        """As `match`, but from 0 to 1, and lower for each query word that a text lacks."""
+        """Like `match`, but scores run from 0 to 1 and drop for each missing query word."""
         scores, terms = self.match(query, limit), _terms(query)
         ids = ",".join(map(str, scores))
         among = f"SELECT rowid FROM words WHERE words MATCH ? AND +rowid IN ({ids})"
@@ -77,19 +78,23 @@ class Keywords:
 def _terms(query: str) -> list[str]:
     words = list(dict.fromkeys(_words(query)))
     # Words hold only letters and digits, so in quotes none of them is FTS5 syntax.
-    return [f'"{word}"' for word in [word for word in words if word not in _FILLER] or words]
+    return [f'"{word}"' for word in [word for word in words if word not in _STOP_WORDS] or words]
 
 
 def spaced(name: str) -> str:
     """An identifier as the words that it is made of: "get HTTP status" for `getHTTP_status`."""
-    return " ".join(part for word in _WORD.findall(name) for part in _HUMP.split(word))
+    return " ".join(
+        part for word in _WORD.findall(name) for part in _CAMEL_CASE_BOUNDARY.split(word)
+    )
 
 
 def _words(text: str) -> list[str]:
     words = []
     for word in _WORD.findall(_UNSPACED.sub(r" \g<0> ", _unaccented(text))):
         words.append(word.casefold())
-        if len(parts := _HUMP.split(word)) > 1:  # Keep the whole too: "github" finds "GitHub".
+        if (
+            len(parts := _CAMEL_CASE_BOUNDARY.split(word)) > 1
+        ):  # Keep the whole too: "github" finds "GitHub".
             words += (part.casefold() for part in parts)
     return words
 

@@ -16,7 +16,7 @@ _BATCH = 128
 
 
 def cached_vectors(embedder: Embedder, texts: Sequence[str]) -> list[bytes]:
-    """A vector for each text. The cache holds no text, and a fault in it costs only time."""
+    """Return a vector for each text. The cache stores no text, and is rebuilt if it is damaged."""
     path = cache_dir() / "search" / f"vectors-{FORMAT}.sqlite"
     known: dict[str, bytes] = {}
     try:
@@ -26,7 +26,7 @@ def cached_vectors(embedder: Embedder, texts: Sequence[str]) -> list[bytes]:
             _fill(known, store, embedder, list(dict.fromkeys(texts)))
     except (sqlite3.Error, OSError) as error:
         if isinstance(error, OSError) and error.filename is None:
-            raise  # Not about a file, so an encoder's own.
+            raise  # It names no file, so it came from the encoder.
         logger.warning("Cannot use the cache %s (%s), so vectors are made again.", path, error)
         if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
             with suppress(OSError):
@@ -42,13 +42,15 @@ def _fill(
     encoder = embedder.key_in(store)
     query = "SELECT vector FROM vectors WHERE passage = ? AND encoder = ?"
     for text in texts:
-        for (sealed,) in store.rows(query, _number(text), encoder):
-            if sealed == _sealed(vector := sealed[:-4]) and len(vector) == len(embedder.probe):
+        for (stored,) in store.rows(query, _number(text), encoder):
+            if stored == _with_checksum(vector := stored[:-4]) and len(vector) == len(
+                embedder.probe
+            ):
                 known[text] = vector
     for batch in _batches([text for text in texts if text not in known]):
         known.update(zip(batch, embedder.embed(batch), strict=True))
         with store.writing():
-            rows = [(_number(text), encoder, _sealed(known[text])) for text in batch]
+            rows = [(_number(text), encoder, _with_checksum(known[text])) for text in batch]
             store.db.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
 
 
@@ -61,6 +63,6 @@ def _number(text: str) -> int:
     return int.from_bytes(digest[:8], signed=True)
 
 
-def _sealed(vector: bytes) -> bytes:
-    """With a checksum, since SQLite has none, and a damaged vector would hide its text for good."""
+def _with_checksum(vector: bytes) -> bytes:
+    """Append a checksum. SQLite has none, and a damaged vector would never match again."""
     return vector + zlib.crc32(vector).to_bytes(4)

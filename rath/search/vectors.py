@@ -53,7 +53,7 @@ class Vectors:
     def blend(
         self, query: str, keywords: Mapping[int, float], weight: float, limit: int
     ) -> dict[int, float]:
-        """The best texts by meaning and by keyword score. Both that and its `weight` are 0 to 1."""
+        """Rank texts by a mix of similarity and keyword score. `weight` is the keywords' share."""
         asked = np.frombuffer(self._embedder.embed([query])[0], np.float32)
         # einsum, because BLAS would wake a pool of threads for a millisecond's work.
         cosines = np.einsum("ij,j->i", self._matrix[: len(self._ids)], asked).clip(0)
@@ -108,6 +108,6 @@ def mean(*vectors: bytes) -> bytes:
 
 
 def _prose(filename: str, text: str) -> str:
-    """A passage without its tags and addresses, which would drown its meaning."""
+    """Strip markup and URLs from a passage, because they would dominate its embedding."""
     title = filename.rpartition("/")[2].rpartition(".")[0]
     return f"{title}\n{' '.join(_MARKUP.sub(' ', text).split())}"

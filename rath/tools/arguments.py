@@ -29,7 +29,7 @@ def _blaming(tool: str, parameter: str) -> Iterator[None]:
 
 
 def _strict_loads(text: str) -> Any:
-    """JSON that can be passed on. MCP's SDK would die of half a surrogate pair."""
+    """Parse JSON, and reject lone surrogates, which would crash the MCP SDK."""
     if too_deep(values := loads(text)):
         raise DataError(f"The JSON is nested more than {MAX_DEPTH} levels deep.")
     try:
@@ -40,7 +40,7 @@ def _strict_loads(text: str) -> Any:
 
 
 def _unwrapped(text: str, schema: Mapping[str, Any]) -> str | None:
-    """The arguments with each object or array that was sent as a JSON string read, if any was."""
+    """Parse the objects and arrays that were sent as JSON strings. Return `None` if none was."""
 
     def branches(part: Any, depth: int = 0) -> list[Any]:
         if not isinstance(part, Mapping) or depth > 8:
@@ -77,7 +77,7 @@ def _unwrapped(text: str, schema: Mapping[str, Any]) -> str | None:
         values = loads(text)
     except DataError:
         return None
-    return None if (mended := read(values, [schema], 0)) == values else dumps(mended)
+    return None if (repaired := read(values, [schema], 0)) == values else dumps(repaired)
 
 
 def _property(schema: Mapping[str, Any], key: str) -> Any:
@@ -89,8 +89,8 @@ def _item(schema: Mapping[str, Any], at: int) -> Any:
     return first[at] if at < len(first) else schema.get("items")
 
 
-class _Lenient:
-    """Some models write an object or an array as a string of JSON, however often they are told."""
+class _LenientParser:
+    """Parses arguments, and accepts an object or array that a model wrote as a JSON string."""
 
     schema: dict[str, Any]
 
@@ -102,12 +102,12 @@ class _Lenient:
         try:
             return self._parse(text)
         except DataError:
-            if (mended := _unwrapped(text, self.schema)) is None:
+            if (repaired := _unwrapped(text, self.schema)) is None:
                 raise
-        return self._parse(mended)
+        return self._parse(repaired)
 
 
-class TypedArguments(_Lenient):
+class TypedArguments(_LenientParser):
     """The arguments that a function's annotations ask for."""
 
     def __init__(self, tool: str, fn: Callable[..., Any], described: Mapping[str, str]) -> None:
@@ -128,7 +128,7 @@ class TypedArguments(_Lenient):
         try:
             shape = Shape(members=members)
         except ConfigError:
-            for member in members:  # Only a failure pays for finding the one at fault.
+            for member in members:  # Look for the parameter at fault only after a failure.
                 with _blaming(tool, member.name):
                     Shape(member.type, members=[member])
             raise
@@ -139,7 +139,7 @@ class TypedArguments(_Lenient):
         return self._validate(text)
 
 
-class SchemaArguments(_Lenient):
+class SchemaArguments(_LenientParser):
     """The arguments that a JSON schema allows, and that the function can take."""
 
     def __init__(self, tool: str, fn: Callable[..., Any], schema: Mapping[str, Any]) -> None:

@@ -32,11 +32,11 @@ _DISPATCH = {
 
 
 class Toolset(ABC):
-    """One object in `tools=` that gives several tools. A subclass writes `atools`."""
+    """A group of tools that is passed as one item of `tools=`. Subclasses implement `atools`."""
 
     @abstractmethod
     async def atools(self) -> Sequence[Tool]:
-        """Its tools. An agent asks each time it starts, so keep any that are slow to make."""
+        """Return the tools. It is called each time an agent starts, so cache any slow work."""
 
     def tools(self) -> Sequence[Tool]:
         """The blocking form of `atools`."""
@@ -46,20 +46,22 @@ class Toolset(ABC):
 class Dispatcher(Tool):
     """A tool through which the model calls other tools, whose schemas stay out of the request.
 
-    The model passes it a `name` and `arguments`, and the run treats that as a call of the tool with
-    that name. So its approval, its options, middleware, events and the journal all get the real
-    name and arguments. Only the model's own message in the session names the dispatcher.
+    The model passes it a `name` and `arguments`, and the run treats that as a call of the named
+    tool. Approvals, tool options, middleware, events and the journal all see the real name and
+    arguments. Only the model's own message in the session names the dispatcher.
 
     Args:
-        name: What the model calls it.
-        description: Tells the model where it learns the names and the schemas.
-        tools: Those that can be called through it. The model may also call one by its own name.
+        name: The dispatcher's name, as the model sees it.
+        description: Tells the model where to find the other tools' names and schemas.
+        tools: The tools that can be called through it. The model may also call them directly by
+            name.
 
     Attributes:
         targets: Those tools, by name.
 
     Raises:
-        ConfigError: Two tools have one name, or one is a hosted tool, a toolset or a dispatcher.
+        ConfigError: Two tools have the same name, or one is a hosted tool, a toolset or a
+            dispatcher.
     """
 
     def __init__(self, name: str, description: str, tools: Iterable[Any]) -> None:
@@ -78,9 +80,10 @@ class Dispatcher(Tool):
         self.targets: Mapping[str, Tool] = targets
 
     def resolve(self, call: ToolCall) -> ToolCall:
-        """The call that a call of this tool stands for, or the same call if it is malformed.
+        """Translate a call of the dispatcher into a call of its target.
 
-        It depends on the text alone, so a recorded step keeps its name when the tools change.
+        A malformed call is returned unchanged. The result depends only on the call's text, so a
+        recorded step keeps its name when the tools change.
         """
         try:
             given = loads(call.arguments)
@@ -146,7 +149,7 @@ def collect_tools(items: Iterable[Any] | None) -> tuple[Collected, ...]:
 
 
 async def expand_tools(items: Sequence[Collected]) -> tuple[Tool, ...]:
-    """What `collect_tools` gave, with each toolset's tools in its place.
+    """Replace each toolset in the result of `collect_tools` with its tools.
 
     Raises:
         ConfigError: An MCP server cannot be reached, or two tools have one name.
@@ -170,7 +173,7 @@ async def expand_tools(items: Sequence[Collected]) -> tuple[Tool, ...]:
 
 
 async def enabled_tools(tools: Iterable[Tool], context: Context[Any]) -> dict[str, Tool]:
-    """By name, those of the tools that `enabled=` allows in this context."""
+    """Return the tools whose `enabled=` predicate allows them in this context, by name."""
     verdicts = {id(None): True}  # Tools may share a predicate, as those of an MCP server do.
     allowed = {}
     for each in tools:
@@ -182,7 +185,7 @@ async def enabled_tools(tools: Iterable[Tool], context: Context[Any]) -> dict[st
 
 
 def checked_prefix(prefix: str, owner: str) -> str:
-    """What a toolset puts in front of its tools' names. An error starts with `owner`."""
+    """Validate the prefix for a toolset's tool names. The error message starts with `owner`."""
     if not (isinstance(prefix, str) and re.fullmatch(r"[\w-]{0,32}", prefix, re.A)):
         raise ConfigError(f"{owner}: prefix= takes up to 32 ASCII letters, digits, '_' and '-'.")
     return prefix

@@ -1,4 +1,4 @@
-"""What a tool or middleware knows of the run that calls it."""
+"""The context that a run passes to tools and middleware."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def _drop(event: Event) -> None:
-    """Outside a run, nobody listens."""
+    """Discard an event. Outside a run there are no listeners."""
 
 
 async def _nobody_to_ask(text: str, kind: Any) -> Any:
@@ -34,18 +34,20 @@ async def _not_in_a_tool(ctx: "Context[Any]", tool: Any, arguments: Mapping[str,
 
 @attrs.frozen
 class Context(Generic[Deps]):
-    """The run as a tool or middleware sees it. A tool's parameter of this type is hidden.
+    """Gives a tool or middleware access to the current run.
 
-    To test a tool alone, pass it `rath.Context(deps)`.
+    Add a parameter of this type to a tool to receive it. The model does not see that parameter. To
+    test a tool on its own, pass it `rath.Context(deps)`.
 
     Attributes:
         deps: What the program passed to the run as `deps=`.
         call_id: The id of this tool call.
-        idempotency_key: Names this call, for a service that must not act on it twice.
+        idempotency_key: A key for this call that stays the same when the run resumes. Pass it to
+            any service that must not act twice.
         artifacts: What earlier tool calls produced, oldest first.
         path: The names of the workflows that are running, outermost first.
-        session: The conversation so far, for instructions, a `forward` and a request's middleware.
-            A tool has none.
+        session: The conversation so far. It is set for instructions, `forward` and model
+            middleware, and is `None` in a tool.
         caller: The name of the tool that made this call, or `None` if the model did.
     """
 
@@ -74,13 +76,14 @@ class Context(Generic[Deps]):
     @overload
     def ask(self, text: str, type: Any) -> Any: ...
     def ask(self, text: str, type: Any = str) -> Any:
-        """Ask the user a question, and give the answer as a value of `type`.
+        """Ask the user a question, and return the answer as a value of `type`.
 
-        The run's `answer=` answers it, or else a `Runner` waits. On the resume the calling code
-        starts again and gets the recorded answer, so ask before anything that has an effect.
+        The run's `answer=` callback supplies the answer. Without one, a `Runner` pauses the run.
+        When it resumes, the calling code starts again from the top and `ask` returns the recorded
+        answer. So ask before you do anything that has a side effect.
 
         Raises:
-            AnswerRequired: Nobody has answered yet. Let it pass, so that the run can wait.
+            AnswerRequired: There is no answer yet. Do not catch this error: it pauses the run.
             ConfigError: The type has no JSON form.
         """
         return block(lambda: self.aask(text, type))
@@ -96,14 +99,16 @@ class Context(Generic[Deps]):
         return await self._ask(text, type)
 
     def call(self, tool: Any, /, **arguments: Any) -> Any:
-        """From a tool, call another tool or a function as the model would, and give its value.
+        """Call another tool or a function from inside a tool, and return its result.
 
-        The call is a recorded step, with that tool's approval and the run's middleware and budget.
-        The value is plain JSON, the same on a resume. Its artifacts and citations join this call's.
+        The call is treated like one from the model. It is recorded as a step, and the tool's
+        approval and the run's middleware and budget apply. The result is plain JSON, so that it is
+        the same after a resume. Its artifacts and citations are added to those of the calling tool.
 
         Raises:
             ToolError: The arguments were refused, the tool failed, or a person denied the call.
-            ApprovalRequired: Nobody has decided yet. Let it pass, so that the run can wait.
+            ApprovalRequired: The call is not approved yet. Do not catch this error: it pauses the
+                run.
         """
         return block(lambda: self.acall(tool, **arguments))
 
@@ -120,23 +125,23 @@ class Context(Generic[Deps]):
 
 
 @attrs.frozen
-class _Missing:
-    """Stands for the `deps` that this tool's type asks for."""
+class _MissingDeps:
+    """A placeholder for `deps` that a tool requires and the run did not provide."""
 
     tool: str
 
 
-class _Guarded(Context[Any]):
+class _ContextWithoutDeps(Context[Any]):
     def __getattribute__(self, name: str) -> Any:
-        if isinstance(value := super().__getattribute__(name), _Missing):
+        if isinstance(value := super().__getattribute__(name), _MissingDeps):
             raise no_deps(value.tool)
         return value
 
 
 def without_deps(ctx: Context[Any], tool: str) -> Context[Any]:
-    """A copy whose `deps` raises when it is read, for a tool that is typed to have some."""
+    """Copy the context so that reading `deps` raises `ConfigError`."""
     rest = {field.name: getattr(ctx, field.name) for field in attrs.fields(Context)[1:]}
-    return _Guarded(_Missing(tool), **rest)
+    return _ContextWithoutDeps(_MissingDeps(tool), **rest)
 
 
 def no_deps(tool: str) -> ConfigError:

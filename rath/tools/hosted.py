@@ -1,4 +1,4 @@
-"""Tools that the provider runs, within its reply."""
+"""Hosted tools, which the model's provider runs on its own servers."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from rath.tools.tool import Tool
 
 
 class HostedTool:
-    """A tool that the provider runs itself, in that provider's own words. Pass it in `tools=`.
+    """A tool that the provider runs, defined in that provider's format. Pass it in `tools=`.
 
     OpenAI and Azure (on the Responses API), Anthropic and Gemini have such tools. With a provider
     that lacks this one, a run raises `ConfigError` before any request.
@@ -20,7 +20,8 @@ class HostedTool:
     Args:
         definition: The entry for the request's `tools`, such as `{"type": "code_interpreter",
             "container": {"type": "auto"}}`.
-        name: What `tool_choice` and errors call it. By default it follows from the definition.
+        name: The name to use in `tool_choice` and in errors. By default it comes from the
+            definition.
 
     Raises:
         ConfigError: The definition is not a JSON object, or describes a function.
@@ -58,10 +59,11 @@ class HostedTool:
 class WebSearch(HostedTool):
     """The provider's own web search, on OpenAI, Azure, Anthropic and Gemini. Pass it in `tools=`.
 
-    The pages that an answer rests on are in `session.citations`.
+    The answer's sources are in `session.citations`.
 
     Args:
-        allowed_domains: Search only these, such as `["python.org"]`. Gemini has no such filter.
+        allowed_domains: Limits the search to these domains, such as `["python.org"]`. Gemini does
+            not support it.
 
     Raises:
         ConfigError: `allowed_domains` is not a list of domains.

@@ -1,4 +1,4 @@
-"""What a tool returns, and the text that the model reads of it."""
+"""Tool results, and their conversion to text for the model."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -17,14 +17,15 @@ _READABLE = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_asci
 
 
 class ToolFailure(RunError):
-    """A failure that a tool itself reported. Its text is all there is to say: no traceback."""
+    """An expected failure that a tool reports. It is logged without a traceback."""
 
 
 @attrs.frozen(init=False)
 class ToolResult:
-    """A `value` for the model, and one `artifact` or a sequence of them for the program.
+    """A tool's result with a `value` for the model and artifacts for your program.
 
-    `citations` are the sources of the value. They become part of `session.citations`.
+    `artifact` is one `Artifact` or a sequence of them, which the model never sees. `citations` are
+    the sources of the value, and are added to `session.citations`.
     """
 
     value: Any
@@ -58,11 +59,12 @@ class ToolResult:
 
 @attrs.frozen
 class Handoff:
-    """A tool's result that ends its agent's part of the turn, and lets another workflow answer.
+    """Return this from a tool to hand the conversation to another workflow, which then answers.
 
     Attributes:
-        workflow: The one that takes over, or under a router the name of one of its workflows.
-        reason: Why. It is recorded as the decision's `reply`.
+        workflow: The workflow that takes over. Under a router, it may be the name of one of the
+            router's workflows.
+        reason: The reason for the hand-off. It is recorded as the decision's `reply`.
     """
 
     workflow: Any
@@ -79,8 +81,8 @@ class Rendered(NamedTuple):
     """A result as the model gets it.
 
     Attributes:
-        text: It is cut if it is too long.
-        size: The bytes of its text before the cut, and of its attachments.
+        text: The text, truncated if it is too long.
+        size: The size in bytes of the untruncated text and the attachments.
         attachments: The images and files in the value. The text has a label in the place of each.
     """
 
@@ -120,7 +122,7 @@ def _label(number: int, attachment: Image | File) -> str:
 
 
 def reattached(plain: Any, attachments: Sequence[Image | File]) -> Any:
-    """What `as_json` gave, with each attachment back in the place of its label."""
+    """Undo the labelling of `as_json`, putting each attachment back in place of its label."""
     labels = {_label(number, one): one for number, one in enumerate(attachments, 1)}
 
     def visit(item: Any) -> Any:
@@ -157,7 +159,7 @@ def render(value: object) -> Rendered:
 
 
 def _own_dump(value: Any, convert: Callable[[Any], object]) -> Any:
-    """A pydantic model or dataclass as it writes itself in JSON, where its masks apply."""
+    """Serialise a pydantic model or dataclass with its own rules, so secrets stay hidden."""
     import pydantic
     from pydantic_core import PydanticSerializationError
 

@@ -24,20 +24,21 @@ _MAX_HOSTED_RESULTS = 50
 
 
 class FileSearch:
-    """Search over a folder, or over a provider's vector stores. Pass it in `tools=`.
+    """A tool that searches a folder, or a provider's vector stores. Pass it in `tools=`.
 
-    A folder's Markdown, text, HTML, CSV, PDF, Word, Excel and PowerPoint files are indexed at the
-    first search, and each search follows what has changed since. Any other file, and one that
-    cannot be read, is logged and left out.
+    A folder's Markdown, text, HTML, CSV, PDF, Word, Excel and PowerPoint files are indexed on the
+    first search. Later searches pick up any changes. Other files, and files that cannot be read,
+    are logged and skipped.
 
     Args:
-        folder: Searched in this process, with its subfolders.
-        vector_store_ids: Searched by the provider, in place of a folder.
+        folder: The folder to search, with its subfolders. The search runs in this process.
+        vector_store_ids: The provider's vector stores to search, instead of a folder.
         name: The tool's name. Two searches on one agent need different names.
         description: Tells the model what the documents are.
-        limit: The most passages that the model gets from one search.
-        encoder: A Hugging Face id, a folder, an `Encoder`, or `None` for keywords alone. `"auto"`
-            is `RATH_SEARCH_ENCODER`, or else the default encoder if the `search` extra is there.
+        limit: The maximum number of passages that one search returns to the model.
+        encoder: The embedding model: a Hugging Face id, a folder, an `Encoder`, or `None` for
+            keyword search only. `"auto"` uses `RATH_SEARCH_ENCODER` if it is set, and otherwise the
+            default model if the `search` extra is installed.
         index_dir: Where the index is kept. By default, in rath's cache folder.
         progress: Whether long indexing shows a bar, if stderr is a terminal.
 
@@ -96,7 +97,7 @@ class FileSearch:
             provider: OpenAI or Azure. By default `RATH_MODEL` if that is on Azure, and else OpenAI.
             name: The name of the new store. By default, the folder's.
             vector_store_id: A store to add to, in place of a new one.
-            max_wait: The most seconds to wait for indexing, after the last upload.
+            max_wait: How many seconds to wait for indexing after the last upload.
 
         Raises:
             ConfigError: The folder has nothing to upload, or the provider has no vector stores.
@@ -109,7 +110,7 @@ class FileSearch:
         """Bring the index up to date now, so that the first search need not wait for it.
 
         Returns:
-            For each file that is left out, its name and why.
+            One message for each skipped file, with its name and the reason.
 
         Raises:
             ConfigError: The search is hosted, the folder holds no text, or the encoder or the
@@ -118,10 +119,10 @@ class FileSearch:
         return self._local().update()
 
     def search(self, query: str, limit: int = 5) -> list[SearchResult]:
-        """The passages that match best, best first, each under its headings. No model is asked.
+        """Return the best passages, best first, each with its headings. No chat model is called.
 
         Raises:
-            ConfigError: As for `index`.
+            ConfigError: For the same reasons as `index`.
         """
         query, limit = checked_query(query), checked_limit(limit)
         return list(self._local().search(query, limit).values())

@@ -35,12 +35,12 @@ _SENT_AS = {f".{kind}": f".{kind}" for kind in _INDEXED.split()} | {
 
 @attrs.frozen
 class Upload:
-    """What became of a folder. Files are named by their path in it.
+    """The result of `FileSearch.upload`. Files are named by their path within the folder.
 
     Attributes:
         vector_store_id: The store, for `FileSearch(vector_store_ids=[...])`.
         indexed: The files that can now be searched.
-        failed: For each other file, why not.
+        failed: The reason that each remaining file was not indexed.
     """
 
     vector_store_id: str

@@ -80,7 +80,7 @@ def read_docstring(fn: Any) -> tuple[str, dict[str, str]]:
 
     import docstring_parser
 
-    # It gets only these sections, since it drops what it does not know, such as a "Warning:".
+    # Parse only these sections, because the parser drops unknown ones such as "Warning:".
     parsed = docstring_parser.parse("Summary.\n\n" + "".join(sections))
     described = {
         name.strip(): " ".join(parameter.description.split())
@@ -91,8 +91,8 @@ def read_docstring(fn: Any) -> tuple[str, dict[str, str]]:
     return (_PARAMETER_SECTION.sub("", doc).strip() if described else doc), described
 
 
-class _Absent(type):
-    """Stands for a name that only a type checker sees, however an annotation uses it."""
+class _UndefinedName(type):
+    """A placeholder for a name imported under `TYPE_CHECKING`. It works in any annotation."""
 
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_"):
@@ -121,10 +121,10 @@ def _may_be_none(deps: Any = Any) -> bool:
 
 
 class Parameters:
-    """The parameters of a callable, sorted by who fills them.
+    """A callable's parameters, grouped by whether the model or rath supplies them.
 
     Attributes:
-        visible: Those that the model fills, by name.
+        visible: The parameters that the model supplies, by name.
         contexts: The names of those that take the `Context`.
         needs_deps: Whether the type of one of those says that its `deps` is never `None`.
         fixed: The keywords that a `functools.partial` has bound.
@@ -161,7 +161,7 @@ class Parameters:
             except NameError as error:
                 if not (name := error.name) or name in absent:
                     return None
-                absent[name] = Context if name == "Context" else _Absent(name, (), {})
+                absent[name] = Context if name == "Context" else _UndefinedName(name, (), {})
             except Exception:  # An annotation is any expression. `type_of` reports it.
                 return None
 

@@ -1,4 +1,4 @@
-"""What type checkers are told of tools, so that they can work out a workflow's `deps`."""
+"""Types that let a type checker infer a workflow's `deps` from its tools."""
 
 from collections.abc import Callable
 from types import CodeType
@@ -23,7 +23,8 @@ UsesDeps: TypeAlias = (
 class PlainCallable(Protocol):
     """Any callable but a `Tool`, whose deps would otherwise go unchecked.
 
-    Types cannot say "not". So this asks for a method that every object has, and `Tool` hides it.
+    The type system has no negation. So this protocol requires `__sizeof__`, which every object has,
+    and `Tool` tells type checkers that it lacks that method.
     """
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
@@ -31,7 +32,7 @@ class PlainCallable(Protocol):
 
 
 class SomeFunction(Protocol):
-    """All that mypy knows of the items of a list of different functions."""
+    """Matches `function`, the type that mypy infers for a list of different functions."""
 
     @property
     def __code__(self) -> CodeType: ...

@@ -45,7 +45,7 @@ Q = ParamSpec("Q")
 F = TypeVar("F", bound=Callable[..., Any])
 WithContext = TypeVar("WithContext", bound=UsesDeps[Any])
 Function = TypeVar("Function", bound=Callable[..., Any], covariant=True, default=Any)
-# The function again if it takes a `Context`, so that an agent's type can follow from it.
+# The function's type if it takes a `Context`. Type checkers infer an agent's deps from it.
 Needs = TypeVar("Needs", covariant=True, default=Any)
 S = TypeVar("S")
 T = TypeVar("T")
@@ -78,22 +78,26 @@ def check_options(
 class Tool(Generic[Needs]):
     """A tool made from a JSON schema. For a typed function, use `@rath.tool`.
 
-    Each argument can be read back as the attribute of that name.
+    Each argument is also available as an attribute of the same name.
 
     Args:
-        name: What the model calls it: up to 64 ASCII letters, digits, `_` and `-`.
+        name: The name that the model sees: up to 64 ASCII letters, digits, `_` and `-`.
         description: Tells the model when to use it.
         schema: The JSON schema of its arguments, an object. No `$ref` is ever fetched.
-        fn: Sync or async. It gets the arguments by keyword, and the `Context` if it has a
-            parameter of that type.
-        timeout: The seconds that a call may take.
-        enabled: Says from the context whether the model is offered the tool. Sync or async.
-        approval: `True`, or a predicate that says which calls need a person's approval. Its
-            parameters name arguments of the tool, or are `ctx` and `args` (all, as a dict).
-        on_error: `"report"` tells the model of an exception. `"raise"` stops the run.
-        parallel: With `False`, a call runs alone, after the calls that came before it.
-        instructions: Follows the agent's instructions while the tool is offered. A text that
-            several tools share is sent once.
+        fn: The function to call, sync or async. It receives the arguments by keyword, and the
+            `Context` if it has a parameter of that type.
+        timeout: The time limit for one call, in seconds.
+        enabled: A function, sync or async, that takes the context and returns whether to offer the
+            tool to the model.
+        approval: `True` if every call needs a person's approval, or a predicate that decides for
+            each call. The predicate can take any of the tool's arguments by name, `args` for all of
+            them as a dict, and `ctx`.
+        on_error: What to do if the tool raises. `"report"` sends the error to the model, and
+            `"raise"` stops the run.
+        parallel: With `False`, a call waits for the earlier calls of the same reply and then runs
+            alone.
+        instructions: Text that is appended to the agent's instructions while the tool is offered.
+            If several tools have the same text, it is sent once.
 
     Raises:
         ConfigError: An option or the schema is not valid, or `fn` does not fit the schema.
@@ -158,7 +162,7 @@ class Tool(Generic[Needs]):
 
     @property
     def instructions(self) -> str:
-        """What follows the agent's instructions while the tool is offered."""
+        """The text that is appended to the agent's instructions while the tool is offered."""
         return (self._instructions and self._instructions.content) or ""
 
     @instructions.setter
@@ -171,12 +175,12 @@ class Tool(Generic[Needs]):
         return ToolSpec(self.name, self.description, self._arguments.schema)
 
     def _check_deps(self, ctx: Context[Any]) -> None:
-        """Raise `ConfigError` before a call whose failure would use up a person's yes."""
+        """Raise `ConfigError` for missing deps before a person is asked to approve the call."""
         if self.approval and ctx.deps is None and self._arguments.parameters.needs_deps:
             raise no_deps(self.name)
 
     def _bind(self, values: Mapping[str, Any], ctx: Context[Any]) -> Callable[[], Any]:
-        """The call for `_invoke`, with the values that `_parse` gave."""
+        """Bind the values from `_parse` and the context, giving a call for `_invoke` to run."""
         parameters = self._arguments.parameters
         # A forgotten `deps=` must stop the run, and not reach the model as the tool's failure.
         if ctx.deps is None and parameters.needs_deps:
@@ -229,14 +233,14 @@ class Tool(Generic[Needs]):
 
     async def _run(self, bound: Callable[[], Any]) -> Any:
         value = await (in_thread(bound) if self._blocking else bound())
-        # A Session, the one thing with `_pending`, is awaitable and yet a plain value.
+        # A Session, recognised by `_pending`, is awaitable but must be returned as it is.
         if self._blocking and inspect.isawaitable(value) and not hasattr(value, "_pending"):
             value = await value
         return value
 
 
 class ToolOptions(TypedDict, total=False):
-    """The options of `rath.tool`. Each means what it does for `Tool`."""
+    """The options of `rath.tool`. They have the same meaning as the arguments of `Tool`."""
 
     name: str
     description: str
@@ -249,7 +253,7 @@ class ToolOptions(TypedDict, total=False):
 
 
 class FunctionTool(Tool[Needs], Generic[Function, Needs]):
-    """What `@rath.tool` gives: a `Tool` that can still be called as the function was."""
+    """The `Tool` that `@rath.tool` returns. You can still call it like the original function."""
 
     def __init__(self, fn: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> None:
         if isinstance(fn, FunctionTool):
@@ -260,13 +264,13 @@ class FunctionTool(Tool[Needs], Generic[Function, Needs]):
             fn = fn.__func__
         check_callable(fn)
         inner = layers(fn)
-        # A partial or a wrapper of a tool must not shed its `enabled` or its `timeout`.
+        # A partial or a wrapper of a tool keeps that tool's options, such as `enabled`.
         wrapped = next((layer for layer in inner if isinstance(layer, FunctionTool)), None)
         self._options: ToolOptions = wrapped._options | options if wrapped else options
         description, self._described = read_docstring(fn)
         functools.update_wrapper(self, fn, updated=())
 
-        # Methods are finished on first use, when their class exists and annotations can name it.
+        # A method's schema is built on first use, because its annotations may name its class.
         self._shared: dict[str, Any] = {}
         self._may_bind = not static and not any(
             isinstance(layer, types.MethodType | functools.partial) for layer in inner
@@ -279,7 +283,7 @@ class FunctionTool(Tool[Needs], Generic[Function, Needs]):
         super().__init__(schema={}, fn=fn, **(defaults | self._options))
 
     def _learn_arguments(self, schema: Mapping[str, Any]) -> None:
-        """From the signature, in place of a schema."""
+        """Read the arguments from the function's signature. The schema is not used."""
         if not self._unbound:
             self._arguments = TypedArguments(self.name, self.fn, self._described)
             self._check_approval()
@@ -319,7 +323,7 @@ class FunctionTool(Tool[Needs], Generic[Function, Needs]):
 
     @functools.cached_property
     def _spec(self) -> ToolSpec:
-        """What the model is told of it. A method has none until it is read from an instance."""
+        """The tool as the model sees it. For a method, it exists only once bound to an instance."""
         if self._unbound:
             raise ConfigError(
                 f"Tool '{self.name}' is a method with no instance. "
@@ -344,7 +348,7 @@ def tool(fn: F, /, **options: Unpack[ToolOptions]) -> FunctionTool[F, Never]: ..
 @overload
 def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
 def tool(fn: Any = ..., /, **options: Unpack[ToolOptions]) -> Any:
-    """Make a tool of a sync or async function: `@tool`, `@tool(timeout=5)` or `tool(fn)`.
+    """Turn a sync or async function into a tool: `@tool`, `@tool(timeout=5)` or `tool(fn)`.
 
     The schema comes from the annotations and the docstring. A parameter typed `rath.Context` is
     hidden from the model. The result can still be called as the function was.

@@ -50,11 +50,11 @@ def chat(
         from rath.cli.chat.turns import Conversation
         from rath.runs import open_store
 
-        if not debug:  # A tool's error has its own line, and needs no traceback beside it.
+        if not debug:  # Tool errors are printed as one line, so hide their tracebacks.
             logging.getLogger("rath.tools").addHandler(logging.NullHandler())
         attended = sys.stdin.isatty()
         answers = None if attended and sys.stdout.isatty() else sys.stdout
-        if answers:  # What the user's code prints is no answer.
+        if answers:  # Keep the user's own prints out of the answers on stdout.
             stack.enter_context(redirect_stdout(sys.stderr))
         [workflow], provider = load_workflows([target], model)
         make_deps = load_hook(target, "make_deps")

@@ -32,7 +32,10 @@ from rath.session.session import Session
 
 @attrs.frozen
 class _Request(Event):
-    """For the person. What a workflow's own `approve=` or `answer=` decides is not sent as one."""
+    """A request for the user to approve a call or answer a question in the terminal.
+
+    It is not sent if the workflow's own `approve=` or `answer=` callback decides.
+    """
 
     asked: Approval | Question
     verdict: Future[Verdict]
@@ -174,7 +177,7 @@ class Conversation:
                     event.settle("Nobody is there to approve it.")
                 case ToolCallFinished(is_error=True, denied=False):
                     warnings.append(one_line(f"{event.name}: {event.result}", 500))
-                case Done():  # A turn that fails has its one line.
+                case Done():  # A failed turn prints only its error.
                     for warning in warnings:
                         print(f"warning: {warning}", file=sys.stderr)
 

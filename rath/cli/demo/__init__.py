@@ -64,7 +64,7 @@ def demo(
             raise ConfigError("--pob and --league are for the advisor, which needs --build FILE.")
         if build is not None and handbook is not None:
             raise ConfigError("--handbook is for the HR desk and --build is not. Give only one.")
-        if not debug:  # A tool's error has its own line, and needs no traceback beside it.
+        if not debug:  # Tool errors are printed as one line, so hide their tracebacks.
             logging.getLogger("rath.tools").addHandler(logging.NullHandler())
         questions = _questions(question or [])
         provider = choose_model(model)

@@ -1,4 +1,4 @@
-"""A route for a request, learnt from labelled examples and traffic."""
+"""A classifier that routes requests, trained on labelled examples and on real traffic."""
 
 from __future__ import annotations
 
@@ -44,14 +44,14 @@ if TYPE_CHECKING:
 ROUTING_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 
 SHORTLIST = 5
-_CUT = 0.01  # What is left of the confidence if the encoder read only the start of the text.
-_CORRECTED = 1 - 1e-6  # As sure as a guess can be. Only a threshold of 1 holds it back.
+_TRUNCATED_FACTOR = 0.01  # Multiplies the confidence if the encoder truncated the text.
+_CORRECTED = 1 - 1e-6  # The confidence for a corrected request. It passes any threshold below 1.
 _PROBE = "Where is the parcel that I ordered last week?"  # Saved files hold its vector.
 
 
 @attrs.frozen
 class Guess:
-    """What a classifier makes of a request.
+    """A classifier's prediction for one request.
 
     Attributes:
         label: The route, or `None` if no route fits.
@@ -66,19 +66,22 @@ class Guess:
 
 @attrs.frozen(eq=False, repr=False)
 class Classifier:
-    """Picks a route with no language model. Make one with `fit` or `load`; threads can share it."""
+    """Picks a route for a request without calling a language model.
+
+    Create one with `fit` or `load`. It is safe to share between threads.
+    """
 
     _encoder: Encoder = attrs.field(alias="_encoder")
     _saved: Saved = attrs.field(alias="_saved")
     _places: Mapping[str | None, str] = attrs.field(alias="_places")  # Each label's first example.
-    _examples: Sequence[Example] | None = attrs.field(alias="_examples")  # A file has none.
+    _examples: Sequence[Example] | None = attrs.field(alias="_examples")  # `None` after `load`.
 
     def __repr__(self) -> str:
         return f"<Classifier of {reprlib.repr(self.labels)}>"
 
     @property
     def encoder(self) -> Encoder:
-        """What turns its requests into vectors."""
+        """The encoder that embeds its requests."""
         return self._encoder
 
     @property
@@ -95,22 +98,24 @@ class Classifier:
         encoder: str | os.PathLike[str] | Provider | Encoder = ROUTING_ENCODER,
         progress: bool = False,
     ) -> Classifier:
-        """Learn from examples: 5 to 20 for each route is a good start.
+        """Train a classifier. Start with 5 to 20 examples for each route.
 
         Args:
-            examples: Pairs of a request and its route. `None` or `""` marks a request that fits
-                no route; without any of those, every guess names a route. A route's name counts
-                as one more example of it.
-            traffic: Labelled requests from real use, oldest first, such as `store.traffic` gives.
-                They teach the routes, the confidence and the threshold. A request is a string, or
-                a `Session` that ends with the user's turn and whose answers have the routes' names
-                as authors. Plain pairs count as a random sample.
+            examples: Pairs of a request and its route. Use `None` or `""` for a request that fits
+                no route. Without any such example, every prediction names a route. Each route's
+                name is also used as an example of that route.
+            traffic: Labelled requests from real use, oldest first, such as the result of
+                `store.traffic`. They improve the routes, and calibrate the confidence and the
+                threshold. A request is a string or a `Session`. A session must end with the user's
+                turn, and its answers must have the routes' names as authors. Plain pairs are
+                treated as a random sample.
             encoder: A Hugging Face id, a folder, a `Provider` of embeddings, or an `Encoder`.
             progress: Whether to show a bar if stderr is a terminal.
 
         Raises:
-            DataError: An example is malformed, there are too many, or nothing to tell apart.
-            ConfigError: The `routing` extra is missing, or the encoder cannot be had.
+            DataError: An example is malformed, there are too many examples, or they have too few
+                different labels.
+            ConfigError: The `routing` extra is missing, or the encoder cannot be loaded.
             ProviderError: The embeddings endpoint failed.
         """
         lessons = gather(examples, traffic)
@@ -119,9 +124,9 @@ class Classifier:
         return fitted(lessons, Embeddings(resolved(encoder), progress=progress))
 
     def predict(self, text: str | Session) -> Guess:
-        """The likeliest route for a request. A blank one gets no route and no confidence.
+        """Predict the most likely route. A blank request gets no route and a confidence of 0.
 
-        For a `Session`, it is the route of the user's turn with which the session ends.
+        For a `Session`, predict the route of its last user turn, given the conversation so far.
         """
         request = checked_request(text, "predict")
         if isinstance(request, str):
@@ -132,14 +137,14 @@ class Classifier:
     def _guess(self, text: str, last: Exchange | None, certainty: float = 1.0) -> Guess:
         model, embed = self._saved.model, functools.partial(vectors_of, self._encoder)
         talking = last.route if last else None
-        if not text.strip():  # An attachment alone gives nothing to judge by.
+        if not text.strip():  # There is no text, only an attachment.
             label, confidence, ranked = talking, certainty / 2 if last else 0.0, [*self.labels]
         elif last is None:
             label, confidence, ranked = model.first_turn(text, embed)
         else:
             label, confidence, ranked = model.later_turn(text, last, certainty, embed, self._cues)
         if is_cut(self._encoder, text):
-            confidence *= _CUT
+            confidence *= _TRUNCATED_FACTOR
         if model.corrections and (key := fingerprint(text, last)) in model.corrections:
             label, confidence = (*self.labels, None)[model.corrections[key]], _CORRECTED
         routes = dict.fromkeys((label, talking, *ranked[:SHORTLIST]))
@@ -152,11 +157,12 @@ class Classifier:
         return Cues(functools.partial(vectors_of, self._encoder))
 
     def threshold(self, accuracy: float = 0.97) -> float:
-        """The `min_confidence` at which this share of the guesses that reach it are right.
+        """Return the `min_confidence` that makes the accepted predictions this accurate.
 
-        It is estimated from the traffic, each request left out in turn, with a margin for its
-        size. With no traffic it is estimated from the examples, and is at least `accuracy`. It is
-        1, which no guess reaches, if they are too few or too mixed to show as much.
+        The threshold is estimated by leave-one-out cross-validation on the traffic, with a safety
+        margin that shrinks as the traffic grows. Without traffic it is estimated from the examples,
+        and is at least `accuracy`. If the data is too small or too inconsistent to show that
+        accuracy, the result is 1, which no prediction reaches.
 
         Raises:
             ConfigError: `accuracy` is not above 0 and at most 1.
@@ -166,7 +172,7 @@ class Classifier:
         return self._saved.model.threshold(accuracy)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it to a file, which holds no example's text, and no key or URL.
+        """Save the classifier to a file. The file contains no example text, API key or URL.
 
         Raises:
             DataError: The file cannot be written. An older one is then left as it was.
@@ -182,16 +188,18 @@ class Classifier:
         *,
         encoder: str | os.PathLike[str] | Provider | Encoder | None = None,
     ) -> Classifier:
-        """Read what `save` wrote.
+        """Load a classifier that `save` wrote.
 
         Args:
             path: The file.
-            encoder: By default, the Hugging Face id or folder that the file names. A `Provider`
-                or an `Encoder` must be passed again: a file never decides where requests go.
+            encoder: By default, the Hugging Face id or folder that the file names. If you fitted it
+                with a `Provider` or an `Encoder`, pass that again. This way a file can never choose
+                where requests are sent.
 
         Raises:
             DataError: The file is missing, damaged, too large, or from a newer rath.
-            ConfigError: The encoder cannot be had, or is not the one that it was fitted with.
+            ConfigError: The encoder cannot be loaded, or is not the one that the classifier was
+                fitted with.
             ProviderError: The embeddings endpoint failed.
         """
         with needs_extra("routing", "Classifier"):
@@ -229,7 +237,7 @@ def examples_of(classifier: Classifier) -> Sequence[Example] | None:
 
 
 def recent_turns(session: Session, router: str | None, names: Collection[str]) -> list[Turn]:
-    """The user's latest turn, and then the last few that were taken up."""
+    """Return the user's latest turn, followed by the last few turns that got a response."""
     turns = turns_of(session, router, names)
     now = next(turns, Turn("", "", None, ()))
     return [now, *islice((turn for turn in turns if turn.taken_up), REPLAYED)]
@@ -238,9 +246,9 @@ def recent_turns(session: Session, router: str | None, names: Collection[str]) -
 def guess_after(
     classifier: Classifier, text: str, earlier: Sequence[Turn], names: Collection[str]
 ) -> tuple[Guess, Exchange | None]:
-    """The guess at a turn that follows `earlier`, and the exchange that it was weighed against.
+    """Predict a turn that follows `earlier`. Also return the exchange used as its context.
 
-    Who answered an imported turn is not known, and is guessed too.
+    An imported turn has no recorded route, so its route is predicted too.
     """
     if earlier and earlier[0].imported:
         before, _ = guess_after(classifier, earlier[0].request, earlier[1:], names)

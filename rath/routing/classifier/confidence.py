@@ -8,7 +8,8 @@ from rath.routing.classifier.kernel import Floats, Ints
 
 SUREST = 1 - 1e-6  # So that a threshold of 1 lets no guess through.
 
-# A request whose best score is just at the bar has a familiarity of 0.8.
+# The "bar" is the score that counts as familiar. A best score right at the bar gives a familiarity
+# of 0.8.
 _AT_BAR, _SLOPE = 1.39, 12.0
 _PERCENTILE = 55
 _LOWEST_BAR, _HIGHEST_BAR = 0.4, 0.75
@@ -58,7 +59,7 @@ def calibrate(
 
 
 def familiarity(best: Floats, bar: float) -> Floats:
-    """How like the known requests these are, from 0 to 1, given the best score of each.
+    """Rate from 0 to 1 how much each request resembles the training data, given its best score.
 
     A softmax only compares the classes, so it is sure of a request that resembles none of them if
     one is slightly ahead. The scores themselves fall towards 0 far from all examples.
@@ -86,24 +87,25 @@ def bar_from_traffic(best: Floats, chance: Floats, right: Floats, start: float) 
 
 
 def threshold(trials: Floats, accuracy: float, streak: int) -> float:
-    """The lowest confidence from which on the trials reach this accuracy, or else 1.
+    """Return the lowest threshold at which the trials reach this accuracy, or 1 if none does.
 
-    Each trial is a confidence, 1 if the guess was right, and the number of requests it stands for.
-    `streak` is the number of trials that one mistake tends to spoil.
+    A trial is one cross-validated prediction: its confidence, 1 if it was right, and the number of
+    requests that it represents. `streak` is the number of trials that one mistake tends to spoil.
     """
     confidence, right, weight = trials[np.argsort(-trials[:, 0])].astype(float).T
-    # One audited mistake that stood for 20 would swing the threshold widely. So a trial's outcome
-    # counts for the square root of its weight, and a smooth curve speaks for the rest.
+    # A single audited mistake with a weight of 20 would swing the threshold widely. So each outcome
+    # counts for the square root of its weight, and a fitted curve supplies the rest.
     weight /= weight.min()
     own = np.sqrt(weight)
     expected = _smoothed(confidence, right, own)
     share = (own * right + (weight - own) * expected).cumsum() / weight.cumsum()
-    # The size of an unweighted sample of independent requests that says as much.
+    # The effective sample size.
     count = own.cumsum() ** 2 / weight.cumsum() / streak
-    # The best-looking cut is partly luck. The margin is one more error, or half a standard error.
+    # The best threshold on this sample is partly luck, so add a margin of one more error or half a
+    # standard error, whichever is larger.
     margin = np.maximum(1 / count, np.sqrt(accuracy * (1 - accuracy) / count) / 2)
     enough = share - margin >= accuracy
-    enough[:-1] &= confidence[:-1] > confidence[1:]  # No cut can part equal confidences.
+    enough[:-1] &= confidence[:-1] > confidence[1:]  # A threshold cannot split a tie.
     return min(float(confidence[enough][-1]), SUREST) if enough.any() else 1.0
 
 

@@ -14,8 +14,9 @@ from rath.routing.classifier.lessons import Lesson
 from rath.routing.classifier.ridge import Readings, Ridge
 from rath.routing.conversation import CONTEXT, Exchange
 
-# Both lists are model-written. They teach the form of a turn, and so belong to no set of routes.
-_LEANING = (
+# Examples of follow-ups and of standalone requests. Both lists are model-written. They teach only
+# the form of a turn, so they suit any set of routes.
+_FOLLOW_UPS = (
     "yes|no|ok|sure thing|no thanks|go ahead|yes please|nope|sounds good|that's right|cancel that"
     "|do it again|the first one|the other one|all of them|neither|I don't know|maybe later"
     "|and last month?|what about the others?|how about Tuesday?|and for children?|in London?"
@@ -26,7 +27,7 @@ _LEANING = (
     "|April 9th|on Monday|at 4:30|two weeks|last night|25|about 100 dollars|number 55102|AB-1234"
     "|me@example.net|Chicago|5 High Street|my mother|just me|the large|green|because it's urgent"
 )
-_STANDING = (
+_STANDALONE = (
     "What is the population of Brazil?|Tell me a story|How do I install a printer driver?"
     "|Who wrote Hamlet?|Write a letter to my landlord|I want to cancel my subscription"
     "|Show my latest invoice|My internet connection is down|Book a table for dinner"
@@ -55,7 +56,7 @@ class Cues:
     """The evidence that turns are follow-ups. Making one embeds about 100 short texts."""
 
     def __init__(self, embed: Callable[[Sequence[str]], Floats]) -> None:
-        leaning, standing = _LEANING.split("|"), _STANDING.split("|")
+        leaning, standing = _FOLLOW_UPS.split("|"), _STANDALONE.split("|")
         lessons = [Lesson(text, None) for text in (*leaning, *standing)]
         vectors = embed([*leaning, *standing])
         classes = [0] * len(leaning) + [1] * len(standing)
@@ -74,7 +75,7 @@ class Cues:
         alone: Readings,
         routes: int,
     ) -> Floats:
-        """A row for each turn, in units that no encoder changes.
+        """Return a row of features for each turn, scaled to be independent of the encoder.
 
         Args:
             turns: Each turn's text, and the exchange before it.

@@ -23,7 +23,7 @@ _STEP = 384  # Texts between two updates of the progress bar. An endpoint takes 
 
 
 def resolved(encoder: object) -> Encoder:
-    """The encoder that an `encoder=` argument stands for, or a `ConfigError`."""
+    """Resolve an `encoder=` argument to an encoder, or raise `ConfigError`."""
     if isinstance(encoder, Provider):
         return EndpointEncoder(encoder)
     if isinstance(encoder, str | os.PathLike) and (name := os.fspath(encoder)):
@@ -51,7 +51,7 @@ def is_local(encoder: Encoder) -> bool:
 
 
 def is_cut(encoder: Encoder, text: str) -> bool:
-    """Whether the encoder reads only the start of the text. A user's own is trusted to read all."""
+    """Whether the encoder truncates this text. A custom encoder is assumed not to."""
     return isinstance(encoder, OnnxEncoder | EndpointEncoder) and encoder.cuts(text)
 
 

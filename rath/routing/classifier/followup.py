@@ -1,7 +1,7 @@
-"""The route of a later turn: whether it stays with the route that was talking, or leaves it.
+"""Routing a later turn of a conversation: stay with the previous route, or switch.
 
-The classes here are the routes, then "none", then one for a workflow that has no examples. The
-last can only be stayed with.
+The classes are the routes, then "none", then one class for any workflow that has no examples. A
+conversation can stay with that last class, but never switch to it.
 """
 
 from __future__ import annotations
@@ -18,20 +18,20 @@ from rath.routing.classifier.ridge import Readings, trust_in, widened
 from rath.routing.conversation import CONTEXT
 
 MAX_TURNS = 2500  # A fit inverts a matrix of this size, and a prediction reads every row.
-_TURN_SHARE = 0.7  # Of a joint vector's squared length. The exchange before has the rest.
-_PRIOR = 0.3  # Holds a fit on few conversations near what the cues alone would say.
+_TURN_SHARE = 0.7  # The turn's share of a joint vector. The previous exchange has the rest.
+_PRIOR = 0.3  # With few conversations, this keeps the fit close to the cues' prediction.
 _MISROUTED = 0.03  # The share of turns whose history is assumed to name the wrong route.
 
 
 @attrs.frozen(eq=False)
 class LaterTurns:
-    """What is known of some later turns, with a row for each.
+    """The features of some later turns, with a row for each.
 
     Attributes:
         now: The vector of its text.
         before: The vector of the exchange before it.
         alone: What the classifier makes of its text alone.
-        last: The class that was talking.
+        last: The class that answered the previous turn.
         stays: The probability that it is a follow-up, by its form.
         classes: The number of classes.
     """
@@ -50,15 +50,15 @@ class LaterTurns:
         return np.concatenate(parts, axis=1)
 
     @property
-    def talking(self) -> Floats:
-        """For each class, 1 if it was talking and else 0."""
+    def previous(self) -> Floats:
+        """The previous turn's class, one-hot encoded."""
         return np.asarray(np.arange(self.classes) == self.last[:, None], float)
 
     @property
     def chances(self) -> Floats:
         """The probability of each class, by the cues and the text alone."""
         stays = self.stays[:, None]
-        return stays * self.talking + (1 - stays) * widened(self.alone.chances, self.classes)
+        return stays * self.previous + (1 - stays) * widened(self.alone.chances, self.classes)
 
     def only(self, row: int) -> LaterTurns:
         """One of the turns."""
@@ -69,25 +69,25 @@ class LaterTurns:
     def by_cues(self, certainty: float) -> tuple[Ints, Floats]:
         """The chosen class and the confidence, when no conversations were learnt from.
 
-        `certainty` is the probability that `last` is the class that really was talking.
+        `certainty` is the probability that `last` really answered the previous turn.
         """
         alone, agrees = self.alone, self.alone.chosen == self.last
         stay = agrees | (self.stays > (1 - self.stays) * alone.chance)
         by_text = (1 - self.stays) * alone.chance * alone.familiar
         sure = np.where(stay, self.stays * certainty + agrees * by_text, by_text)
-        return np.where(stay, self.last, alone.chosen), sure * alone.legible
+        return np.where(stay, self.last, alone.chosen), sure * alone.readable
 
     def by_chances(self, chances: Floats, certainty: float) -> tuple[Ints, Floats]:
-        """Like `by_cues`, from the probabilities that `Habits` gave."""
+        """Like `by_cues`, from the probabilities that `FollowUpModel` gave."""
         chosen = chances.argmax(axis=1)
         # A follow-up need not resemble any example, but a change of subject must.
         doubt = np.where(chosen == self.last, certainty, self.alone.familiar)
-        return chosen, chances.max(axis=1) * doubt * self.alone.legible
+        return chosen, chances.max(axis=1) * doubt * self.alone.readable
 
 
 @attrs.frozen(eq=False)
-class Habits:
-    """What real conversations taught about staying and switching.
+class FollowUpModel:
+    """A model of when conversations stay with a route or switch, fitted on real traffic.
 
     Attributes:
         centres: The joint vector of each turn.
@@ -104,7 +104,7 @@ class Habits:
     @classmethod
     def fit(
         cls, lessons: Sequence[Lesson], turns: LaterTurns, truth: Ints
-    ) -> tuple[Habits, Ints, Floats]:
+    ) -> tuple[FollowUpModel, Ints, Floats]:
         """The model, and each turn's guess and confidence when its conversation is left out."""
         numbers: dict[str, int] = {}
         groups = np.array([numbers.setdefault(n.conversation, len(numbers)) for n in lessons])
@@ -113,13 +113,13 @@ class Habits:
         targets = np.c_[right, switched]
         weights, left_out = kernel.fit_groups(joint, targets, trust_in(lessons), groups, sharpness)
         moves = right * switched[:, None]
-        switches = turns.talking.T @ moves
+        switches = turns.previous.T @ moves
         base, features = _evidence(turns, left_out, switches[turns.last] - moves)
 
-        # Labelled histories are right, but a router's own are not always. Copies of the turns with
-        # another route talking teach it to recover from a mistake, and not to repeat it.
-        astray = attrs.evolve(turns, last=np.random.default_rng(0).permutation(turns.last))
-        other_base, other_features = _evidence(astray, left_out, switches[astray.last])
+        # Labelled histories are correct, but a router's own history can hold mistakes. Training on
+        # copies with a wrong previous route teaches the model to recover instead of repeating them.
+        misrouted = attrs.evolve(turns, last=np.random.default_rng(0).permutation(turns.last))
+        other_base, other_features = _evidence(misrouted, left_out, switches[misrouted.last])
         scales = confidence.calibrate(
             np.concatenate([features, other_features]),
             np.tile(truth, 2),
@@ -160,15 +160,15 @@ def _predecessors(lessons: Sequence[Lesson]) -> Iterator[tuple[int, int]]:
 
 def _evidence(turns: LaterTurns, scores: Floats, switches: Floats) -> tuple[Floats, Floats]:
     """For each class: its log probability by the cues, and the features that adjust that."""
-    talking, by_cues = turns.talking, np.log(turns.chances.clip(1e-4))
-    possible = np.maximum(talking, widened(np.ones_like(turns.alone.scores), turns.classes))
+    previous, by_cues = turns.previous, np.log(turns.chances.clip(1e-4))
+    possible = np.maximum(previous, widened(np.ones_like(turns.alone.scores), turns.classes))
     usual = (switches + 0.5) / (switches + 0.5).mean(axis=1, keepdims=True)
     features = (
         by_cues,
         widened(turns.alone.scores, turns.classes),
         scores[:, :-1],
-        talking,
-        talking * scores[:, -1:],
-        (1 - talking) * np.log(usual),
+        previous,
+        previous * scores[:, -1:],
+        (1 - previous) * np.log(usual),
     )
     return np.where(possible, by_cues, -1e4), np.stack(features, axis=-1, dtype=float)

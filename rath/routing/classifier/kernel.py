@@ -1,4 +1,4 @@
-"""Kernel ridge regression, with the scores that each row gets when it is left out."""
+"""Kernel ridge regression, with leave-one-out scores."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def _inverse(vectors: Floats, trust: Floats, sharpness: float) -> Floats:
 def _sampled(
     vectors: Floats, classes: Ints, trust: Floats, tried: Ints, sharpness: float
 ) -> tuple[Floats, Floats, Floats]:
-    """In linear time: all rows teach, but only some are centres (Nystrom)."""
+    """Fit in linear time with Nystrom's method: use all rows, but only some as centres."""
     rng, turn = np.random.default_rng(0), np.empty(len(classes))
     for each in np.unique(classes):  # The classes take turns, so that a rare one is not missed.
         turn[classes == each] = rng.permutation(int((classes == each).sum()))

@@ -1,4 +1,4 @@
-"""What a fit learns from: the examples and the traffic, checked and without repeats."""
+"""The training data: the examples and the traffic, validated and deduplicated."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _RANKS: Mapping[Source, int] = {"correction": 2, "handoff": 1}
 
 @attrs.frozen
 class Lesson:
-    """One labelled request.
+    """One labelled request to train on, from the examples or from the traffic.
 
     Attributes:
         source: `None` for an example.
@@ -46,14 +46,16 @@ class Lesson:
 
 @attrs.frozen
 class Lessons:
-    """All that a fit is given.
+    """The whole training set.
 
     Attributes:
         labels: The routes, in the order that they are first named.
         places: For each label, where it is first named.
         examples: The examples as they were given, but for repeats.
-        requests: What teaches the route of a text: examples, first turns and changes of subject.
-        turns: What teaches when to stay: all later turns, in the order given.
+        requests: The lessons for routing a text on its own: examples, first turns and changes of
+            subject.
+        turns: The lessons for deciding when to stay with a route: all later turns, in the order
+            given.
         corrections: The label of each corrected request, by its `fingerprint`.
     """
 
@@ -124,7 +126,8 @@ def gather(examples: object, traffic: object) -> Lessons:
 
 
 def _distinct_examples(examples: object) -> list[Example]:
-    # A repeat would vouch for its twin when that is left out, and so inflate the confidence.
+    # In leave-one-out validation a duplicate would predict its own copy, and inflate the
+    # confidence.
     pairs: dict[tuple[str, str | None], Example] = {}
     for example in as_examples(examples):
         pairs.setdefault((plain(example.text), example.label), example)
@@ -177,7 +180,7 @@ def _rank(lesson: Lesson) -> int:
 
 
 def _requests(examples: list[Example], traffic: list[Lesson]) -> tuple[Lesson, ...]:
-    """The examples and the traffic that stands alone, less what a correction contradicts."""
+    """Return the examples and the standalone traffic, except what a correction contradicts."""
     standing = [lesson for lesson in traffic if not lesson.stays]
     corrected = {_key(n.text): n.label for n in standing if n.source == "correction"}
     distinct = {(_key(lesson.text), lesson.label): lesson for lesson in sorted(standing, key=_rank)}

@@ -1,4 +1,4 @@
-"""All that a classifier has learnt, and the guesses that follow from it."""
+"""A classifier's fitted parameters, and prediction with them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from rath.routing.classifier import confidence, languages
 from rath.routing.classifier.cues import Cues
-from rath.routing.classifier.followup import MAX_TURNS, Habits, LaterTurns
+from rath.routing.classifier.followup import MAX_TURNS, FollowUpModel, LaterTurns
 from rath.routing.classifier.kernel import Floats, Ints
 from rath.routing.classifier.lessons import Lesson, Lessons
 from rath.routing.classifier.ridge import Readings, Ridge, example_importance
@@ -24,11 +24,11 @@ Ranking = tuple[str | None, float, list[str]]
 
 @attrs.frozen(eq=False)
 class Model:
-    """The numbers of a classifier.
+    """The fitted parameters of a classifier.
 
     Attributes:
         ridge: Gives the route of a text.
-        habits: Gives the route of a later turn, if conversations were learnt from.
+        follow_ups: Gives the route of a later turn, if conversations were learnt from.
         trials: For each left-out request: the confidence, 1 if it was right, and its weight.
         untested: Whether the trials are examples, which are easier than real requests.
         corrections: The class of each corrected request, by its fingerprint.
@@ -36,7 +36,7 @@ class Model:
 
     labels: tuple[str, ...]
     ridge: Ridge
-    habits: Habits | None
+    follow_ups: FollowUpModel | None
     trials: Floats
     untested: bool
     corrections: Mapping[str, int]
@@ -67,7 +67,7 @@ class Model:
         pairs = [(turn.text, turn.last) for turn in turns if turn.last]
         now = embed([turn.text for turn in turns])
         alone = ridge.read(now)
-        # A change of subject is among the ridge's own rows, so it takes its left-out reading.
+        # A change of subject is also a training row of the ridge, so use its leave-one-out scores.
         places = {lesson.text: place for place, lesson in enumerate(lessons_tried)}
         own = [row for row, turn in enumerate(turns) if not turn.stays and turn.text in places]
         for field in attrs.fields(Readings):
@@ -76,14 +76,15 @@ class Model:
         before = embed([_context(*pair) for pair in pairs])
         later = model._later(pairs, now, before, alone, cues())
         truth = np.array([columns[turn.label] for turn in turns])
-        habits, chosen, sure = Habits.fit(turns, later, truth)
+        follow_ups, chosen, sure = FollowUpModel.fit(turns, later, truth)
         trials = np.concatenate([trials, _trials(turns, chosen == truth, sure)])
-        return attrs.evolve(model, habits=habits, trials=trials)
+        return attrs.evolve(model, follow_ups=follow_ups, trials=trials)
 
     def threshold(self, accuracy: float) -> float:
-        """The confidence from which on guesses are right this often."""
-        least = confidence.threshold(self.trials, accuracy, _STREAK if self.habits else 1)
-        # Examples cannot show how many real requests are near the cut, so each must be that sure.
+        """Return the lowest confidence at which predictions reach this accuracy."""
+        least = confidence.threshold(self.trials, accuracy, _STREAK if self.follow_ups else 1)
+        # Examples do not show how many real requests fall near the threshold, so each prediction
+        # must itself be that confident.
         return max(least, float(accuracy)) if self.untested else least
 
     def first_turn(self, text: str, embed: Embed) -> Ranking:
@@ -99,10 +100,10 @@ class Model:
         # One at a time, because a batch pads the shorter text to the length of the longer.
         now, before = embed([text]), embed([_context(text, last)])
         later = self._later([(text, last)], now, before, self.ridge.read(now), cues)
-        if self.habits is None:
+        if self.follow_ups is None:
             chances, (chosen, sure) = later.chances, later.by_cues(certainty)
         else:
-            chances = self.habits.chances(later)
+            chances = self.follow_ups.chances(later)
             chosen, sure = later.by_chances(chances, certainty)
         return self._ranking((*self.labels, None, last.route)[chosen[0]], sure, chances)
 

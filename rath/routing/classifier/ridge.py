@@ -1,4 +1,4 @@
-"""The model that gives a text's route, and says how far that can be trusted."""
+"""The model that predicts a text's route, with a calibrated confidence."""
 
 from __future__ import annotations
 
@@ -14,34 +14,35 @@ from rath.routing.classifier import confidence, kernel
 from rath.routing.classifier.kernel import SHARPNESS, Floats, Ints, unit
 from rath.routing.classifier.lessons import Lesson
 
-_NONE_SHARE = 0.2  # Of real requests. Its share of the examples says only what was easy to write.
-_PRIOR = 0.02  # Keeps the confidence short of certain when no left-out example was missed.
+# The assumed share of real requests that fit no route. Their share of the examples is arbitrary.
+_NONE_SHARE = 0.2
+_PRIOR = 0.02  # Keeps the confidence below 1 even if cross-validation finds no errors.
 _MAX_TRIALS = 5000  # More left-out requests than this tell nothing new.
 _EXAMPLES_WORTH = 30  # In calibration, all examples together count as this much traffic.
 _CORRECTION_TRUST, _EXAMPLE_TRUST = 20.0, 0.3  # Other traffic has a trust of 1.
-# A score for "unreadable" lowers the confidence from the first of these, and to 0 at the second.
+# As the score for "unreadable" rises through this range, the confidence falls to 0.
 _FOREIGN = (0.04, 0.15)
 _PLAIN_SCORE = 0.8
-_MAX_LEGIBLE = 1000  # So many centres are enough to show what is not foreign.
+_MAX_READABLE = 1000  # Enough centres to represent the readable languages.
 
 
 @attrs.frozen(eq=False)
 class Readings:
-    """What the model makes of some texts, with a row for each.
+    """The model's predictions for some texts, with a row for each.
 
     Attributes:
         scores: The regression's score for each class.
         chances: The probability of each class, if the text is like the known ones.
         chosen: The class that it picks.
         familiar: How like the known texts it is, from 0 to 1.
-        legible: 1, or less if it seems to be in a language that the encoder cannot read.
+        readable: 1, or less if it seems to be in a language that the encoder cannot read.
     """
 
     scores: Floats
     chances: Floats
     chosen: Ints
     familiar: Floats
-    legible: Floats
+    readable: Floats
 
     @property
     def chance(self) -> Floats:
@@ -51,7 +52,7 @@ class Readings:
     @property
     def confidence(self) -> Floats:
         """The probability that the chosen class is right."""
-        return self.chance * self.familiar * self.legible
+        return self.chance * self.familiar * self.readable
 
 
 @attrs.frozen(eq=False)
@@ -81,10 +82,11 @@ class Ridge:
         foreign: Floats,
         routes: int,
     ) -> tuple[Ridge, Ints, Readings]:
-        """The model, the lessons that it tried, and what it makes of each when that is left out.
+        """Return the model, the lessons that were cross-validated, and their left-out predictions.
 
         Args:
-            lessons: The first rows. The other rows are hints, which are not like real requests.
+            lessons: The labelled requests, which are the first rows. The remaining rows are route
+                names, which do not resemble real requests.
             vectors: A vector for each row.
             labels: Each row's class. The class `routes`, if it occurs, is "none".
             foreign: The vectors of texts that the encoder cannot read.
@@ -167,7 +169,7 @@ def _with_foreign(
     """
     weights = np.pad(weights, ((0, len(foreign)), (0, 1)))
     if len(foreign):
-        own = np.random.default_rng(0).permutation(len(centres))[:_MAX_LEGIBLE]
+        own = np.random.default_rng(0).permutation(len(centres))[:_MAX_READABLE]
         rows = np.r_[own, len(centres) + np.arange(len(foreign))]
         is_foreign, centres = (rows >= len(centres)).astype(float), np.r_[centres, foreign]
         weights[rows, -1] = kernel.fit_contrast(centres[rows], is_foreign, sharpness)
@@ -193,7 +195,8 @@ def _scales(features: Floats, truth: Ints, none: NDArray[Any], real: NDArray[np.
     else:  # Written examples of "none" are too unlike real ones to give it a slope of its own.
         features[..., 3] = 0
     scales = confidence.calibrate(features, truth, importance, _PRIOR)
-    # With one example a route, left-out scores point the wrong way. Keep the order, and be unsure.
+    # With one example for each route, leave-one-out scores are misleading. Keep the ranking, but
+    # lower the confidence.
     if scales[0] + scales[2] < 1:
         scales[0], scales[2] = 1, 0
     scales[3] = max(scales[3], -scales[0])  # The same holds for one example of "none".

@@ -1,7 +1,7 @@
 """A classifier's file: a line of JSON, then 32-bit floats, then the SHA-256 of both.
 
 The floats are the probe, the fields of `Ridge` in order, the trials, and then the fields of
-`Habits` if there are any. Every later release must read them.
+`FollowUpModel` if there are any. Every later release must read them.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ import numpy as np
 from rath._base.files import replace_file
 from rath._base.jsonvalue import dumps, loads
 from rath.errors import DataError
-from rath.routing.classifier.followup import Habits
+from rath.routing.classifier.followup import FollowUpModel
 from rath.routing.classifier.kernel import Floats
 from rath.routing.classifier.model import Model
 from rath.routing.classifier.ridge import Ridge, widened
@@ -33,7 +33,7 @@ class Saved:
     Attributes:
         encoder: The encoder's name, for people to read unless it is `local`.
         local: Whether `encoder` is a Hugging Face id or a folder.
-        probe: The vector of one fixed sentence, by which the encoder is known again.
+        probe: The vector of one fixed sentence, used to check that the same encoder is loaded.
     """
 
     encoder: str
@@ -42,7 +42,7 @@ class Saved:
     model: Model
 
     def matches(self, probe: Floats) -> bool:
-        """Whether it is the same encoder's probe, but for the noise of 8-bit arithmetic."""
+        """Whether a probe comes from the same encoder, allowing for 8-bit rounding."""
         return probe.shape == self.probe.shape and bool(np.linalg.norm(probe - self.probe) < 0.3)
 
 
@@ -50,7 +50,7 @@ def write(path: Path, saved: Saved) -> None:
     """Replace the file in one step, or raise `DataError`."""
     model = saved.model
     arrays = [saved.probe, *attrs.astuple(model.ridge, recurse=False), model.trials]
-    arrays += attrs.astuple(model.habits, recurse=False) if model.habits else ()
+    arrays += attrs.astuple(model.follow_ups, recurse=False) if model.follow_ups else ()
     header = {"format": _FORMAT, "version": _VERSION, "encoder": saved.encoder}
     header |= {"local": saved.local, "labels": model.labels, "untested": model.untested}
     header |= {"corrections": model.corrections, "shapes": [array.shape for array in arrays]}
@@ -109,14 +109,14 @@ def _contents(header: dict[str, Any], body: bytes) -> Saved:
     ridge, trials, labels = Ridge(*parts[:5]), parts[5], header["labels"]
     if header["version"] == 1:
         ridge = _from_version_1(ridge)
-    habits = Habits(*parts[6:]) if parts[6:] else None
+    follow_ups = FollowUpModel(*parts[6:]) if parts[6:] else None
     untested, corrections = header.get("untested", False), header.get("corrections", {})
-    model = Model(tuple(labels), ridge, habits, trials, untested, corrections)
+    model = Model(tuple(labels), ridge, follow_ups, trials, untested, corrections)
     return Saved(header["encoder"], header["local"], probe, model)
 
 
 def _from_version_1(ridge: Ridge) -> Ridge:
-    """It guesses as it did: every text is readable, and every score is above the bar."""
+    """Convert a model from format version 1, so that it predicts exactly as it did then."""
     sharpness, *scales = ridge.scales
     return attrs.evolve(
         ridge,

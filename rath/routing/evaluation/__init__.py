@@ -26,7 +26,7 @@ _MAX_CONCURRENCY = 1000
 
 @runtime_checkable
 class Predictor(Protocol):
-    """What `evaluate` needs of a `Classifier`. Write your own to compare it with a baseline."""
+    """The interface of a classifier for `evaluate`. Implement it to score your own baseline."""
 
     @property
     def labels(self) -> Sequence[str]:
@@ -90,9 +90,9 @@ async def aevaluate(
     progress: bool | Callable[[int, int], object] = True,
     training: Iterable[tuple[str, str | None]] = (),
 ) -> Report:
-    """Route each example, with no workflow run, and score the choices.
+    """Route each example and score the choices. The chosen workflows are not run.
 
-    A request that fails counts as wrong, and the others go on.
+    If routing fails for a request, it counts as wrong and the evaluation continues.
 
     Args:
         chooser: A `Router`, a `Classifier`, or another `Predictor`.
@@ -100,10 +100,11 @@ async def aevaluate(
             a `Session` that ends with the user's turn. Each turn of a `Conversation` is scored,
             with the chooser's own earlier choices in the history.
         concurrency: How many requests run at once. By default 8 for a router, 1 for a classifier.
-        provider: For a router that has none of its own.
-        deps: For a router's instructions.
+        provider: The provider to use if the router has none of its own.
+        deps: The `deps` to pass to the router's instructions.
         progress: Whether to show a bar if stderr is a terminal, or a function of `(done, total)`.
-        training: What the chooser learnt from. The report warns of requests that are in both.
+        training: The chooser's training examples. The report warns if any of them are also being
+            scored.
 
     Raises:
         DataError: There is no example, or one is malformed or names no route. Nothing was sent.
@@ -204,7 +205,7 @@ async def _ask_classifier(
             "predict must return a Guess of one of its labels or None, with a confidence "
             f"from 0 to 1, not {guess!r:.200}."
         )
-    confidence = float(guess.confidence)  # JSON takes no number of numpy's.
+    confidence = float(guess.confidence)  # A numpy float cannot be written as JSON.
     return Result(text, expected, guess.label, confidence, False, seconds, NO_USAGE)
 
 

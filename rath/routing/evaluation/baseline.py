@@ -40,7 +40,7 @@ def _fields(cls: type, row: dict[str, Any]) -> dict[str, Any]:
 
 
 def compare(report: Report, baseline: Report) -> Comparison:
-    """Match the requests by their text and place. Both choices are judged by today's labels."""
+    """Match requests by their text and turn, and judge both reports by the current labels."""
     earlier: dict[object, deque[Result]] = defaultdict(deque)
     for result in baseline.results:
         earlier[_identity(result)].append(result)

@@ -37,7 +37,7 @@ def _turns(turns: Iterable[tuple[str, str | None, str]]) -> tuple[tuple[str, str
 
 @attrs.frozen
 class Conversation:
-    """A test case of several turns. The router's own choices go into the history as it is played.
+    """A test case of several turns. Each turn sees the router's own earlier choices.
 
     Attributes:
         turns: For each turn: the user's request, its route or `None`, and the answer.
@@ -163,7 +163,7 @@ def _conversation(record: Any, where: str) -> Conversation:
     rows = []
     for number, turn in enumerate(map(_lower_case, turns), 1):
         request, route, answer = ([turn[k] for k in keys if k in turn] for keys in _KEYS)
-        # Only the last answer is never read. Without another, a follow-up would lose its context.
+        # Only the last turn may omit its answer. Earlier answers are the context for follow-ups.
         answer = answer or ([""] if number == len(turns) else [])
         if not len(request) == len(route) == len(answer) == 1:
             raise DataError(

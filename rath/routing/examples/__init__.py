@@ -25,7 +25,7 @@ class Example(tuple[str, str | None]):
     """
 
     where: str
-    _written: str | None  # A label such as "none" may yet prove to be a route's name.
+    _written: str | None  # The label as written, since "none" may turn out to be a route's name.
 
     def __new__(cls, text: str, label: str | None, *, where: str = "") -> Example:
         self = super().__new__(cls, (text, label))
@@ -47,8 +47,8 @@ class Example(tuple[str, str | None]):
 
 
 def loose(name: str) -> str:
-    """What is left of a name without its case, its spacing and a full stop."""
-    if len(name := name.strip()) > _LONGEST_NAME:  # It is no name, and can be slow to normalise.
+    """Normalise a name for comparison: ignore case, spacing and a final full stop."""
+    if len(name := name.strip()) > _LONGEST_NAME:  # Too long for a name, and slow to normalise.
         return name
     name = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").replace("\u200b", "")
     return re.sub(r"(?<=[^\W\d])[ -]++(?=\w)", "", " ".join(name.split()).rstrip("."))
@@ -89,7 +89,7 @@ def commonest_spellings(examples: Sequence[Example]) -> Iterable[str]:
 
 
 def check_labels(examples: Iterable[tuple[str, str | None]], names: Iterable[str]) -> list[Example]:
-    """The examples, with each label spelt as the name that it matches but for case or spacing.
+    """Match each example's label to one of `names`, ignoring case and spacing.
 
     Raises:
         DataError: An example is malformed, or its label matches no name. The message gives the
@@ -111,7 +111,7 @@ def check_labels(examples: Iterable[tuple[str, str | None]], names: Iterable[str
 
 
 def as_examples(examples: object) -> Iterator[Example]:
-    """Check the shape of each pair, and give it a place if it has none."""
+    """Validate each pair, and record its position for error messages."""
     if isinstance(examples, str | bytes | Mapping) or not isinstance(examples, Iterable):
         raise DataError(
             f"Examples are pairs of (text, label), not a {type(examples).__name__}. "

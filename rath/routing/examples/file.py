@@ -1,4 +1,4 @@
-"""Labelled requests from a file, as people save it. The bytes tell the format, not the name."""
+"""Reading labelled requests from a file. The format is detected from the content."""
 
 import os
 import re
@@ -23,8 +23,8 @@ from rath.routing.examples.columns import (
 from rath.routing.examples.records import Fault, filled, is_json, json_rows, json_values
 
 _MAX_BYTES = 20 * 2**20
-_RARE_SEPARATORS = ":~^\x1f\x01\uff0c\uff1b"  # Only a header can vouch for one of these.
-_PILE_OF_MARKS = re.compile(r"([^\w\0-\x7f]{50,})")
+_RARE_SEPARATORS = ":~^\x1f\x01\uff0c\uff1b"  # Accepted only if the file has a header.
+_LONG_RUN_OF_MARKS = re.compile(r"([^\w\0-\x7f]{50,})")
 
 
 def read_examples(
@@ -47,7 +47,7 @@ def read_examples(
         labels: The routes' names, which every label must match. Without them, labels that differ
             only in case or spacing take their commonest spelling.
         text_column: The requests' column, by its name or its number from 1.
-        label_column: The labels' column, likewise.
+        label_column: The labels' column, by its name or its number from 1.
         sheet: The name of a workbook's sheet.
         separator: The character between a text file's cells.
 
@@ -209,7 +209,9 @@ def _example(row: TableRow, text_column: int, label_column: int) -> Example | No
 
 
 def _tidy(cell: str) -> str:
-    parts = _PILE_OF_MARKS.split(well_formed(cell).replace("\xa0", " ").replace("\0", "").strip())
-    # The piles are left as they are, because the time to sort one grows with its square.
+    parts = _LONG_RUN_OF_MARKS.split(
+        well_formed(cell).replace("\xa0", " ").replace("\0", "").strip()
+    )
+    # Skip long runs of combining marks, because normalising one takes quadratic time.
     parts[::2] = [unicodedata.normalize("NFC", part) for part in parts[::2]]
     return "".join(parts)

@@ -13,7 +13,7 @@ _VALUE = re.compile(r"[^\s,]")
 
 
 class Fault(str):
-    """Stands for a cell that cannot be read, and says why. It matters only if the cell is used."""
+    """A placeholder that says why a cell is unreadable. It is an error only if the cell is used."""
 
 
 def filled(rows: Iterable[TableRow]) -> list[TableRow]:

@@ -103,7 +103,8 @@ class _Document:
         parts = []
         for inline in content or ():
             if note := self._notes.pop(inline.note_id or "", None):
-                parts.append(f" [{self._flat(note.blocks)}]")  # It stays with what it qualifies.
+                # Keep a footnote beside its reference.
+                parts.append(f" [{self._flat(note.blocks)}]")
             elif inline.kind == "line_break":
                 parts.append("\n")
             elif inline.kind == "checkbox":

@@ -30,29 +30,32 @@ if TYPE_CHECKING:
     from mcp import types
 
 _NO_RUN = Context(None)
-_NAMED_TOOLS = 40  # Or the instructions of a server with a thousand tools would list them all.
+_NAMED_TOOLS = 40  # The most tool names to list with a server's instructions.
 
 
 class MCP(Toolset):
     """The tools of an MCP server, for `tools=`. It needs the `mcp` extra.
 
-    It connects on first use, and that connection serves every run, from any thread or loop. It
-    ends with `close()`, with a `with` block, on garbage collection, or at exit.
+    It connects on first use, and all runs share that connection, from any thread or event loop. The
+    connection ends on `close()`, at the end of a `with` block, on garbage collection, or at exit.
 
     Args:
-        command_or_url: An `http(s)://` URL, or a command as a string or a list. No shell runs it.
-        env: Variables for the command. It inherits only a few, such as `PATH` and `HOME`.
+        command_or_url: An `http(s)://` URL, or a command as a string or a list. The command is not
+            run through a shell.
+        env: Environment variables for the command. It inherits only a few, such as `PATH` and
+            `HOME`.
         cwd: The folder that the command runs in.
         headers: HTTP headers for the URL.
-        prefix: Goes in front of each tool's name, as in `"git_"`.
-        include: The server's names of the tools to offer. By default, all.
+        prefix: A prefix for each tool's name, such as `"git_"`.
+        include: The tools to offer, by their names on the server. By default, all of them.
         instructions: Whether the server's own instructions are added to the agent's.
-        timeout: The seconds that a call may take.
-        start_timeout: The seconds that the server may take to start and list its tools.
+        timeout: The time limit for one call, in seconds.
+        start_timeout: The time limit for starting the server and listing its tools, in seconds.
         approval: Which calls need a person's approval, as for `Tool`.
-        enabled: Says from the context whether the model is offered the tools.
+        enabled: A function that takes the context and returns whether to offer the tools.
         on_error: `"report"` tells the model of a failed call. `"raise"` stops the run.
-        parallel: With `False`, a call runs alone, after the calls that came before it.
+        parallel: With `False`, a call waits for the earlier calls of the same reply and then runs
+            alone.
 
     Raises:
         ConfigError: An argument is not valid, or the extra is missing.
@@ -216,7 +219,7 @@ class _Server:
 
 
 def _legal(name: str) -> str:
-    """A name that models accept. No other tool affects it, so stored calls keep their meaning."""
+    """Make a name that models accept. It depends on no other tool, so it is stable over time."""
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     return name if plain == name and 0 < len(name) <= 64 else f"{plain[:55]}_{digest(name)[:8]}"
 
@@ -260,12 +263,12 @@ def _read(
 
 
 def _unwrapped(value: Any) -> Any:
-    """Structured content for code, which wants a value. Servers wrap one that is no object."""
+    """Unwrap `{"result": value}`, in which servers put a result that is not an object."""
     return value["result"] if isinstance(value, dict) and value.keys() == {"result"} else value
 
 
 def _repeats(value: Any, texts: list[str]) -> bool:
-    """Whether the texts already say `value`. Most servers send both, and wrap what is no object."""
+    """Whether the text content already contains `value`. Most servers send a result both ways."""
     forms = [value, *value.values()] if isinstance(value, dict) and len(value) == 1 else [value]
     try:
         parsed = [loads(text) for text in texts]

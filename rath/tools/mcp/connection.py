@@ -41,7 +41,7 @@ class SessionExpired(RunError):
 
 
 class Connection:
-    """Starts to connect at once. When it has ended it stays so: make another.
+    """A connection that starts opening at once. It cannot be reopened after it has ended.
 
     Attributes:
         instructions: What the server says about using its tools, once it is connected.
@@ -53,7 +53,7 @@ class Connection:
         self._lock = threading.Lock()
         self._stderr: deque[str] = deque(maxlen=20)
         self._status = self.instructions = ""
-        self._stop: Future[None] = Future()  # Cancelling it is the signal: that can be repeated.
+        self._stop: Future[None] = Future()  # Cancelled to request a stop, which is safe to repeat.
         self._ready: Future[list[Tool] | str] = Future()
         self._ready.set_running_or_notify_cancel()  # One waiter's cancel must not reach the rest.
         # In an empty context, or it would keep the run that opened it in memory.
@@ -111,7 +111,8 @@ class Connection:
             kind, problem = SessionExpired, "has forgotten the session"
         except Exception as error:
             problem = f"could not answer the call ({_reason(error)}) {self._status}".rstrip()
-        # Out here, the SDK's error, which may quote a key, does not become the context.
+        # Raise outside the `except` block, so that the SDK's error, which may quote a key, is not
+        # chained.
         raise kind(self._target.without_keys(f"The MCP server '{label}' {problem}."))
 
     async def _own(self) -> None:
@@ -189,7 +190,7 @@ class Connection:
         )
         forward, received = anyio.create_memory_object_stream[Any]()
 
-        # The SDK tells nobody of a server that exits while idle, and the next call would be lost.
+        # The SDK does not report a server that exits while idle, so the next call would be lost.
         async def watch(messages: Any) -> None:
             with forward, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 try:
@@ -212,7 +213,8 @@ class Connection:
                     yield received, requests
                     group.cancel_scope.cancel()
         finally:
-            # For the last words. A process that the server left may hold the pipe.
+            # Wait briefly for the last lines of stderr. A child of the server may keep the pipe
+            # open.
             reader.join(0.5)
 
     def _read_stderr(self, pipe: int) -> None:

@@ -1,4 +1,4 @@
-"""Where an MCP server is, and how to speak of it without giving its keys away."""
+"""An MCP server's address or command, and how to describe it without leaking its keys."""
 
 import os
 import re
@@ -54,7 +54,8 @@ class Target:
         for word in (self.url, *self.command):
             secrets += ["".join(groups) for groups in _IN_URL.findall(word)]
         secrets += [unquote(secret) for secret in secrets]
-        # Word by word, for "Bearer KEY" and for keys of several lines. Short words are no keys.
+        # Mask each word separately, to cover "Bearer KEY" and multi-line keys. Short words are not
+        # keys.
         words = {word for secret in secrets for word in secret.split() if len(word) >= 6}
         self._secrets = sorted(words - {"Bearer"}, key=len, reverse=True)
 

@@ -84,7 +84,7 @@ def pdf(data: bytes, name: str) -> Iterator[Block]:
 
 
 def _likely_pages(pages: Iterable[PageObject]) -> Iterator[int]:
-    """The numbers of those with lines, or wide gaps in the text. pdfplumber is too slow for all."""
+    """Yield the pages that may hold a table. pdfplumber is too slow to run on every page."""
     gaps = 0
     for number, page in enumerate(pages, 1):
         before, gaps = gaps, 2
@@ -145,7 +145,7 @@ def _typed(page: PageObject) -> Iterator[tuple[float, float, str]]:
 
 
 def _key(text: str) -> str:
-    """Without spaces and order, on which two readers of a page may differ."""
+    """Drop spacing and character order, on which pypdf and pdfplumber may disagree."""
     return "".join(sorted("".join(text.split())))
 
 

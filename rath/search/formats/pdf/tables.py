@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rath.search.pieces import Row
 
-# Distances are in heights of the type.
+# Distances are in multiples of the font size.
 _WORD_GAP = 0.15  # TeX draws no spaces.
 _CELL_GAP = 0.7  # Wider than a space in any font.
 _ROW_GAP = 2.0
@@ -48,7 +48,8 @@ def table_rows(pages: Iterable[Any]) -> Iterator[tuple[int, str, Row]]:
         for bands in _aligned(_bands(_phrases(free))):
             goes_on = all(_fits(band, columns) for band in bands)
             spans = columns if goes_on else _columns(bands)
-            # With two columns, it is more often a list, and no value could stand under another.
+            # Two columns are more often a list than a table, and their values cannot be confused
+            # anyway.
             if len(spans) > 2 and sum(len(band) > 1 for band in bands) > (0 if goes_on else 1):
                 carried = spans
                 yield from ((page.page_number, "".join(row), row) for row in _rows(bands, spans))
