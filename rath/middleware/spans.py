@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from rath._base.extras import needs_extra
 from rath._base.jsonvalue import loads
+from rath._base.text import well_formed
 from rath.engine.middleware import Layer, Middleware, ToolRequest, off_the_record
 from rath.engine.scope import Scope, current_scope
 from rath.errors import ConfigError, DataError, Paused
@@ -115,7 +116,9 @@ class _Live(Span):
             from opentelemetry.trace import StatusCode
 
             self.span.set_attribute("error.type", type(error).__name__)
-            message = self.content and _clean(masked(str(error), current_scope().known_providers()))
+            message = self.content and well_formed(
+                masked(str(error), current_scope().known_providers())
+            )
             self.span.set_status(StatusCode.ERROR, message or None)
             if not isinstance(error, Exception):
                 self.span.set_attribute("rath.cancelled", True)
@@ -150,7 +153,7 @@ class _Live(Span):
         if self.content:
             with suppress(DataError):  # Other middleware may yet give it a JSON form.
                 text = render(result.value if isinstance(result, ToolResult) else result).text
-                self.span.set_attribute("gen_ai.tool.call.result", _clean(text))
+                self.span.set_attribute("gen_ai.tool.call.result", well_formed(text))
 
 
 _OFF = Span()
@@ -262,12 +265,10 @@ def _message(message: RathLLMMessage) -> dict[str, Any]:
 
 
 def _json(value: object) -> str:
-    return _clean(json.dumps(value, ensure_ascii=False))
-
-
-def _clean(text: str) -> str:
-    return text.encode(errors="replace").decode()  # OTLP cannot carry a lone surrogate.
+    return well_formed(json.dumps(value, ensure_ascii=False))
 
 
 def _known(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {k: _clean(v) if type(v) is str else v for k, v in attributes.items() if v is not None}
+    return {
+        k: well_formed(v) if type(v) is str else v for k, v in attributes.items() if v is not None
+    }

@@ -23,8 +23,6 @@ def read_messages(messages: Iterable[Any]) -> list[Chunk]:
             cause = error.args[0] if error.args else type(error).__name__
             cause = f"{error} is missing" if isinstance(error, KeyError) else cause
             raise DataError(f"Message {at} cannot be read: {cause!s:.200}") from None
-        except RecursionError:
-            raise DataError(f"Message {at} cannot be read: it is nested too deeply") from None
     return chunks
 
 

@@ -45,15 +45,18 @@ class HostedTool:
 
     def as_tool(self) -> Tool:
         """The tool that an agent offers."""
+        return hosted_tool(self.name, "", self.definition)
 
-        async def not_a_function(**arguments: object) -> str:
-            raise DataError(
-                f"{self.name} is run by the server, and cannot be called as a function."
-            )
 
-        made = Tool(self.name, "", {"type": "object"}, not_a_function)
-        made._spec = attrs.evolve(made._spec, hosted=self.definition)
-        return made
+def hosted_tool(name: str, description: str, definition: Mapping[str, Any]) -> Tool:
+    """Make a `Tool` that is sent to the provider as `definition`, and never runs locally."""
+
+    async def not_a_function(**arguments: object) -> str:
+        raise DataError(f"{name} is run by the server, and cannot be called as a function.")
+
+    made = Tool(name, description, {"type": "object"}, not_a_function)
+    made._spec = attrs.evolve(made._spec, hosted=definition)
+    return made
 
 
 class WebSearch(HostedTool):

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import attrs
-
 from rath.errors import ConfigError, DataError
 from rath.events import FileSearchDone, FileSearchStarted, SearchResult
 from rath.llm.encoder import Encoder
 from rath.tools.context import Context
+from rath.tools.hosted import hosted_tool
 from rath.tools.search_upload import Upload, upload_folder
 from rath.tools.tool import Tool, tool
 
@@ -69,7 +68,7 @@ class FileSearch:
         if vector_store_ids is not None:
             if encoder != "auto" or index_dir is not None:
                 raise ConfigError("encoder= and index_dir= are for a folder, not vector_store_ids.")
-            self._hosted = _hosted_tool(vector_store_ids, name, description, limit)
+            self._hosted = _hosted_search(vector_store_ids, name, description, limit)
             return
         from rath.search import documents, embedder, index  # Keeps sqlite3 out of `import rath`.
 
@@ -159,7 +158,9 @@ class FileSearch:
         return self._index
 
 
-def _hosted_tool(vector_store_ids: Iterable[str], name: str, description: str, limit: int) -> Tool:
+def _hosted_search(
+    vector_store_ids: Iterable[str], name: str, description: str, limit: int
+) -> Tool:
     """A search that the server runs within its reply."""
     many = isinstance(vector_store_ids, Iterable) and not isinstance(vector_store_ids, str)
     ids = list(vector_store_ids) if many else []
@@ -171,14 +172,8 @@ def _hosted_tool(vector_store_ids: Iterable[str], name: str, description: str, l
         raise ConfigError(
             f"A hosted search's limit is from 1 to {_MAX_HOSTED_RESULTS}, not {limit}."
         )
-
-    async def not_a_function(**arguments: object) -> str:
-        raise DataError(f"{name} is run by the server, and cannot be called as a function.")
-
-    made = Tool(name, description, {"type": "object"}, not_a_function)
     hosted = {"type": "file_search", "vector_store_ids": ids, "max_num_results": limit}
-    made._spec = attrs.evolve(made._spec, hosted=hosted)
-    return made
+    return hosted_tool(name, description, hosted)
 
 
 def checked_folder(folder: object, taker: str) -> Path:

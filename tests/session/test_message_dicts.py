@@ -1,24 +1,8 @@
 import enum
-import functools
 
 import pytest
 
 from rath import DataError, File, Image, Session
-
-DEEP = functools.reduce(lambda inner, _: [inner], range(100_000), [])
-
-
-@pytest.mark.parametrize(
-    "message",
-    [
-        {"role": DEEP, "content": "Hi"},
-        {"role": "user", "content": [{"type": DEEP}]},
-        {"role": "assistant", "tool_calls": [{"id": "a", "function": {"arguments": DEEP}}]},
-    ],
-)
-def test_a_message_of_any_depth_is_a_data_error(message):
-    with pytest.raises(DataError, match="Message 0"):
-        Session.from_messages([message])
 
 
 def test_one_dict_is_not_a_list_of_messages():
