@@ -9,7 +9,7 @@ import ssl
 import sys
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -24,12 +24,13 @@ from rath._base.loops import loop_local
 from rath.errors import ConfigError, DataError
 from rath.llm.failures import Failures
 from rath.llm.openai.own_client import BlockingExchange, for_this_loop
+from rath.llm.openai.transport import DirectTransport
 from rath.llm.provider import Provider, ambient_headers, public_url
 
 _AZURE_VERSION = "2024-10-21"
 _PROXY_NAMES = [f"{kind}_proxy" for kind in ("http", "https", "all", "no")]
 _PROXY_NAMES += [name.upper() for name in _PROXY_NAMES]
-_CONNECT_SECONDS = 30
+_CONNECT_SECONDS = _KEEPALIVE_SECONDS = 30
 
 
 @functools.cache
@@ -186,12 +187,15 @@ class _Pool:
     """One loop's connections, and its latest SDK instances, which all share them."""
 
     def __init__(self, secure: bool, socks: bool, proxy: str | None) -> None:
-        # To aiohttp, 0 is no limit. `None` would mean 100.
-        limits = httpx2.Limits(max_connections=0, keepalive_expiry=30)
         # Reading the certificates takes 30 ms, which a server without TLS need not wait for.
         verify = _tls() if secure else True
-        # httpx2 fails at a SOCKS proxy in the environment, even one that no request would use.
-        self.http = _Http(verify=verify, limits=limits, trust_env=not socks, proxy=proxy)
+        if urllib.request.getproxies().keys().isdisjoint(("http", "https", "all")):
+            self.http = _Http(transport=DirectTransport(verify, _KEEPALIVE_SECONDS))
+        else:
+            # To aiohttp, 0 is no limit. `None` would mean 100.
+            limits = httpx2.Limits(max_connections=0, keepalive_expiry=_KEEPALIVE_SECONDS)
+            # httpx2 fails at a SOCKS proxy in the environment, even one that no request would use.
+            self.http = _Http(verify=verify, limits=limits, trust_env=not socks, proxy=proxy)
         self.sdk = functools.lru_cache(32)(self._make)
 
     def _make(self, endpoint: Endpoint) -> openai.AsyncOpenAI:
@@ -236,7 +240,7 @@ def _headers(endpoint: Endpoint, provider: Provider) -> dict[str, Any]:
 async def _send(
     endpoint: Endpoint, own: Any, request: dict[str, Any], stack: AsyncExitStack
 ) -> Any:
-    """The response, once its headers have come. `stack` closes it."""
+    """The response, once its headers have come. `stack` closes what else was opened for it."""
     method = "post" if request.keys() & {"content", "body"} else "get"
     if isinstance(own, openai.OpenAI):
         exchange = BlockingExchange(lambda: getattr(own, method)(**request))
@@ -255,9 +259,7 @@ async def _send(
     )
     if isinstance(sdk, _OpenAI):  # Joining a path to its base URL would parse that twice more.
         request["path"] = public_url(endpoint.url).rstrip("/") + request["path"]
-    response = await getattr(sdk, method)(**request)
-    stack.push_async_callback(response.aclose)
-    return response
+    return await getattr(sdk, method)(**request)
 
 
 @asynccontextmanager
@@ -294,9 +296,8 @@ async def post(
             failure = failures.unreachable(error.__cause__ or error)
         if failure:
             raise failure
-        pieces = response.aiter_bytes()
-        stack.push_async_callback(pieces.aclose)
-        yield pieces
+        async with aclosing(response), aclosing(response.aiter_bytes()) as pieces:
+            yield pieces
 
 
 async def fetch(
