@@ -95,11 +95,15 @@ def load_workflows(
 def choose_model(model: str | None) -> "Provider":
     """The provider for `--model`: by default `RATH_MODEL`, or else the embedded model."""
     from rath.llm import Provider
-    from rath.llm.local import DEFAULT_MODEL
 
     if model is None:
-        model = os.environ.get("RATH_MODEL", "").strip() or DEFAULT_MODEL
-    return Provider(model, temperature=0) if model == DEFAULT_MODEL else Provider(model)
+        model = os.environ.get("RATH_MODEL", "").strip() or None
+    if model is None or model.startswith("local/"):
+        from rath.llm.local import DEFAULT_MODEL
+
+        if model in (None, DEFAULT_MODEL):
+            return Provider(DEFAULT_MODEL, temperature=0)
+    return Provider(model)
 
 
 def load_hook(target: str, name: str) -> Hook | None:

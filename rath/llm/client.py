@@ -11,9 +11,9 @@ import sys
 import threading
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import attrs
 
@@ -53,14 +53,9 @@ CHAT_ONLY = ("stop", "seed", "frequency_penalty", "presence_penalty")
 _lessons: set[tuple[object, object]] = set()  # Each is a model, and a repair that it needed.
 
 
-@asynccontextmanager
-async def closing(items: AsyncIterator[Item]) -> AsyncIterator[AsyncIterator[Item]]:
+def closing(items: AsyncIterator[Item]) -> AbstractAsyncContextManager[AsyncIterator[Item]]:
     """Like `aclosing`, for a client's stream, which need not be a generator."""
-    try:
-        yield items
-    finally:
-        if close := getattr(items, "aclose", None):
-            await close()
+    return aclosing(cast(Any, items)) if hasattr(items, "aclose") else nullcontext(items)
 
 
 @attrs.frozen

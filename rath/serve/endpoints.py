@@ -1,7 +1,7 @@
 """An operation of the server, from which both its route and its documentation are made."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import partial
+from contextlib import nullcontext
 
 import attrs
 from pydantic import BaseModel
@@ -52,20 +52,22 @@ def routes_of(service: Service, endpoints: Iterable[Endpoint]) -> list[Route]:
     for endpoint in endpoints:
         by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
     return [
-        Route(path, partial(_handle, service, methods), methods=list(methods))
+        Route(path, _Path(service, methods), methods=list(methods))
         for path, methods in by_path.items()
     ]
 
 
-async def _handle(service: Service, methods: Mapping[str, Endpoint], request: Request) -> ASGIApp:
-    endpoint = methods["GET" if request.method == "HEAD" else request.method]
-    caller = Caller("anonymous") if endpoint.is_public else await service.caller(request)
-    if not endpoint.takes_slot:
-        return await endpoint.handler(caller, request)
+@attrs.frozen(eq=False)
+class _Path:
+    """The ASGI app of one path. Starlette would wrap a function in layers that cost memory."""
 
-    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-        with service.slot():
+    service: Service
+    methods: Mapping[str, Endpoint]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive, send)
+        endpoint = self.methods["GET" if request.method == "HEAD" else request.method]
+        caller = Caller("anonymous") if endpoint.is_public else await self.service.caller(request)
+        with self.service.slot() if endpoint.takes_slot else nullcontext():
             response = await endpoint.handler(caller, request)
             await response(scope, receive, send)
-
-    return respond

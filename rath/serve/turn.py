@@ -69,15 +69,15 @@ class Turn:
         self.answer = Answer(paths, final=streamed)
         self._start, self._streamed, self._shown, self._context = start, streamed, shown, context
         self._cut_offs = service.cut_offs if service else set()
-        self._changed = asyncio.Event()
         self._last: Done | Waiting | None = None
         self._interruption: Exception | None = None
 
     async def __aenter__(self) -> Self:
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._began = time.time()
+        self._changed: asyncio.Future[None] = self._loop.create_future()
         self._run = asyncio.create_task(self._start(self._hear), context=self._context)
-        self._run.add_done_callback(lambda _: self._changed.set())
+        self._run.add_done_callback(self._wake)
         self._cut_offs.add(self._cut_off)
         return self
 
@@ -92,7 +92,7 @@ class Turn:
     def interrupt(self, error: Exception) -> None:
         """Have `follow` cancel the run and raise this, unless the run has ended."""
         self._interruption = self._interruption or error
-        self._changed.set()
+        self._wake()
 
     async def follow(self, report: Callable[[bool], Awaitable[None]] | None = None) -> Outcome:
         """Wait for the end. `report` is awaited when `answer` has news, with whether to ping."""
@@ -100,8 +100,8 @@ class Turn:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(ping_at if report else None):
-                    await self._changed.wait()
-            self._changed.clear()
+                    await self._changed
+            self._changed = self._loop.create_future()
             if self.answer.withdrawn:
                 await self._stop(_withdrawn("The model's reply failed after some of it was sent."))
             if self._run.done():
@@ -112,6 +112,10 @@ class Turn:
                 if ping := self._loop.time() >= ping_at:
                     ping_at = self._loop.time() + PING_SECONDS
                 await report(ping)
+
+    def _wake(self, _: object = None) -> None:
+        if not self._changed.done():
+            self._changed.set_result(None)
 
     async def _stop(self, error: Exception) -> None:
         """The client may send its next turn as soon as it has the error."""
@@ -129,10 +133,10 @@ class Turn:
         elif not isinstance(event, Failed):
             self.answer.hear(event)
             if threading.get_ident() == self._thread:
-                self._changed.set()
+                self._wake()
             else:
                 with suppress(RuntimeError):  # The loop has closed.
-                    self._loop.call_soon_threadsafe(self._changed.set)
+                    self._loop.call_soon_threadsafe(self._wake)
 
     def _outcome(self) -> Outcome:
         if self._run.cancelled():
