@@ -11,7 +11,7 @@ from __future__ import annotations
 import hashlib
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 import sqlalchemy as sa
@@ -27,6 +27,8 @@ from rath.session.session import Session
 from rath.session.session_json import Lineage, chunk_from_json
 from rath.session.table import ChunkTable, _Link
 
+Id = TypeVar("Id", str, int)
+
 _BATCH = 500
 _LINK_BYTES = 1500
 _LINK_COLUMNS = ("id", "parent", "content", "extras")
@@ -39,7 +41,8 @@ def hashed(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def batches(ids: Iterable[str | None]) -> Iterator[list[str]]:
+def batches(ids: Iterable[Id | None]) -> Iterator[list[Id]]:
+    """The distinct ids, in lists that are short enough to be one statement's parameters."""
     distinct = sorted({id for id in ids if id})
     return (distinct[at : at + _BATCH] for at in range(0, len(distinct), _BATCH))
 

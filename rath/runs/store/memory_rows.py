@@ -9,12 +9,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from rath.runs.records import Page
+from rath.runs.store.chains import batches
 from rath.runs.store.database import Database, clock, read_page
 from rath.runs.store.lease import Lease
 from rath.runs.store.schema import encoders, memories
 
 _LOCK_CLASS = int.from_bytes(b"memo")
-_CHUNK = 500  # Databases limit the number of a statement's parameters.
 _OWNED = memories.c.owner == sa.bindparam("whose")
 _STATE = sa.select(sa.func.count(), sa.func.coalesce(sa.func.max(memories.c.seq), 0)).where(_OWNED)
 _RECORDS = sa.select(memories.c.seq, memories.c.id, memories.c.text, memories.c.created)
@@ -119,8 +119,7 @@ class MemoryRows:
 def _records(
     connection: sa.Connection, owner: str, column: sa.Column[Any], values: Sequence[Any]
 ) -> list[Any]:
-    chunks = (values[at : at + _CHUNK] for at in range(0, len(values), _CHUNK))
-    queries = (_RECORDS.where(_OWNED, column.in_(chunk)) for chunk in chunks)
+    queries = (_RECORDS.where(_OWNED, column.in_(batch)) for batch in batches(values))
     return [row for query in queries for row in connection.execute(query, {"whose": owner})]
 
 

@@ -67,12 +67,10 @@ class RouteRows:
             [] if router is None else [routes.c.router == checked_name(router, "A router's name")]
         )
         rows = read_page(self.database, routes, limit, after, *where)
-        numbers, ids = sorted({row.run for row in rows}), dict[int, str]()
+        ids: dict[int, str] = {}
         with self.database.transaction("read") as connection:
-            for at in range(0, len(numbers), 500):
-                query = sa.select(runs.c.seq, runs.c.id).where(
-                    runs.c.seq.in_(numbers[at : at + 500])
-                )
+            for batch in batches(row.run for row in rows):
+                query = sa.select(runs.c.seq, runs.c.id).where(runs.c.seq.in_(batch))
                 ids |= {run.seq: run.id for run in connection.execute(query)}
         with self.database.guard():  # A run may have been deleted between the two reads.
             return Page(tuple(_record(r, ids[r.run]) for r in rows if r.run in ids), rows.next)
