@@ -1,4 +1,4 @@
-"""An operation of the server, from which both its route and its documentation are made."""
+"""`Endpoint`: one declaration from which both a route and its OpenAPI entry are generated."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import nullcontext
@@ -17,18 +17,18 @@ Handler = Callable[[Caller, Request], Awaitable[ASGIApp]]
 
 @attrs.frozen
 class Endpoint:
-    """A method on a path. Its handler is reached only by a caller who has been let in.
+    """One method on one path. Its handler is called only after the caller is authenticated.
 
     Attributes:
         name: Its `operationId`.
         body: The model of its body, or where to import one that is costly to load.
         parameters: Its query's fields. One whose alias has a dash is a header.
-        answer: What it sends as JSON, if it does.
-        statuses: Those with which it succeeds.
+        answer: The model of its JSON response, if it has one.
+        statuses: Its success statuses.
         streams: It can answer with server-sent events.
         takes_slot: It holds one of the `max_runs` slots, from before its body is read until its
             response has ended, so that the slots bound memory too.
-        own_errors: Its protocol has errors of a shape of its own.
+        own_errors: Its protocol has its own format for errors.
         is_public: It needs no key, and its handler is given an anonymous caller.
     """
 
