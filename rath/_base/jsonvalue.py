@@ -170,6 +170,16 @@ def dumps(value: object) -> str:
     return _ASCII.encode(value)
 
 
+def well_formed(text: str) -> str:
+    """Join surrogate pairs and replace lone surrogates with U+FFFD, so that it encodes as UTF-8.
+
+    Surrogates come from JSON that was cut inside an emoji, and from undecodable file names.
+    """
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def digest(value: object) -> str:
     """128 bits of the SHA-256 of a JSON value, in hex. The order of keys does not matter."""
     return hashlib.sha256(_CANONICAL.encode(value).encode()).hexdigest()[:32]

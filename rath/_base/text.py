@@ -1,7 +1,8 @@
-"""Decoding a file's bytes, and making any string safe to encode."""
+"""Decoding a file's bytes, whichever common encoding it was saved in."""
 
 import re
 
+from rath._base.jsonvalue import well_formed as well_formed
 from rath.errors import DataError
 
 # With all its encodings to choose from, chardet takes a lone € or ½ for a letter of a rare one.
@@ -60,16 +61,6 @@ def decode_text(data: bytes, name: str, declared: str | None = None) -> str:
         raise DataError(f"{name} may be in {best['encoding']} or Windows-1252. Save it as UTF-8.")
     # Concatenated files have a byte-order mark in the middle too.
     return text.replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
-
-
-def well_formed(text: str) -> str:
-    """Join surrogate pairs and replace lone surrogates with U+FFFD, so that it encodes as UTF-8.
-
-    Surrogates come from JSON that was cut inside an emoji, and from undecodable file names.
-    """
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _ends(stretch: re.Match[bytes]) -> bytes:

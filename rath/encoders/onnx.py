@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rath._base.extras import needs_extra
+from rath._base.jsonvalue import well_formed
 from rath._base.native import native_call
-from rath._base.text import well_formed
 from rath.errors import ConfigError
 
 if TYPE_CHECKING:

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from rath._base.extras import needs_extra
-from rath._base.jsonvalue import loads
-from rath._base.text import well_formed
+from rath._base.jsonvalue import loads, well_formed
 from rath.engine.middleware import Layer, Middleware, ToolRequest, off_the_record
 from rath.engine.scope import Scope, current_scope
 from rath.errors import ConfigError, DataError, Paused

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import attrs
 
-from rath._base.text import well_formed
+from rath._base.jsonvalue import well_formed
 from rath.errors import ConfigError, DataError, RathError
 from rath.search.formats import READERS, not_read
 from rath.search.pieces import MAX_BYTES, Block, pieces

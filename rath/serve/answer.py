@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
-from rath._base.text import well_formed
+from rath._base.jsonvalue import well_formed
 from rath.engine.scope import current_scope
 from rath.errors import ConfigError
 from rath.events import (

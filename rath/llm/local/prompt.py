@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import attrs
 
-from rath._base.text import well_formed
+from rath._base.jsonvalue import well_formed
 from rath.errors import ConfigError
 from rath.llm.history import paired, strict_turns, valid_arguments, with_text_results
 from rath.llm.local.calls import CLOSE, OPEN

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Set
 from typing import Any
 
 from rath._base.json_schemas import rewritten
-from rath._base.jsonvalue import dumps
-from rath._base.text import well_formed
+from rath._base.jsonvalue import dumps, well_formed
 from rath.errors import ConfigError, ProviderError
 from rath.llm.client import Plan
 from rath.llm.history import valid_arguments

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rath._base.archive import unpack
+from rath._base.jsonvalue import well_formed
 from rath._base.separated import SEPARATORS, TableRow, first_rows, separated_rows, stated_separator
-from rath._base.text import decode_text, well_formed
+from rath._base.text import decode_text
 from rath.errors import ConfigError, DataError
 from rath.routing.examples import Example, check_labels, commonest_spellings, exports, loose
 from rath.routing.examples.columns import (

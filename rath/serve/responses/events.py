@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rath._base.text import well_formed
+from rath._base.jsonvalue import well_formed
 from rath.events import Event, ReasoningDelta, TextDelta
 from rath.serve.errors import ApiError
 from rath.serve.replies import DONE, sse

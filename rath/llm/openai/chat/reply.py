@@ -5,8 +5,7 @@ from typing import Any
 
 import attrs
 
-from rath._base.jsonvalue import freeze, loads
-from rath._base.text import well_formed
+from rath._base.jsonvalue import freeze, loads, well_formed
 from rath.errors import DataError, IncompleteError
 from rath.events import ReasoningDelta, TextDelta
 from rath.llm.failures import Failures

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from rath._base.text import well_formed
+from rath._base.jsonvalue import well_formed
 from rath.errors import ConfigError, IncompleteError, ProviderError
 from rath.events import (
     Event,
