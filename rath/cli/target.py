@@ -160,7 +160,7 @@ def load_target(target: str, *kinds: type) -> Any:
     except Exception as error:
         raise ConfigError(f"Reading {target} failed: {type(error).__name__}: {error}") from error
     else:
-        # Not `isinstance`, which would wake a lazy proxy.
+        # `isinstance` would trigger a lazy proxy.
         if issubclass(type(value), kinds):
             return value
         kind = f"of type {type(value).__name__}"
@@ -180,7 +180,7 @@ def _split(target: str) -> tuple[str, str]:
 def _run(source: str) -> ModuleType:
     path = None
     if source.endswith(".py"):
-        # Unlike a Path's methods, these two raise for no name.
+        # Unlike Path's methods, these two never raise on an invalid name.
         if not os.path.isfile(file := os.path.expanduser(source)):
             raise ConfigError(f"There is no file {source}.")
         path = Path(file).resolve()
@@ -203,7 +203,8 @@ def _make_importable(folder: Path) -> None:
 
 
 def _run_file(path: Path) -> ModuleType:
-    # Under the name that `import` would give it, its neighbours share it and do not run it again.
+    # Use the name that `import` would give the file, so that a sibling that imports it does not run
+    # it again.
     _make_importable(path.parent)
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").is_file() and root != root.parent:

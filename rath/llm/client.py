@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Item = Event | RathLLMChatResponse
-# The endpoints that have answered 429. While there are none, a request skips rath.llm.limits.
+# The endpoints that have answered 429. While this is empty, requests skip rath.llm.limits.
 pauses: dict[object, "Pause"] = {}
 FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.25, 8.0, 60.0
 _jitter = random.SystemRandom()  # The shared generator may have been seeded by the user.
@@ -50,7 +50,7 @@ _ATTACHMENT = re.compile(
     r"image|vision|multi.?modal|mmproj|pdf|document|\bfile|media.type|content.{0,30}string", re.I
 )
 CHAT_ONLY = ("stop", "seed", "frequency_penalty", "presence_penalty")
-_lessons: set[tuple[object, object]] = set()  # Each is a model, and a repair that it needed.
+_known_repairs: set[tuple[object, object]] = set()  # Pairs of a model and a repair that it needed.
 
 
 def closing(items: AsyncIterator[Item]) -> AbstractAsyncContextManager[AsyncIterator[Item]]:
@@ -60,13 +60,13 @@ def closing(items: AsyncIterator[Item]) -> AbstractAsyncContextManager[AsyncIter
 
 @attrs.frozen
 class RetryClient:
-    """Repeats a request that failed for a passing reason, or whose reply was cut."""
+    """Retries a request after a transient failure or a reply that was cut off."""
 
     client: ChatClient
     max_retries: int
 
     async def stream(self, request: RathLLMChatRequest) -> AsyncGenerator[Item, None]:
-        """The inner client's stream, with a `Retrying` after each attempt that is void."""
+        """Stream the inner client's reply, and emit `Retrying` after each failed attempt."""
         for attempt in range(1, self.max_retries + 2):
             try:
                 async with closing(self._attempt(request)) as items:
@@ -94,7 +94,7 @@ class RetryClient:
 
 
 async def retried(ask: Callable[[], Awaitable[T]], max_retries: int) -> T:
-    """The result of a request that is no stream, repeated as `RetryClient` would repeat it."""
+    """Make a request that does not stream, with the same retry rules as `RetryClient`."""
     for attempt in range(1, max_retries + 1):
         try:
             return await ask()
@@ -106,7 +106,7 @@ async def retried(ask: Callable[[], Awaitable[T]], max_retries: int) -> T:
 
 
 def _wait(error: ProviderError | IncompleteError, attempt: int) -> float | None:
-    """The seconds until the next try, or `None` if there should be none."""
+    """Return the seconds to wait before a retry, or `None` if there should be no retry."""
     if isinstance(error, IncompleteError):
         if error.reason != "cut":
             return None
@@ -118,20 +118,22 @@ def _wait(error: ProviderError | IncompleteError, attempt: int) -> float | None:
 
 
 def backoff(attempt: int) -> float:
-    """The seconds to wait after this attempt, if the server has named none."""
+    """Return the seconds to wait after this attempt when the server gave no Retry-After."""
     longest = min(FIRST_WAIT * (1 << min(attempt - 1, 10)), LONGEST_BACKOFF)
     return longest * _jitter.uniform(0.75, 1)
 
 
 @attrs.define
 class Plan:
-    """A request as it will next be sent, and the ways to change it if the server refuses it.
+    """The next request to send, and the repairs to try if the server rejects it.
 
     Attributes:
-        model: Stands for the server and the model, whose needs are remembered.
-        repairs: Each is given the error, and says whether it has changed the plan to avoid it.
-            None may make the same change twice.
-        observers: Each is given every item of the reply, to learn what the server accepts.
+        model: Identifies the server and the model. Repairs that worked are remembered under this
+            key.
+        repairs: Functions that take the error and return whether they changed the plan to avoid it.
+            A repair must never make the same change twice.
+        observers: Functions that are called with every item of the reply, to learn what the server
+            accepts.
     """
 
     request: RathLLMChatRequest
@@ -146,10 +148,13 @@ class Plan:
 
     def knows(self, repair: object) -> bool:
         """Whether this model needs the named repair, as this request or an earlier one showed."""
-        return repair in self._tried or (self.model, repair) in _lessons
+        return repair in self._tried or (self.model, repair) in _known_repairs
 
     def tries(self, repair: object) -> bool:
-        """Whether the named repair is still to be tried. It is remembered if a reply follows."""
+        """Record an attempt at the named repair. Return `False` if it has been applied already.
+
+        If the server then accepts the request, later requests apply the repair from the start.
+        """
         if self.knows(repair):
             return False
         self._tried.add(repair)
@@ -158,13 +163,16 @@ class Plan:
 
 
 def _remember(model: object, repair: object) -> None:
-    if len(_lessons) > 1000:
-        _lessons.clear()
-    _lessons.add((model, repair))
+    if len(_known_repairs) > 1000:
+        _known_repairs.clear()
+    _known_repairs.add((model, repair))
 
 
 def _drop_attachments(plan: Plan, error: ProviderError) -> bool:
-    """A tool's image or file must not end every later request to a model that refuses it."""
+    """Replace tools' images and files with notes if the model rejects them.
+
+    Otherwise one attachment would break every later request in the conversation.
+    """
     messages = plan.request.messages
     # llama.cpp's server refuses an image with a 500.
     lasting = error.status == 500 and UNSUPPORTED.search(str(error))
@@ -211,7 +219,7 @@ async def resending(
 
 @attrs.frozen
 class FallbackClient:
-    """Asks `second`, with the settings of `provider`, once `first` has failed for good."""
+    """Calls `second`, with the settings of `provider`, when `first` has run out of retries."""
 
     first: ChatClient
     second: ChatClient
@@ -259,7 +267,7 @@ def import_slow(module: str) -> Any:
 
 @attrs.define(eq=False)
 class _Lazy:
-    """The client that is a module's `stream`. It is imported on first use, off the event loop."""
+    """A client that imports its backend module on first use, off the event loop."""
 
     module: str
     client: ChatClient | None = None
@@ -277,7 +285,7 @@ _LITELLM = _Lazy("rath.llm.litellm.client")
 
 
 class _Azure:
-    """Responses, or Chat Completions where an endpoint or a deployment turns out to lack it."""
+    """Uses the Responses API, or Chat Completions if the endpoint or deployment lacks it."""
 
     def stream(self, request: RathLLMChatRequest) -> AsyncIterator[Item]:
         provider = request.provider
@@ -308,7 +316,7 @@ _NO_RESPONSES = re.compile(
 
 @attrs.frozen
 class _CheckingHostedTools:
-    """Refuses a hosted tool before any request, also if only a fallback could not run it."""
+    """Rejects a hosted tool before any request if the provider or a fallback cannot run it."""
 
     client: ChatClient
     providers: tuple[Provider, ...]
@@ -316,9 +324,9 @@ class _CheckingHostedTools:
     def stream(self, request: RathLLMChatRequest) -> AsyncIterator[Item]:
         if tools := [tool for tool in request.tools or () if tool.hosted]:
             for provider in self.providers:
-                if (bare := _bare(provider)) is not provider.client:
+                if (backend := _backend(provider)) is not provider.client:
                     hosted.check(
-                        tools, provider.model or "", responses=bare in (_RESPONSES, _AZURE)
+                        tools, provider.model or "", responses=backend in (_RESPONSES, _AZURE)
                     )
         return self.client.stream(request)
 
@@ -329,7 +337,7 @@ def client_for(provider: Provider) -> _CheckingHostedTools:
     Raises:
         ConfigError: The provider, or its fallback, names no client that rath can use.
     """
-    client: ChatClient = RetryClient(_bare(provider), provider.max_retries)
+    client: ChatClient = RetryClient(_backend(provider), provider.max_retries)
     providers = [provider]
     if (fallback := as_provider(provider.fallback)) is not None:
         fallback = choose_provider(fallback, dataclasses.replace(provider, fallback=None))
@@ -342,7 +350,7 @@ def client_for(provider: Provider) -> _CheckingHostedTools:
 def on_openai_sdk(provider: Provider) -> bool:
     """Whether its requests go through the openai package."""
     if provider.client is not None:
-        openai = sys.modules.get("openai")  # Whoever has an instance has imported it.
+        openai = sys.modules.get("openai")  # If it is not imported, there is no instance.
         kinds = tuple(getattr(openai, name, ()) for name in ("OpenAI", "AsyncOpenAI"))
         return isinstance(provider.client, kinds)
     vendor, slash, _ = (provider.model or "").partition("/")
@@ -362,7 +370,7 @@ def _on_sdk(provider: Provider) -> ChatClient:
     return _RESPONSES if not url or OPENAIS_OWN.match(url) else _CHAT
 
 
-def _bare(provider: Provider) -> ChatClient:
+def _backend(provider: Provider) -> ChatClient:
     sdk = on_openai_sdk(provider)
     if provider.client is not None and not sdk:
         client: ChatClient = provider.client
@@ -390,17 +398,17 @@ def _bare(provider: Provider) -> ChatClient:
 
 
 def priced(response: RathLLMChatResponse, provider: Provider) -> RathLLMChatResponse:
-    """The response with its cost, unless it has one. A fallback has priced its own already."""
+    """Add the cost to a response, unless it already has one, as a fallback's response does."""
     usage = response.usage
     if is_deferred(usage) or usage.cost is not None:
         return response
-    owed = partial(cost_of, usage, response.model, *_tariff(provider), time.time())
+    owed = partial(cost_of, usage, response.model, *_pricing(provider), time.time())
     return attrs.evolve(response, usage=deferred(counts_of(usage), owed))
 
 
 def has_price(provider: Provider) -> bool:
     """Whether the price of its model is known before any request, and that of each fallback."""
-    if cost_of(Usage(1, 1), None, *_tariff(provider), time.time()) is None:
+    if cost_of(Usage(1, 1), None, *_pricing(provider), time.time()) is None:
         return False
     fallback = as_provider(provider.fallback)
     while fallback is not None and not can_answer(fallback):  # The same model, other settings.
@@ -408,8 +416,8 @@ def has_price(provider: Provider) -> bool:
     return fallback is None or has_price(fallback)
 
 
-def _tariff(provider: Provider) -> tuple[Price | None, str, str]:
-    """All that a price depends on. A usage outlives its provider, and must hold no key."""
+def _pricing(provider: Provider) -> tuple[Price | None, str, str]:
+    """Return what the price depends on, but no API key: a `Usage` keeps these values alive."""
     model = provider.model or ""
     free = FREE if model.startswith("local/") and provider.client is None else None
     on_openai = "/" not in model or model.startswith("openai/")

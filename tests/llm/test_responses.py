@@ -10,7 +10,7 @@ import rath
 from rath.errors import ConfigError, ContextOverflowError, IncompleteError, ProviderError
 from rath.events import Done, ReasoningDelta, Retrying, SearchResult, TextDelta
 from rath.llm import Provider, ToolCall, Usage
-from rath.llm.client import _RESPONSES, _bare
+from rath.llm.client import _RESPONSES, _backend
 from tests.support.asking import stream
 from tests.support.chat_server import DONE, ChatServer, Raw, error, events
 from tests.support.responses_server import End, ResponsesServer, Say, Think
@@ -58,7 +58,7 @@ def test_reasoning_text_and_usage_stream():
     ],
 )
 def test_responses_is_the_default_on_openais_own_endpoint(provider, responses):
-    assert (_bare(provider) is _RESPONSES) == responses
+    assert (_backend(provider) is _RESPONSES) == responses
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ DEFAULT_MODEL = "local/HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULT_MAX_TOKENS = 1024
 _EXTRA = ("top_k", "min_p", "repetition_penalty", "grammar", "grammar_type", "enable_thinking")
 
-# `None` is a sign of life from the engine that has no text to show.
+# `None` means that the engine is making progress but has no text to show.
 _Item = Delta | RathLLMChatResponse | BaseException | None
 
 
@@ -52,18 +52,18 @@ class LocalClient:
                 send(error)
 
         threading.Thread(target=work, name="rath-local", daemon=True).start()
-        patience = None  # Loading, and waiting for a turn, are not the model's silence.
+        timeout = None  # The timeout starts only after loading and queueing.
         try:
             while True:
                 try:
-                    async with asyncio.timeout(patience):
+                    async with asyncio.timeout(timeout):
                         item = await items.get()
                 except TimeoutError:
                     raise ProviderError(
-                        f"{request.provider.model} was silent for {patience} s. "
+                        f"{request.provider.model} was silent for {timeout} s. "
                         "Raise the provider's timeout, or shorten the prompt."
                     ) from None
-                patience = request.provider.timeout
+                timeout = request.provider.timeout
                 if isinstance(item, BaseException):
                     raise item
                 if item is not None:
@@ -107,7 +107,7 @@ def _answer(
 ) -> RathLLMChatResponse:
     provider = request.provider
     name = (provider.model or "").removeprefix("local/")
-    # What can be refused is refused before a load that may take minutes.
+    # Validate the request first, because loading the model may take minutes.
     settings = _sampling(provider)
     switches = {key: settings.pop(key) for key in settings.keys() & {"enable_thinking"}}
     tools, forced = offered(request)
@@ -130,7 +130,7 @@ def _answer(
         prompt = engine.template.prompt(turns, tools, **switches)
         opened = "<think>" if prompt.rstrip().endswith("<think>") else ""
         start = ("</think>" if opened else "") + engine.template.call_start(tools) if forced else ""
-        if request.choices and not opened:  # The pattern would bind the thinking too.
+        if request.choices and not opened:  # The pattern would constrain the thinking too.
             pattern = "|".join(map(re.escape, request.choices)).replace(r"\-", "-")
             settings |= {"grammar": f"({pattern})", "grammar_type": "regex"}
         sort(thinking.feed(opened + start))

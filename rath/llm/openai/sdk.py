@@ -67,7 +67,8 @@ class Endpoint:
     Attributes:
         official: Whether it is OpenAI's or Azure's own service.
         deployment: Whether it is one of Azure's URLs that take an `api-version`.
-        foreign: Whether it is Azure's or another's server, which gets none of OpenAI's variables.
+        foreign: Whether the server is not OpenAI's, and so must not receive OpenAI's environment
+            variables.
         prefix: What goes in front of a path on the user's own instance.
     """
 
@@ -81,7 +82,7 @@ class Endpoint:
     prefix: str = ""
 
     def failures(self, provider: Provider, path: str) -> Failures:
-        """What makes the errors of a request to `path`."""
+        """Return the builder of errors for a request to `path`."""
         return Failures(provider, public_url(self.url).rstrip("/") + path, self.key_advice)
 
 
@@ -226,7 +227,7 @@ def _headers(endpoint: Endpoint, provider: Provider) -> dict[str, Any]:
         sendable = isinstance(value, str) and value.isascii() and value.isprintable()
         if not sendable or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise ConfigError(f"{name!r} cannot be sent as a header. Give it one line of ASCII.")
-    headers: dict[str, Any] = {"x-stainless-retry-count": openai.omit}  # Retries are ours.
+    headers: dict[str, Any] = {"x-stainless-retry-count": openai.omit}  # rath does the retries.
     if provider.client is not None:
         pass  # It signs its requests itself.
     elif (url := urlsplit(endpoint.url)).username:

@@ -51,7 +51,6 @@ class Found(BaseModel):
 class Amount(BaseModel):
     amount: Annotated[float, Field(ge=0, allow_inf_nan=False)]
     currency: str = ""
-    stock: int | None = None
 
 
 class Mod(BaseModel):
