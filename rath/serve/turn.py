@@ -77,6 +77,7 @@ class Turn:
         self._began = time.time()
         self._changed: asyncio.Future[None] = self._loop.create_future()
         self._run = asyncio.create_task(self._start(self._hear), context=self._context)
+        del self._start  # It holds the request's body.
         self._run.add_done_callback(self._wake)
         self._cut_offs.add(self._cut_off)
         return self

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects import sqlite
 
 _SQLITE = sqlite.dialect(paramstyle="named")
 
@@ -38,6 +38,8 @@ class Lookup:
 
 @functools.cache
 def _postgres_insert(table: sa.Table) -> sa.Insert:
+    from sqlalchemy.dialects import postgresql  # It takes 2 MiB, which SQLite does without.
+
     insert = postgresql.insert(table).on_conflict_do_nothing()
     return insert.inline().execution_options(preserve_rowcount=True)
 

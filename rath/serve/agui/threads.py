@@ -6,6 +6,7 @@ message the client still has.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from rath._base.jsonvalue import digest
 from rath._base.threads import in_thread
@@ -28,18 +29,20 @@ async def run_thread(
     service: Service, caller: Caller, workflow: str, asked: AgUiRequest, hear: Listener
 ) -> None:
     """Answer a thread's new message, or go on with its run that was interrupted."""
-    if service.store is None and not asked.resume:
-        prompt = await in_thread(lambda: asked.prompt(workflow))
-        return await execute(service, caller, prompt, None, hear)
-    turns = await Owned(service, caller).turns(asked.thread_id)
-    turns = tuple(turn for turn in turns if public_id(turn.id).startswith(_PREFIX))
     if asked.resume:
-        return await _resume(
-            service, caller, asked, [t for t in turns if t.workflow == workflow], hear
-        )
-    place, start = _place(asked, turns)
-    prompt = await in_thread(lambda: asked.prompt(workflow, start))
+        turns = [t for t in await _turns(service, caller, asked) if t.workflow == workflow]
+        return await _resume(service, caller, asked, turns, hear)
+    place, start = None, 0
+    if service.store is not None:
+        place, start = _place(asked, await _turns(service, caller, asked))
+    prompt = await in_thread(partial(asked.prompt, workflow, start))
+    del asked  # It is a second copy of the conversation, which the run does not need.
     return await execute(service, caller, prompt, place, hear, can_wait=True)
+
+
+async def _turns(service: Service, caller: Caller, asked: AgUiRequest) -> list[RunInfo]:
+    turns = await Owned(service, caller).turns(asked.thread_id)
+    return [turn for turn in turns if public_id(turn.id).startswith(_PREFIX)]
 
 
 def _stem(message_id: str) -> str:

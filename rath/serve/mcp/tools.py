@@ -45,12 +45,12 @@ class StoredArguments(Arguments):
 
 def mcp_server(service: Service, caller_of: Callable[[RequestContext], Caller]) -> Server[Any]:
     arguments = Arguments if service.store is None else StoredArguments
-    names = _tool_names(service)
+    names, schema = _tool_names(service), arguments.model_json_schema()
     tools = [
         types.Tool(
             name=name,
             description=service.workflows[own].description or f"Ask {own}.",
-            input_schema=arguments.model_json_schema(),
+            input_schema=schema,
         )
         for name, own in names.items()
     ]
@@ -78,7 +78,11 @@ def mcp_server(service: Service, caller_of: Callable[[RequestContext], Caller]) 
         return _result(text)
 
     return Server(
-        "rath", version=rath.__version__, on_list_tools=list_tools, on_call_tool=call_tool
+        "rath",
+        version=rath.__version__,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        get_tool_input_schema=lambda _: schema,  # Or each call would list the tools first.
     )
 
 
