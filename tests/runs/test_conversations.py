@@ -176,3 +176,13 @@ def test_every_method_of_the_store_has_an_async_form(runner, store):
     assert {f"a{name}" for name in blocking} == names - blocking
     run = runner.run("1", conversation="c", owner="ann")
     assert asyncio.run(store.aconversation("c", owner="ann")) == run.session
+
+
+def test_the_title_does_not_keep_the_words_of_a_deleted_turn(store):
+    runner = rath.Runner(Echo(), store=store)
+    runner.run("regretted", id="first", conversation="c")
+    runner.run("edited", id="branch", conversation="c", after="")
+    runner.run("more", conversation="c")
+    for id in "first", "branch":  # The last turn still has the branch in its history.
+        store.delete_run(id)
+        assert [each.title for each in store.list_conversations()] == ["edited"]

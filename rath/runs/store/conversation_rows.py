@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from rath._base.jsonvalue import digest
 from rath.errors import NotFoundError
 from rath.runs.records import ConversationInfo, Page, RunInfo
+from rath.runs.store.chains import Chains
 from rath.runs.store.database import Database, read_page
 from rath.runs.store.deletion import delete_runs
 from rath.runs.store.rows import reread_run, run_record
@@ -51,12 +52,27 @@ def add_conversation(connection: sa.Connection, run: Any, first_message: str) ->
         "owner": run.owner or "",
         "name": run.conversation,
         "key_digest": _key(run.conversation, run.owner)["digest"],
-        "title": " ".join(first_message[: _TITLE_CHARS * 10].split())[:_TITLE_CHARS],
+        "title": _title(first_message),
         "latest": run.seq,
         "created": run.created,
         "updated": run.created,
     }
     return insert_new(connection, conversations, row)
+
+
+def _title(message: str) -> str:
+    return " ".join(message[: _TITLE_CHARS * 10].split())[:_TITLE_CHARS]
+
+
+def retitle(connection: sa.Connection, deleted: Any) -> None:
+    """The title quotes the oldest turn, so it must not outlive that turn's deletion."""
+    name, owner = deleted.conversation, deleted.owner
+    query = sa.select(runs.c.seq, runs.c.input_head).where(turns_of(name, owner))
+    oldest = connection.execute(query.order_by(runs.c.seq).limit(1)).first()
+    if oldest is not None and oldest.seq > deleted.seq:
+        chunks = Chains(connection, [oldest.input_head]).chunks(oldest.input_head)
+        first = next((chunk.text for chunk in chunks if chunk.kind == "user"), "")
+        connection.execute(_MOVE, _key(name, owner) | {"title": _title(first)})
 
 
 def set_latest_turn(connection: sa.Connection, run: Any) -> None:

@@ -29,7 +29,7 @@ from rath.runs.records import (
     check_verdicts,
 )
 from rath.runs.store.chains import Chains
-from rath.runs.store.conversation_rows import turns_of
+from rath.runs.store.conversation_rows import retitle, turns_of
 from rath.runs.store.database import Database, clock, read_page
 from rath.runs.store.deletion import delete_runs, unlink_turn
 from rath.runs.store.heartbeat import Heartbeat
@@ -280,6 +280,7 @@ class RunRows:
             delete_runs(connection, runs.c.seq == row.seq)
             if row.conversation is not None:
                 unlink_turn(connection, row)
+                retitle(connection, row)
 
     def decide(self, id: str, verdicts: Mapping[str, Verdict]) -> None:
         check_verdicts(verdicts)
