@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,10 +16,18 @@ import typer
 
 from rath._base.terminal import exact, one_line, printable
 from rath.cli.exits import Debug, exit_on_error
-from rath.cli.target import MakeDeps, Targets, load_workflow, shared_hook
+from rath.cli.target import (
+    MakeDeps,
+    MiddlewareList,
+    Targets,
+    load_workflow,
+    shared_hook,
+    shared_middleware,
+)
 from rath.errors import ConfigError, DivergedError, GuardError, NotFoundError, RathError, describe
 
 if TYPE_CHECKING:
+    from rath.runs import Runner
     from rath.runs.records import RunInfo
     from rath.runs.store import Store
     from rath.session.approval import Approval, Question, Verdict
@@ -40,6 +49,14 @@ Temporal = Annotated[
     str | None,
     typer.Option(
         metavar="ADDRESS", envvar="RATH_TEMPORAL", help="Have Temporal's workers go on at once."
+    ),
+]
+Guarded = Annotated[
+    str | None,
+    typer.Option(
+        "--target",
+        metavar="TARGET",
+        help="The run's workflow, if it has an input guard, which must check the text first.",
     ),
 ]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
@@ -233,12 +250,16 @@ def deny(
     run_id: RunId,
     ids: ApprovalIds,
     reason: Annotated[str, typer.Option(help="Why. The model reads it.")] = "",
+    target: Guarded = None,
+    middleware: MiddlewareList = None,
+    make_deps: MakeDeps = None,
     store: Where = None,
     temporal: Temporal = None,
     debug: Debug = False,
 ) -> None:
     """Deny approvals. This records the verdict, and runs nothing."""
-    _decide(run_id, ids, lambda _: reason or False, "Denied", store, temporal, debug)
+    decider = partial(_guarded, target, middleware, make_deps)
+    _decide(run_id, ids, lambda _: reason or False, "Denied", store, temporal, debug, decider)
 
 
 # An answer may be a negative number.
@@ -249,6 +270,9 @@ def answer(
     value: Annotated[
         str, typer.Argument(metavar="ANSWER", help="Text, a number, yes or no, or JSON.")
     ],
+    target: Guarded = None,
+    middleware: MiddlewareList = None,
+    make_deps: MakeDeps = None,
     store: Where = None,
     temporal: Temporal = None,
     debug: Debug = False,
@@ -261,7 +285,26 @@ def answer(
 
         return Answer(typed_value(schema, value))
 
-    _decide(run_id, [id], typed, "Answered", store, temporal, debug)
+    decider = partial(_guarded, target, middleware, make_deps)
+    _decide(run_id, [id], typed, "Answered", store, temporal, debug, decider)
+
+
+def _guarded(
+    target: str | None, middleware: str | None, make_deps: str | None, store: "Store"
+) -> "Store | Runner[Any]":
+    """What records the verdicts: with a target, a runner that has its guards."""
+    from rath.runs import Runner
+
+    if target is None:
+        if middleware or make_deps:
+            raise ConfigError("--middleware and --make-deps need the run's workflow as --target.")
+        return store
+    return Runner(
+        load_workflow(target),
+        store=store,
+        make_deps=shared_hook([target], "make_deps", make_deps),
+        middleware=shared_middleware([target], middleware),
+    )
 
 
 def _decide(
@@ -272,6 +315,7 @@ def _decide(
     store: str | None,
     temporal: str | None,
     debug: bool,
+    decider: Callable[["Store"], "Store | Runner[Any]"] = lambda store: store,
 ) -> None:
     """`verdict_for` is given a pause's schema, by which it reads what was typed."""
     from rath.runs.store import rows_of
@@ -279,7 +323,7 @@ def _decide(
     with opened_store(store, debug) as opened:
         schemas = {pause.id: pause.data.get("schema") for pause in rows_of(opened).pauses(run_id)}
         verdicts = {id: verdict_for(schemas.get(id) or {}) for id in ids}
-        opened.decide(run_id, verdicts)
+        decider(opened).decide(run_id, verdicts)
         print(f"{word}: {exact(', '.join(verdicts))}")  # That holds even if Temporal is down.
         run = opened.get_run(run_id)
         served = rows_of(opened).info(run_id).executor == "server"

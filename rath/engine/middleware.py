@@ -17,6 +17,8 @@ from rath.errors import ConfigError
 from rath.events import Event, ReasoningDelta, TextDelta
 from rath.llm.messages import RathLLMChatRequest
 from rath.llm.parts import File, Image, Text
+from rath.llm.usage import Usage
+from rath.session.session import Session
 from rath.tools.context import Context
 from rath.tools.tool import Tool
 
@@ -156,6 +158,12 @@ def with_layers(
 
 def _wraps(middleware: Middleware, hook: Hook) -> bool:
     return getattr(getattr(middleware, hook), "__func__", None) is not getattr(Middleware, hook)
+
+
+def input_cost(session: Session) -> Usage | None:
+    """What screening a run's input has cost, which is noted on the user's turn."""
+    last = next(reversed(session.chunk_table), None)
+    return last.usage if last and last.kind == "user" else None
 
 
 def hooks_of(middleware: Middleware) -> list[Hook]:

@@ -72,10 +72,10 @@ async def answered(
 
         verdict = await _verdict_of(respond, option, asked)
         try:
-            if isinstance(verdict, Answer):
-                from rath.engine.screens.input import screened_answer
+            if verdict and isinstance(verdict, Answer | str):
+                from rath.engine.screens.input import screened_verdicts
 
-                verdict = Answer(await screened_answer(step.outer, verdict.value))
+                [verdict] = await screened_verdicts(step.outer, [verdict])
             return (given := decided(pause, verdict)), accept(given)
         except DataError as error:
             pause = _refused(pause, error)
@@ -83,22 +83,23 @@ async def answered(
 
 
 async def _past_inner_screens(step: ActiveStep[Any], pause: Pause) -> Pause:
-    """A stored answer has passed the run's input screens, but not those of an inner workflow.
+    """A stored verdict has passed the run's input screens, but not those of an inner workflow.
 
-    If one of these blocks it, the run ends, and a resume asks the question again.
+    If one of these blocks its text, the run ends, and a resume asks again.
     """
     inner = tuple(layer for layer in step.outer.screens if layer.owner.parent)
-    if not inner or not pause.is_question:
+    if not inner or not (pause.is_question or (pause.state == "denied" and pause.answer)):
         return pause
     from rath.engine.screens.input import screened_answer
 
     try:
         scope = attrs.evolve(step.outer, screens=inner)
-        answer = await screened_answer(scope, loads(pause.answer or "null"))
+        text = pause.answer or "null"
+        answer = await screened_answer(scope, loads(text) if pause.is_question else text)
     except StopRun as error:
         await step.save_pauses(_refused(pause, error))
         raise
-    return attrs.evolve(pause, answer=dumps(answer))
+    return attrs.evolve(pause, answer=dumps(answer) if pause.is_question else answer)
 
 
 def _notices(asked: Approval | Question) -> tuple[Event, Paused]:

@@ -10,10 +10,10 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from rath._base.jsonvalue import digest
+from rath._base.jsonvalue import FrozenDict, digest
 from rath._base.loops import Work
 from rath._base.threads import Job
-from rath.engine.middleware import INPUT_COST, Layer, Middleware, with_layers, wrapping
+from rath.engine.middleware import INPUT_COST, Layer, Middleware, input_cost, with_layers, wrapping
 from rath.engine.scope import (
     Branch,
     Listener,
@@ -26,7 +26,7 @@ from rath.engine.scope import (
 from rath.errors import ConfigError, LimitError, Paused, RunError
 from rath.events import ArtifactProduced, Done, Event, Failed
 from rath.journal.journal import Journal, diverged
-from rath.journal.trace import steps_of
+from rath.journal.trace import steps_of, still_unfinished, wasted_before, wasted_so_far
 from rath.llm.provider import Provider, as_provider, layered
 from rath.session.approval import Answerer, Approver
 from rath.session.session import Session
@@ -132,10 +132,23 @@ def _open_scope(name: str | None, session: Session, run: RunState | None) -> Sco
 
 
 def spent_before(scope: Scope) -> tuple[list[Step], float]:
-    """The steps that earlier attempts recorded inside a scope, and the seconds that they ran."""
+    """The steps that a scope paid for before this attempt, and the seconds that they ran."""
     if (journal := scope.branch.run.journal) is None:
         return [], 0.0
-    steps = [step for entry in journal.inside(scope.branch.key) for step in steps_of(entry)]
+    recorded = journal.inside(scope.branch.key)
+    steps = [step for entry in recorded for step in steps_of(entry)]
+    below = f"{scope.branch.key}/"
+    left = [entry for key, entry in list(journal.unfinished.items()) if key.startswith(below)]
+    wasted = [usage for entry in recorded for usage in wasted_before(entry)]
+    wasted += [u for entry in still_unfinished(left, recorded) for u in wasted_so_far(entry)]
+    # A resume is a retry, so only the tokens of its failed tries count.
+    spent = [(usage, 0) for usage in wasted]
+    unrecorded = not scope.parent and journal.log and INPUT_COST not in journal.entries
+    if unrecorded and (judged := input_cost(scope.input)):
+        spent.append((judged, 1))
+    for usage, requests in spent:
+        facts = scope.path, scope.id, 0.0, 0.0, usage
+        steps.append(Step("request", "", *facts, detail=FrozenDict(requests=requests)))
     return steps, 0.0 if scope.parent else journal.seconds
 
 

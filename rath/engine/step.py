@@ -23,7 +23,7 @@ from rath.journal import keys
 from rath.journal.entry import Entry, Pause, StepInput
 from rath.journal.errors import error_from_json, error_to_json, session_in_entry, session_to_entry
 from rath.journal.journal import Failure, Journal, Log, diverged
-from rath.journal.trace import step_to_json, trace_of
+from rath.journal.trace import step_to_json, trace_of, wasted_so_far
 from rath.llm.masking import masked, masked_json
 from rath.llm.usage import Usage
 from rath.session.chunk import Chunk
@@ -459,6 +459,8 @@ class ActiveStep(Generic[T]):
             "step": step_to_json(traced),
         }
         data |= {"outdates": self.outdates} if self.outdates else {}
+        if self.earlier and (wasted := wasted_so_far(self.earlier)):
+            data["wasted"] = [attrs.asdict(usage) for usage in wasted]
         data |= {"model": self.input.model} if outcome and self.input.model else {}
         chunks = list(content)
         if outcome and "error" in outcome and self.scope.in_tool:

@@ -18,7 +18,8 @@ from rath.journal.entry import Entry, Pause, StepInput
 from rath.session.chunk import Chunk
 
 _MAX_DIFF_CHARS = 4000
-_IDENTITY = ("name", "input", "step", "outdates")  # An entry's data without its outcome.
+# An entry's data without its outcome.
+_IDENTITY = ("name", "input", "step", "outdates", "wasted")
 
 
 class Log(Protocol):

@@ -36,6 +36,18 @@ def steps_of(entry: Entry) -> Iterator[Step]:
         yield from artifact_steps(step, entry.chunks[0])
 
 
+def wasted_before(entry: Entry) -> list[Usage]:
+    """What a request's earlier tries paid for replies that failed the run."""
+    return [Usage(**usage) for usage in entry.data.get("wasted", ())]
+
+
+def wasted_so_far(unfinished: Entry) -> list[Usage]:
+    """As `wasted_before`, with the latest try. A reply that reported no usage is left out."""
+    [step] = steps_of(unfinished)
+    usage = step.usage if (step.kind, step.status) == ("request", "failed") else None
+    return wasted_before(unfinished) + ([usage] if usage and usage.total_tokens else [])
+
+
 def artifact_steps(call: Step, result: Chunk) -> list[Step]:
     ended, detail = call.started + call.seconds, FrozenDict(call_id=call.detail["call_id"])
     return [

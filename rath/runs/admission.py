@@ -1,4 +1,4 @@
-"""Passing a run's input, and the answers to its questions, through the input screens.
+"""Passing a run's input, and what people write in its verdicts, through the input screens.
 
 Every way in does this before it writes to the store.
 """
@@ -6,7 +6,7 @@ Every way in does this before it writes to the store.
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,16 +14,16 @@ import attrs
 
 from rath._base.jsonvalue import digest
 from rath._base.threads import call_user_function, in_thread
-from rath.engine.middleware import with_layers, wrapping
+from rath.engine.middleware import Middleware, hooks_of, with_layers, wrapping
 from rath.engine.scope import Scope
-from rath.engine.screens.input import screened_answer, screened_session
-from rath.errors import NotFoundError
+from rath.engine.screens.input import screened_session, screened_verdicts
+from rath.errors import ConfigError, NotFoundError
 from rath.flow.workflow import RunOptions
 from rath.llm.provider import as_provider
 from rath.middleware.spans import add_spans
 from rath.runs.attempt import AttemptRunner
-from rath.runs.records import NewRun, RunRow, check_verdicts
-from rath.session.approval import Answer, Verdict
+from rath.runs.records import FINAL, NewRun, RunRow, check_verdicts, texts_in
+from rath.session.approval import Verdict
 from rath.session.session import Session
 
 
@@ -33,6 +33,7 @@ async def admitted(runner: AttemptRunner, new: NewRun, options: RunOptions | Non
     Raises:
         GuardError: A guard has blocked its input.
     """
+    new = attrs.evolve(new, screens=_screens_of(runner, options or {}))
     if (scope := _scope(runner, options or {})) is None:
         return new
     with suppress(NotFoundError):
@@ -67,21 +68,42 @@ async def admitted_verdicts(
     """The verdicts as they may be stored.
 
     Raises:
-        GuardError: A guard has blocked an answer.
+        GuardError: A guard has blocked an answer, or a reason for denying.
     """
     check_verdicts(verdicts)
-    answers = {id: each for id, each in verdicts.items() if isinstance(each, Answer)}
-    if not answers or (scope := _scope(runner, options or {})) is None:
+    if not (texts := texts_in(verdicts)) or (scope := _scope(runner, options or {})) is None:
         return verdicts
     await _add_deps(scope, runner, info.context)
-    passed = await screened_answer(scope, [answer.value for answer in answers.values()])
-    return {**verdicts, **dict(zip(answers, map(Answer, passed), strict=True))}
+    passed = await screened_verdicts(scope, list(texts.values()))
+    return {**verdicts, **dict(zip(texts, passed, strict=True))}
+
+
+def check_guards(
+    runner: AttemptRunner, info: RunRow, options: RunOptions, needed: Iterable[str]
+) -> None:
+    """Refuse to go on without these screens, unless the call has chosen its `middleware=`."""
+    if info.status in FINAL or "middleware" in options:
+        return
+    if set(needed) - set(_screens_of(runner, options)):
+        raise ConfigError(
+            f"The run {info.id!r} began with a guard, which is never stored, and its text would "
+            "now go unchecked. Pass the same middleware= again, to this call or to the Runner. "
+            "To go on without the guard, pass middleware=[] to this call."
+        )
+
+
+def _middleware(runner: AttemptRunner, options: RunOptions) -> tuple[Middleware, ...]:
+    return *runner.middleware, *(options.get("middleware") or ()), *runner.workflow._own_middleware
+
+
+def _screens_of(runner: AttemptRunner, options: RunOptions) -> list[str]:
+    hooks = {hook for each in _middleware(runner, options) for hook in hooks_of(each)}
+    return sorted(hook for hook in hooks if hook.startswith("screen_"))
 
 
 def _scope(runner: AttemptRunner, options: RunOptions) -> Scope | None:
     """What the input screens know of the run, or `None` if it has none."""
-    given = *runner.middleware, *(options.get("middleware") or ()), *runner.workflow._own_middleware
-    if not given:
+    if not (given := _middleware(runner, options)):
         return None
     provider = as_provider(options.get("provider")) or runner.provider
     scope = Scope(path=(runner.workflow.name,), provider=provider, deps=options.get("deps"))

@@ -27,6 +27,7 @@ from rath.journal.journal import Journal
 from rath.llm.masking import masked, masked_json
 from rath.llm.provider import Provider, as_provider
 from rath.llm.usage import Price
+from rath.runs.instructions import only_the_latest
 from rath.runs.records import FINAL, LeaseLost, NewRun, RunRow, Status
 from rath.session.session import Session
 
@@ -113,6 +114,8 @@ class AttemptRunner:
         async def work(session: Session, journal: Journal) -> Session:
             given = await self._completed(lease.info, options)
             given["budget"] = options.get("budget") or lease.info.budget
+            if lease.info.executor != "program":
+                given["middleware"] = (*(given["middleware"] or ()), *only_the_latest(session))
             listener = hear and all_but_the_end
             return await resume(journal, partial(self.workflow._run, session, given, listener))
 

@@ -12,7 +12,7 @@ from rath.errors import ConfigError, StoreError
 from rath.journal.entry import Entry
 from rath.llm.usage import Usage
 from rath.routing.traffic import Source
-from rath.session.approval import Approval, Question, Verdict, reject_yes_as_reason
+from rath.session.approval import Answer, Approval, Question, Verdict, reject_yes_as_reason
 from rath.session.budget import Budget
 from rath.session.notes import Decider, Outcome
 from rath.session.session import Out, Session
@@ -66,6 +66,11 @@ def check_verdicts(verdicts: object) -> None:
         )
     for verdict in verdicts.values():
         reject_yes_as_reason(verdict)
+
+
+def texts_in(verdicts: Mapping[str, Verdict]) -> dict[str, Answer | str]:
+    """The verdicts that an input guard must see: answers, and reasons for denying."""
+    return {id: each for id, each in verdicts.items() if each and isinstance(each, Answer | str)}
 
 
 @attrs.frozen
@@ -216,6 +221,7 @@ class NewRun:
         message: Its input. In a `conversation`, the history comes before it.
         after: The id of the turn that it follows: by default the latest, and with `""` none.
         message_id: What is stored to recognise the message by, if a guard has changed it.
+        screens: The names of the screen methods that its middleware has.
     """
 
     id: str
@@ -229,6 +235,7 @@ class NewRun:
     executor: Executor = "program"
     provider: Any = None
     message_id: str | None = None
+    screens: Sequence[str] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -242,6 +249,7 @@ class RunRow(RunInfo):
         ready: A verdict has come in since the last attempt began.
         had_deps: An attempt was given `deps` or `make_deps`, so the next needs them too.
         provider: What tells the provider that it began with from another, if it was given one.
+        screens: The names of the screen methods that the middleware it began with had.
         nonce: Random, to tell it from a deleted run with the same id.
         failure: The class and the attributes of the error that it last failed with, as JSON.
     """
@@ -252,6 +260,7 @@ class RunRow(RunInfo):
     ready: bool
     had_deps: bool
     provider: Any
+    screens: Sequence[str]
     nonce: str
     failure: Any = attrs.field(repr=False)
 

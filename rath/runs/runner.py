@@ -21,9 +21,9 @@ from rath.flow.agent import Agent
 from rath.flow.stream import EventStream
 from rath.flow.workflow import RunOptions, Workflow, checked_options
 from rath.llm.provider import Provider, as_provider
-from rath.runs.admission import admitted, admitted_verdicts, same_input
+from rath.runs.admission import admitted, admitted_verdicts, check_guards, same_input
 from rath.runs.attempt import AttemptRunner
-from rath.runs.records import FINAL, LEASE_SECONDS, NewRun, Run, RunRow, checked_context
+from rath.runs.records import FINAL, LEASE_SECONDS, NewRun, Run, RunRow, checked_context, texts_in
 from rath.runs.store import Store, open_store, rows_of
 from rath.session.approval import Verdict
 from rath.session.budget import Budget
@@ -134,7 +134,7 @@ class Runner(Generic[Out]):
         Raises:
             ConflictError: The turn that this one would follow is live or waiting.
             ConfigError: The id belongs to a run with another workflow, input or context, or one
-                that began with `deps` or a `provider` and is now given none.
+                that began with `deps`, a `provider` or a guard and is now given none.
             DivergedError: The workflow's code no longer takes the recorded steps.
             GuardError: A guard blocked some text. If that was the input, nothing is stored.
         """
@@ -202,7 +202,7 @@ class Runner(Generic[Out]):
     def decide(
         self, id: str, verdicts: Mapping[str, Verdict], **options: Unpack[RunOptions]
     ) -> None:
-        """As `Store.decide`, but each answer passes the input guards before it is stored.
+        """As `Store.decide`, but answers and reasons pass the input guards before they are stored.
 
         The options are for those guards, as their `deps` are. Nothing else runs.
         """
@@ -218,7 +218,9 @@ class Runner(Generic[Out]):
         self, info: RunRow, verdicts: Mapping[str, Verdict], options: RunOptions
     ) -> None:
         passed = await admitted_verdicts(self._attempt_runner, info, verdicts, options)
-        await in_thread(lambda: self.store.decide(info.id, passed))
+        if texts_in(passed):
+            check_guards(self._attempt_runner, info, options, {"screen_input"} & {*info.screens})
+        await in_thread(lambda: self._rows.decide(info.id, passed))
 
     def check(self, id: str, **options: Unpack[RunOptions]) -> None:
         """Find out whether this code could resume a run. Call it before a deploy.
@@ -267,6 +269,7 @@ class Runner(Generic[Out]):
         if not self._fleet:
             self._attempt_runner.check_deps(info, options)
             self._attempt_runner.check_provider(info, options, input)
+            check_guards(self._attempt_runner, info, options, info.screens)
         elif options.get("budget") not in (None, info.budget or Budget()):
             raise ConfigError(f"Temporal's workers use the budget that {info.id!r} began with.")
 

@@ -14,13 +14,13 @@ from rath.engine.scope import Listener
 from rath.errors import NotFoundError, Paused, StoreError
 from rath.events import Event, Waiting
 from rath.flow.workflow import RunOptions
+from rath.runs.instructions import only_the_latest
 from rath.runs.records import LEASE_SECONDS, NewRun, Run, RunRow, served_owner
 from rath.serve.access import Caller
 from rath.serve.errors import stored_error
-from rath.serve.instructions import only_the_latest
 from rath.serve.owned import Owned, Place, conflict, unless_busy
 from rath.serve.prompt import Prompt
-from rath.serve.screening import with_screened_instructions
+from rath.serve.screening import with_screened_history
 from rath.serve.service import Service
 from rath.session.approval import Verdict
 from rath.session.session import Session, continued
@@ -47,14 +47,15 @@ async def execute(
     A prompt with a place is stored there, unless `store` is false. Unless the client's protocol
     `can_wait`, a run that needs a person is cancelled, and raises.
     """
-    prompt, history = await with_screened_instructions(service, caller, prompt), Session()
+    prompt, history = await with_screened_history(service, caller, prompt), Session()
     if place is not None and place.after != "":
         history = await in_thread(partial(_history, service, caller, place))
     session, options = prompt.applied(service.provider, history)
     if place is None or not store:
         if history.chunk_table:
             session = continued(history, *session.chunk_table)
-        options["middleware"] = (*service.middleware, *(options["middleware"] or ()))
+        given = *service.middleware, *(options["middleware"] or ())
+        options["middleware"] = (*given, *only_the_latest(session))
         options |= RunOptions(deps=await service.deps(caller), budget=service.budget)
         await service.workflows[prompt.workflow]._run(session, options, hear)
         return
@@ -79,18 +80,10 @@ async def resume(
     try:
         if verdicts:
             await Owned(service, caller).decide(run, verdicts, "resume")
-        attendance = _Attendance(service, run.id, await resumed_options(service, run), hear)
+        attendance = _Attendance(service, run.id, {}, hear)
         hear(_last_event(await attendance.until_it_stops(attendance.drive(run, None))))
     finally:
         service.attended.discard(run.id)
-
-
-async def resumed_options(service: Service, run: RunRow) -> RunOptions:
-    """The options for a later attempt at a stored run."""
-    if not run.history:
-        return {}
-    stored = await in_thread(lambda: service.rows.get(run.id, run.nonce))
-    return RunOptions(middleware=only_the_latest(stored.input))
 
 
 def _last_event(run: Run) -> Event:

@@ -10,7 +10,7 @@ from rath.engine.scope import current_scope
 from rath.flow.workflow import RunOptions
 from rath.llm.messages import RathLLMChatRequest
 from rath.llm.provider import Provider, layered
-from rath.serve.instructions import instructed, only_the_latest
+from rath.runs.instructions import instructed
 from rath.session.session import Session
 from rath.tools.context import Context
 
@@ -33,7 +33,7 @@ class Prompt:
     def applied(self, provider: Provider | None, history: Session) -> tuple[Session, RunOptions]:
         """The input and the options of the run, given the server's provider."""
         session = instructed(history, self.session, self.instructions)
-        middleware = only_the_latest(history, session)
+        middleware: list[Middleware] = []
         own = provider.max_tokens if provider else None
         if self.max_tokens is not None and (own is None or self.max_tokens < own):
             provider = layered(Provider(max_tokens=self.max_tokens), provider)

@@ -9,6 +9,7 @@ import attrs
 
 from rath import events
 from rath.errors import GuardError, NotFoundError
+from rath.flow.workflow import RunOptions
 from rath.journal.errors import error_from_json
 from rath.runs import ConversationInfo, Run, Runner
 from rath.runs.records import checked_context
@@ -35,6 +36,8 @@ class Conversations:
     ) -> None:
         self.runner, self.store, self._rows = runner, runner.store, rows_of(runner.store)
         self._deps, self._context = deps, checked_context(context)
+        # The page's middleware holds, also for a turn that began under a guard that is now gone.
+        self._later = RunOptions(deps=deps, middleware=())
         self.space = chats.name_digest(runner.workflow.name, key, owner)
         self._prefix = f"ui/{self.space}/"
         self._owner = chats.hashed_owner(visitor)
@@ -93,10 +96,10 @@ class Conversations:
     def resume(self, turn: TurnRef) -> None:
         """Continue the turn. Recorded steps do not run again."""
         shown = recorded(self.store.get_run(turn.id), self._searches(turn.id))
-        start_attempt(self, turn.id, self.runner.stream_resume(turn.id, deps=self._deps), shown)
+        start_attempt(self, turn.id, self.runner.stream_resume(turn.id, **self._later), shown)
 
     def decide(self, turn: TurnRef, id: str, verdict: Verdict) -> None:
-        self.runner.decide(turn.id, {id: verdict}, deps=self._deps)
+        self.runner.decide(turn.id, {id: verdict}, **self._later)
         self.resume(turn)
 
     def refusal(self, run: Run) -> str | None:

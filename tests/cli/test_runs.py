@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import rath
 from rath import Session, Usage
 from rath.cli import app
-from rath.cli.target import load_workflow
+from rath.cli.target import load_workflow, shared_middleware
 from rath.journal.entry import Pause
 from rath.runs import Runner
 from rath.runs.store import open_store
@@ -16,6 +16,7 @@ from rath.session.trace import Step, Trace
 from rath.session.trace.tree import tree
 from rath.testing import call, scripted
 from tests.support import pausing_app
+from tests.support.leaks import CARD, assert_clean
 
 ESCAPES = "\x1b[2J\x9b\u202e\u200b\ud800"
 ARGUMENTS = {"note": "é" * 500 + ESCAPES + "\r\nend"}
@@ -206,3 +207,28 @@ def test_a_run_is_cancelled_and_deleted(store):
         assert (gone := runs(command, "t7")).exit_code == 1 and "no run 't7'" in gone.stderr
     Runner(rath.Agent(), store=store).run("Hi", id="over", provider=scripted("Hello."))
     assert (done := runs("cancel", "over")).exit_code == 1 and "is done" in done.stderr
+
+
+GUARDED = """
+import rath
+from rath.testing import call, scripted
+
+pay = rath.tool(lambda: "Paid.", name="pay", approval=True)
+calls = [call("ask_user", question="Which card?"), call("pay")]
+desk = rath.Agent(name="desk", tools=[rath.ask_user, pay], provider=scripted(calls, "Done."))
+middleware = [rath.Guard(input=rath.redact())]
+"""
+
+
+def test_an_answer_or_a_reason_for_a_guarded_run_needs_its_target(project):
+    Path("guarded.py").write_text(GUARDED)
+    guards = shared_middleware(["guarded.py:desk"])
+    runner = Runner(load_workflow("guarded.py:desk"), store="rath.db", middleware=guards)
+    ids = {type(asked): asked.id for asked in runner.run("Hi", id="r").pending}
+    answer = "answer", "r", ids[rath.Question], CARD
+    for command in answer, ("deny", "r", ids[rath.Approval], "--reason", CARD):
+        refused = runs(*command)
+        assert refused.exit_code == 1 and "--target" in refused.stderr
+        assert runs(*command, "--target", "guarded.py:desk").exit_code == 0
+    assert all("[CARD]" in made.result for made in runner.resume("r").session.tool_calls)
+    assert_clean(Path())

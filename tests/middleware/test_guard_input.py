@@ -319,3 +319,62 @@ def test_the_guard_of_an_answer_gets_the_deps_that_decide_is_given(tmp_path):
     [question] = runner.run("Hi", id="r", deps="ann").pending
     runner.decide("r", {question.id: rath.Answer("Mine.")}, deps="ann")
     assert runner.resume("r", deps="ann").session.chunk_table[2].text == "'ann: Mine.'"
+
+
+def refunder():
+    return rath.Agent(tools=[refund], provider=scripted(call("refund"), "Done."))
+
+
+@pytest.mark.parametrize(
+    ("make", "verdict"), [(lambda: asker(str), rath.Answer(CARD)), (refunder, f"Not to {CARD}.")]
+)
+def test_the_text_of_a_verdict_is_stored_only_through_the_guard(make, verdict, tmp_path):
+    guarded = rath.Runner(make(), store=tmp_path / "db", middleware=[REDACT])
+    verdicts = {guarded.run("Hi", id="r").pending[0].id: verdict}
+    bare = rath.Runner(guarded.workflow, store=guarded.store)
+    for decide in guarded.store.decide, bare.decide, bare.resume:
+        with pytest.raises(rath.ConfigError, match="guard"):
+            decide("r", verdicts)
+    assert "[CARD]" in guarded.resume("r", verdicts).session.tool_calls[0].result
+    assert_clean(tmp_path)
+
+
+def test_a_reason_from_a_callback_is_input():
+    seen, _ = heard(refunder().stream("Hi", approve=lambda _: CARD, middleware=[REDACT]))
+    assert "[CARD]" in seen[-1].session.tool_calls[0].result
+    assert_clean(seen)
+
+
+def test_a_stored_reason_passes_the_guard_of_an_inner_run():
+    class Outer(rath.Workflow):
+        def forward(self, session):
+            return agent.run(session, middleware=[REDACT])
+
+    agent, runner = refunder(), rath.Runner(Outer(), store=":memory:")
+    run = runner.resume("r", {runner.run("Hi", id="r").pending[0].id: CARD})
+    assert "[CARD]" in run.session.tool_calls[0].result
+
+
+@pytest.mark.parametrize(("again", "text"), [(True, "[CARD]"), (False, CARD)])
+def test_a_resume_drops_a_guard_only_when_it_is_told_to(again, text):
+    guard = rath.Guard(output=rath.redact())
+    agent = rath.Agent(tools=[refund], provider=scripted(call("refund"), CARD))
+    runner = rath.Runner(agent, store=":memory:")
+    [approval] = runner.run("Hi", id="r", middleware=[guard]).pending
+    runner.store.decide("r", {approval.id: True})
+    for forgetful in lambda: runner.resume("r"), lambda: runner.run("Hi", id="r"):
+        with pytest.raises(rath.ConfigError, match="Pass the same middleware= again"):
+            forgetful()
+    assert runner.resume("r", middleware=[guard] if again else []).session.text == text
+    assert runner.resume("r").status == "done"
+
+
+def test_an_input_judge_counts_against_the_budget_from_the_first_attempt():
+    async def check(text, ctx):
+        await rath.Agent(name="judge").arun(text)
+
+    model, guard = scripted("Fine.", "Done."), rath.Guard(input=check)
+    runner = rath.Runner(rath.Agent(), store=":memory:", provider=model, middleware=[guard])
+    with pytest.raises(rath.LimitError, match="requests reached 1 of 1"):
+        runner.run("Hi", id="r", budget=rath.Budget(requests=1))
+    assert runner.resume("r", budget=rath.Budget(requests=2)).session.text == "Done."

@@ -20,6 +20,7 @@ from rath.runs.records import LeaseLost
 from rath.runs.store import chains, engines
 from rath.runs.temporal.steps import StepReader
 from rath.testing import call, scripted
+from tests.support.leaks import reply
 from tests.support.processes import in_child
 from tests.support.stores import sql
 
@@ -181,3 +182,19 @@ def test_the_events_made_from_a_journal_are_those_of_the_attempt(store):
     model = scripted("1", call("draw", what="a cat"), "Here.")
     *live, _ = Runner(desk, store=store, provider=model).stream_resume("r")
     assert len(live) == 5 and reader.read(store._runs.info("r")) == live
+
+
+@pytest.mark.parametrize("middleware", [[], [rath.Guard(output=lambda text, ctx: None)]])
+def test_replies_that_failed_the_run_count_in_its_budget_and_in_usage(middleware):
+    cut = reply("Half", finish="length")  # Each reply has 12 tokens.
+    model = scripted(cut, cut, reply("Whole."))
+    runner = Runner(Agent(), store=":memory:", provider=model, middleware=middleware)
+    with pytest.raises(rath.IncompleteError):
+        runner.run("Hi", id="r", budget=rath.Budget(tokens=20, requests=1))
+    with pytest.raises(rath.IncompleteError):
+        runner.resume("r")
+    for _ in range(2):
+        with pytest.raises(rath.LimitError, match="tokens reached 24 of 20"):
+            runner.resume("r")
+    assert runner.resume("r", budget=rath.Budget(tokens=25)).session.text == "Whole."
+    assert runner.store.usage().total_tokens == 36

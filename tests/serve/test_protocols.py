@@ -9,7 +9,7 @@ import pytest
 import rath
 from rath.events import TextDelta
 from rath.testing import call, scripted
-from tests.support.leaks import CARD
+from tests.support.leaks import CARD, assert_clean
 from tests.support.served_protocols import (
     MCP_HEADERS,
     AgUi,
@@ -124,6 +124,25 @@ def test_input_guards_see_a_clients_instructions_and_answers(tmp_path):
         assert client.resume("A poem.").error == "blocked_by_guard"
         assert client.resume(f"Card {CARD}").text.startswith("one+two+three+Card ")
         assert CARD.encode() not in stored_bytes(tmp_path) and b"poem" not in stored_bytes(tmp_path)
+
+
+@pytest.mark.parametrize(("text", "passed"), [(CARD, "[CARD]"), ("A poem.", "Withheld")])
+def test_input_guards_see_every_role_in_a_clients_history(text, passed, tmp_path):
+    asked = {"id": "a", "function": {"name": "find", "arguments": json.dumps({"for": text})}}
+    history = [
+        {"role": "user", "content": "Hi."},
+        {"role": "assistant", "content": text, "reasoning_content": text, "tool_calls": [asked]},
+        {"role": "tool", "tool_call_id": "a", "content": text},
+        {"role": "user", "content": "Go on."},
+    ]
+    desk = rath.Agent(name="desk", provider=(model := scripted("Yes.", "Yes.")))
+    with served(desk, store=tmp_path / "rath.db", middleware=GUARDS) as http:
+        reply = http.post("/v1/chat/completions", json={"model": "desk", "messages": history})
+        assert reply.status_code == 200
+        http.start("a", history)
+        http.when("a", "done")
+    assert [str(request.messages).count(passed) for request in model.client.requests] == [4, 4]
+    assert_clean(model.client.requests, tmp_path, secret=text)
 
 
 @pytest.mark.parametrize("protocol", [Chat, Responses, Mcp])

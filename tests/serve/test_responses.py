@@ -213,3 +213,14 @@ def test_what_a_workflow_cannot_do_is_refused_by_name():
             assert error["param"] == name and words in error["message"], error
     nulls = dict.fromkeys(ResponseCreateParamsStreaming.__annotations__)
     assert ResponseRequest.model_validate(nulls | {"model": "desk", "input": "Hi"}).store
+
+
+def test_whoever_takes_a_turn_over_sends_only_its_own_instructions(tmp_path):
+    model = scripted("One.", rath.ProviderError("Down."), "Two.")
+    desk = rath.Agent(name="desk", provider=model)
+    with served(desk, store=tmp_path / "db") as http:
+        first = create(http, "one", instructions="A")
+        assert post(http, "two", instructions="B", previous_response_id=first.id).is_error
+    runner = rath.Runner(desk, store=tmp_path / "db")  # It makes an attempt as a worker does.
+    runner.resume(runner.store.list_runs(status="failed")[0].id)
+    assert [m.content for m in model.client.requests[-1].messages if m.role == "system"] == ["B"]

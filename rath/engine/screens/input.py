@@ -11,12 +11,13 @@ from typing import Any
 import attrs
 
 from rath._base.jsonvalue import FrozenDict, freeze
-from rath.engine.middleware import INPUT_COST, Layer, Middleware
+from rath.engine.middleware import INPUT_COST, Layer, Middleware, input_cost
 from rath.engine.scope import Scope, attach_partial_result, current_scope
 from rath.engine.screens.private import Charge, Private, charge, checked
 from rath.errors import DataError
 from rath.llm.parts import File, Image, Text
 from rath.llm.usage import total_usage
+from rath.session.approval import Answer
 from rath.session.chunk import Chunk, ChunkTable
 from rath.session.notes import Summary
 from rath.session.session import Session
@@ -116,6 +117,13 @@ async def screened_answer(scope: Scope, answer: Any) -> Any:
     return answer if new == given else new
 
 
+async def screened_verdicts(scope: Scope, given: Sequence[Answer | str]) -> list[Answer | str]:
+    """Answers, and reasons for denying a call, as the screens pass them."""
+    values = [each.value if isinstance(each, Answer) else each for each in given]
+    pairs = zip(given, await screened_answer(scope, values), strict=True)
+    return [Answer(new) if isinstance(old, Answer) else new for old, new in pairs]
+
+
 async def begin_screened(
     scope: Scope, session: Session, layers: Sequence[Layer], *, stored: bool
 ) -> Session:
@@ -127,8 +135,7 @@ async def begin_screened(
     if layers and not stored:
         session = await screened_session(layers, scope, session)
     if (journal := scope.branch.run.journal) and scope.parent is None:
-        last = next(reversed(session.chunk_table), None)
-        usage = last.usage if last and last.kind == "user" else None
+        usage = input_cost(session)
         if INPUT_COST in journal.entries or (usage and journal.log):
             facts = scope.path, scope.id, time.time(), 0.0, usage
             request = Step("request", "", *facts, detail=FrozenDict(screen=True))

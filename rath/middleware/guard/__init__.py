@@ -23,7 +23,7 @@ class Guard(Middleware):
     judge.
 
     Args:
-        input: Checks the user's messages, attached text files, and answers to questions.
+        input: Checks the user's messages, attached text files, answers, and reasons for denying.
         output: Checks the model's text, its reasoning, and the arguments of its tool calls.
         tool_result: Checks a tool's value, error, artifacts, progress and search results.
         arguments: Whether `output` also checks the arguments of tool calls.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from rath._base.threads import in_thread
+from rath.errors import ConfigError
 from rath.llm.usage import Usage
 from rath.routing.traffic import TrafficExample
 from rath.runs.exported import write_journal
@@ -19,6 +20,8 @@ from rath.runs.records import (
     RunInfo,
     SavedSession,
     Status,
+    check_verdicts,
+    texts_in,
 )
 from rath.session.approval import Verdict
 from rath.session.session import Session
@@ -169,9 +172,16 @@ class Store:
 
         Raises:
             ConfigError: An id is unknown, a verdict is for the other kind of pause or contradicts
-                an earlier one, or a reason is only a word for yes.
+                an earlier one, or a reason is only a word for yes. Or an answer or a reason is for
+                a run with an input guard, which only `Runner.decide` can apply.
             DataError: An answer or a changed argument does not fit its schema.
         """
+        check_verdicts(verdicts)
+        if texts_in(verdicts) and "screen_input" in self._runs.info(id).screens:
+            raise ConfigError(
+                f"The run {id!r} has an input guard, which must check an answer or a reason before "
+                "it is stored. Use runner.decide, or give `rath runs` the workflow with --target."
+            )
         self._runs.decide(id, verdicts)
 
     def traffic(

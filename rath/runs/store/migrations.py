@@ -58,7 +58,7 @@ def _to_version_2(connection: sa.Connection) -> None:
 def _add_conversations(connection: sa.Connection) -> None:
     """A run may be a turn. Only a server gave runs an owner, and now a program can."""
     added = "executor", "conversation", "parent", "history", "message_id", "provider", "crashes"
-    for name in added:
+    for name in (*added, "screens"):
         column = sa.schema.CreateColumn(runs.c[name]).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE rath_runs ADD COLUMN {column}")
     [index] = [index for index in runs.indexes if "conversation" in index.columns]

@@ -64,6 +64,7 @@ class Insertion:
             "conversation": new.conversation,
             "message_id": new.message_id or new.message.id,
             "provider": new.provider,
+            "screens": list(new.screens),
             "ready": False,
             "had_deps": has_deps,
             "failure": None,

@@ -143,6 +143,7 @@ runs = _numbered(
     _column("message_id", Text, server_default=""),
     _column("provider", Json, server_default="null"),
     _column("crashes", Integer, server_default="0"),  # Attempts in a row that died at one step.
+    _column("screens", Json, server_default="[]"),  # The kinds of guard that it began under.
     sa.Index("ix_rath_runs_conversation", "conversation", "seq"),
     sa.Index("ix_rath_runs_status", "status", "seq"),
     sa.Index("ix_rath_runs_owner", "owner", "seq"),

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from rath._base.jsonvalue import loads
 from rath.errors import ConfigError
 from rath.journal.entry import Entry
-from rath.journal.trace import trace_of
+from rath.journal.trace import trace_of, wasted_before
 from rath.llm.usage import Usage, total_usage
 from rath.runs.store.database import Database
 from rath.runs.store.rows import read_unfinished
@@ -34,7 +34,7 @@ def usage_of(database: Database, owner: str | None, since: float | None) -> Usag
         # A reply that failed its run has no entry, but was paid for.
         unended = sa.select(runs.c.unfinished).where(*where, runs.c.status != "done")
         for run in connection.execute(unended):
-            yield from (entry for entry in read_unfinished(run) if entry.data["step"]["usage"])
+            yield from read_unfinished(run)
 
     with database.transaction("read") as connection:
         requests = (
@@ -42,4 +42,8 @@ def usage_of(database: Database, owner: str | None, since: float | None) -> Usag
             for entry in steps(connection)
             if entry.kind == "request" and (since is None or entry.started >= since)
         )
-        return total_usage(step.usage for entry in requests for step in trace_of([entry]))
+        return total_usage(usage for entry in requests for usage in _paid_for(entry))
+
+
+def _paid_for(entry: Entry) -> list[Usage | None]:
+    return [*wasted_before(entry), *(step.usage for step in trace_of([entry]))]

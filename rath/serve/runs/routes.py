@@ -27,7 +27,7 @@ from rath.serve.runs.events import Follower
 from rath.serve.runs.request import Following, Listing, RunRequest, VerdictsRequest
 from rath.serve.runs.state import RunPage, RunState, state_of, summary
 from rath.serve.runs.work import Work
-from rath.serve.screening import with_screened_instructions
+from rath.serve.screening import with_screened_history
 from rath.serve.service import Service
 from rath.session.session import Session
 
@@ -102,7 +102,7 @@ class RunsApi:
         service, id = self._service, asked.id or uuid.uuid4().hex
         name = service.workflow(asked.workflow, "workflow").name
         owned, prompt = Owned(service, caller), Prompt(name, message)
-        message = (await with_screened_instructions(service, caller, prompt)).session
+        message = (await with_screened_history(service, caller, prompt)).session
         place = await owned.place(id, asked.conversation, asked.continues)
         info = known = await owned.find(id)
         if info is None:

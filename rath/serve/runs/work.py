@@ -17,7 +17,6 @@ from rath.errors import NotFoundError, RathError, describe
 from rath.events import Event, PartialOutput, ReasoningDelta, TextDelta, ToolProgress
 from rath.runs.records import LEASE_SECONDS, RunRow
 from rath.serve.errors import ApiError, log
-from rath.serve.execution import resumed_options
 from rath.serve.runs.preview import Preview
 from rath.serve.runs.watch import Watch
 from rath.serve.service import Service
@@ -150,10 +149,9 @@ class Work:
         service, attempt_runner = self._service, self._service.attempts(info.workflow)
         # Unlike `Runner.resume`, this neither waits for another's attempt nor repeats its failure.
         with suppress(NotFoundError):  # It was deleted.
-            options = await resumed_options(service, info)
             while lease := await attempt_runner.claim(info, LEASE_SECONDS, {}, only_if_due=True):
                 hear = partial(self._hear, info.id, self.previews.setdefault(info.id, Preview()))
-                info = await attempt_runner.attempt(lease, options, hear=hear)
+                info = await attempt_runner.attempt(lease, {}, hear=hear)
                 if not info.ready or service.draining:
                     break
 

@@ -1,4 +1,4 @@
-"""A client's instructions, which hold for one turn.
+"""The instructions of a server's client, which hold for one turn.
 
 A conversation only grows, so each change is a new system message in it, and the model is sent the
 latest alone. That follows from the session, so it also holds when another process resumes the run.
@@ -20,8 +20,8 @@ _AUTHOR = "instructions"
 _NONE = "The client's earlier instructions no longer apply."
 
 
-def _given(*sessions: Session) -> list[str]:
-    chunks = (chunk for session in sessions for chunk in session.chunk_table)
+def _given(session: Session) -> list[str]:
+    chunks = session.chunk_table
     return [chunk.text for chunk in chunks if (chunk.kind, chunk.author) == ("system", _AUTHOR)]
 
 
@@ -32,9 +32,9 @@ def instructed(history: Session, message: Session, instructions: str) -> Session
     return Session([Chunk("system", [Text(text)], _AUTHOR), *message.chunk_table])
 
 
-def only_the_latest(*sessions: Session) -> list[Middleware]:
-    """The middleware, if any is needed, for a run whose input is these sessions in a row."""
-    given = _given(*sessions)
+def only_the_latest(input: Session) -> list[Middleware]:
+    """The middleware, if any is needed, for a run with this input."""
+    given = _given(input)
     outdated = given if given[-1:] == [_NONE] else given[:-1]
     return [_WithoutInstructions(outdated)] if outdated else []
 
