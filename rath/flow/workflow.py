@@ -16,6 +16,7 @@ from rath.engine.run import Background, aside, run_scoped, spent_before
 from rath.engine.scope import Listener, RunState, Scope
 from rath.errors import ConfigError, RunError
 from rath.flow.stream import EventStream
+from rath.llm.messages import legal_name
 from rath.llm.provider import Provider
 from rath.middleware.budget import Meter
 from rath.middleware.spans import add_spans, workflow_span
@@ -207,7 +208,7 @@ class Workflow(Generic[Deps, Out]):
         vars(delegate)["runs_a_workflow"] = True  # So a replay compares the steps inside it.
         return tool(
             delegate,
-            name=name or re.sub(r"[^A-Za-z0-9_-]", "_", self.name)[:64],
+            name=name or legal_name(self.name),
             description=description or self.description or f"Ask {self.name}.",
         )
 

@@ -158,14 +158,15 @@ class Plan:
         if self.knows(repair):
             return False
         self._tried.add(repair)
-        self.observers.append(lambda _: _remember(self.model, repair))
+        self.observers.append(lambda _: remember(_known_repairs, (self.model, repair)))
         return True
 
 
-def _remember(model: object, repair: object) -> None:
-    if len(_known_repairs) > 1000:
-        _known_repairs.clear()
-    _known_repairs.add((model, repair))
+def remember(facts: set[T], fact: T) -> None:
+    """Add to a set of facts learnt about servers. It starts afresh rather than grow without end."""
+    if len(facts) > 1000:
+        facts.clear()
+    facts.add(fact)
 
 
 def _drop_attachments(plan: Plan, error: ProviderError) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, Literal, Protocol, get_args, runtime_checkable
 
@@ -19,6 +20,11 @@ Role = Literal["system", "user", "assistant", "tool"]
 def _schema(schema: Mapping[str, Any]) -> Mapping[str, Any]:
     frozen: Mapping[str, Any] = freeze(schema)
     return frozen
+
+
+def legal_name(name: str) -> str:
+    """Turn any name into a tool name that every server accepts."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unnamed"
 
 
 @attrs.frozen

@@ -1,6 +1,5 @@
 """Hosted tools, which the model's provider runs on its own servers."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import attrs
 
 from rath._base.jsonvalue import freeze
 from rath.errors import ConfigError, DataError
+from rath.llm.messages import legal_name
 from rath.tools.tool import Tool
 
 
@@ -38,7 +38,7 @@ class HostedTool:
             raise ConfigError("A provider does not run functions. Use @rath.tool or rath.Tool.")
         labels = (definition.get(key) for key in ("name", "server_label", "type"))
         label = next(filter(None, labels), next(iter(definition)))
-        self.name = name or re.sub(r"[^A-Za-z0-9_-]", "_", str(label))[:64]
+        self.name = name or legal_name(str(label))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"  # The definition may hold a token.

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from rath.errors import ProviderError
-from rath.llm.client import Item, Plan
+from rath.llm.client import Item, Plan, remember
 from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse
 from rath.llm.provider import OPENAIS_OWN, Provider, url_of
 
@@ -17,15 +17,9 @@ _llama_cpp: set[object] = set()
 _refusing: set[object] = set()
 
 
-def _remember(servers: set[object], provider: Provider) -> None:
-    if len(servers) > 1000:
-        servers.clear()
-    servers.add((url_of(provider), provider.model))
-
-
 def saw_llama_cpp(provider: Provider) -> None:
     """Record that a reply came from llama.cpp, which the `Provider` alone does not reveal."""
-    _remember(_llama_cpp, provider)
+    remember(_llama_cpp, (url_of(provider), provider.model))
 
 
 def constrain(plan: Plan, api: str | None) -> None:
@@ -49,7 +43,7 @@ def constrain(plan: Plan, api: str | None) -> None:
         # If the request succeeds without the constraints, they caused the rejection. If the reply
         # is all reasoning, they were applied to the thinking. Either way, stop sending them.
         if dropped or (said and said.reasoning and not said.content):
-            _remember(_refusing, provider)
+            remember(_refusing, (url_of(provider), provider.model))
 
     constrained = dataclasses.replace(provider, extra={**provider.extra, **constraints})
     plan.request = attrs.evolve(plan.request, provider=constrained)

@@ -11,7 +11,7 @@ from rath._base.jsonvalue import dumps, well_formed
 from rath.errors import ConfigError, ProviderError
 from rath.llm.client import Plan
 from rath.llm.history import valid_arguments
-from rath.llm.messages import RathLLMChatRequest, ToolSpec
+from rath.llm.messages import RathLLMChatRequest, ToolSpec, legal_name
 from rath.llm.parts import Citation, File, Image, Text, ToolCall, opened
 from rath.llm.provider import Provider
 from rath.llm.usage import Usage
@@ -79,11 +79,6 @@ def function_of(call: ToolCall) -> dict[str, str]:
     if re.search(r"\\u[dD]", arguments):
         arguments = _JSON.encode(json.loads(arguments))
     return {"name": legal_name(call.name), "arguments": arguments}
-
-
-def legal_name(name: str) -> str:
-    """A name that a model wrote, as one that every server accepts in a history."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unnamed"
 
 
 def declaration(tool: ToolSpec) -> dict[str, Any]:

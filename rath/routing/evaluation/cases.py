@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from rath._base.jsonvalue import loads
 from rath._base.text import decode_text
 from rath.errors import DataError
 from rath.routing.conversation import checked_request
-from rath.routing.examples import Example, check_labels
+from rath.routing.examples import Example, check_labels, numbered
 from rath.session.session import Session
 
 _MAX_BYTES = 20 * 2**20
@@ -59,14 +59,9 @@ class Case:
 
 def as_cases(given: object, names: list[str]) -> list[Case]:
     """The argument of `evaluate` as cases, with each label spelt as the name that it matches."""
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-        raise DataError(
-            f"Examples are pairs of (text, label), not a {type(given).__name__}. "
-            "For a file, pass rath.routing.read_examples(path)."
-        )
     pairs: list[Any] = []
     shapes: list[tuple[Session | None, tuple[str, ...]]] = []
-    for number, item in enumerate(given, 1):
+    for number, item in numbered(given):
         where = f"Example {number}"
         if isinstance(item, Conversation):
             for turn, (text, route, _) in enumerate(item.turns, 1):

@@ -9,6 +9,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice
+from typing import Any
 
 from rath.errors import DataError
 
@@ -110,14 +111,19 @@ def check_labels(examples: Iterable[tuple[str, str | None]], names: Iterable[str
     return checked
 
 
-def as_examples(examples: object) -> Iterator[Example]:
-    """Validate each pair, and record its position for error messages."""
+def numbered(examples: object) -> Iterator[tuple[int, Any]]:
+    """Number the examples from 1, or raise `DataError` if they are not a collection."""
     if isinstance(examples, str | bytes | Mapping) or not isinstance(examples, Iterable):
         raise DataError(
             f"Examples are pairs of (text, label), not a {type(examples).__name__}. "
             "For a file, pass rath.routing.read_examples(path)."
         )
-    for number, pair in enumerate(examples, 1):
+    return enumerate(examples, 1)
+
+
+def as_examples(examples: object) -> Iterator[Example]:
+    """Validate each pair, and record its position for error messages."""
+    for number, pair in numbered(examples):
         if isinstance(pair, Iterable) and not isinstance(pair, tuple | str | bytes | Mapping | Set):
             pair = tuple(islice(pair, 3))  # A list, or a row of an array.
         if not isinstance(pair, tuple) or len(pair) != 2:

@@ -8,6 +8,7 @@ import attrs
 from rath._base.jsonvalue import freeze, loads, well_formed
 from rath.errors import DataError, IncompleteError
 from rath.events import ReasoningDelta, TextDelta
+from rath.llm.client import remember
 from rath.llm.failures import Failures
 from rath.llm.messages import RathLLMChatResponse, RathLLMChoice, RathLLMMessage
 from rath.llm.openai.constraints import saw_llama_cpp
@@ -133,9 +134,7 @@ class Assembler:
         templated = dialect_of(self._failures.provider).name not in ("anthropic", "gemini")
         if templated and not reasoning and (split := split_unopened(text)):
             reasoning, text = split
-            if len(_opens_think) > 1000:
-                _opens_think.clear()
-            _opens_think.add(self._server)
+            remember(_opens_think, self._server)
         given = self.finish_reason or "stop"
         if given == "model_context_window_exceeded":
             raise self._failures.reported(f"The reply ended with {given!r}.")

@@ -15,8 +15,7 @@ import attrs
 from rath._base.jsonvalue import digest, freeze
 from rath.errors import ConfigError, ProviderError
 from rath.llm.history import strict_turns
-from rath.llm.messages import RathLLMChatRequest, RathLLMMessage
-from rath.llm.openai.wire import legal_name
+from rath.llm.messages import RathLLMChatRequest, RathLLMMessage, legal_name
 from rath.llm.parts import Text
 
 _PREVIOUS = re.compile("previous.response", re.I)
