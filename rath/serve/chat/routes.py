@@ -2,19 +2,18 @@
 
 import time
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from starlette.requests import Request
 from starlette.types import ASGIApp
 
 from rath.serve.access import Caller
-from rath.serve.bodies import Shape, read_json, validated
+from rath.serve.bodies import Shape, read_json
 from rath.serve.chat.completion import Completion, CompletionEncoder
 from rath.serve.chat.request import ChatRequest
 from rath.serve.endpoints import Endpoint
 from rath.serve.errors import Json
 from rath.serve.execution import execute
-from rath.serve.prompt import Prompt
 from rath.serve.replies import StreamedReply, WholeReply
 from rath.serve.service import Service
 from rath.serve.turn import Turn
@@ -44,7 +43,7 @@ def chat_endpoints(service: Service) -> list[Endpoint]:
         return Json(Model(id=service.workflow(request.path_params["model"]).name))
 
     async def complete(caller: Caller, request: Request) -> ASGIApp:
-        asked, prompt = await read_json(request, service.max_body_bytes, _read)
+        asked, prompt = await read_json(request, service.max_body_bytes, ChatRequest.read)
         paths = service.live_paths[service.workflow(asked.model).name]
         start = partial(execute, service, caller, prompt, None)
         turn = Turn(start, paths, streamed=asked.stream, service=service)
@@ -71,8 +70,3 @@ def chat_endpoints(service: Service) -> list[Endpoint]:
             "GET", "/v1/models/{model:path}", get_model, "getModel", "Get a workflow", answer=Model
         ),
     ]
-
-
-def _read(body: dict[str, Any]) -> tuple[ChatRequest, Prompt]:
-    asked = validated(ChatRequest, body)
-    return asked, asked.prompt()

@@ -4,17 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag, field_validator
 
-from rath.serve.bodies import (
-    MAX_ITEMS,
-    Body,
-    Ignored,
-    Only,
-    Part,
-    TokenLimit,
-    WorkflowName,
-    unsupported,
-)
+from rath.serve.bodies import MAX_ITEMS, Ignored, Only, Part, TokenLimit, unsupported
 from rath.serve.messages import read_session
+from rath.serve.openai_request import OpenAiRequest
 from rath.serve.owned import ConversationName
 from rath.serve.prompt import Prompt
 
@@ -104,45 +96,25 @@ class ConversationReference(Part):
     id: ConversationName
 
 
-class ResponseRequest(Body):
+class ResponseRequest(OpenAiRequest):
     """An input for a workflow to answer, with its own tools and settings, as one text."""
 
-    model: WorkflowName
     input: str | Annotated[list[_Item], Field(min_length=1, max_length=MAX_ITEMS)]
     instructions: str = ""
-    stream: bool = False
     max_output_tokens: TokenLimit | None = None
     store: bool = True
     previous_response_id: str | None = None
     conversation: ConversationName | ConversationReference | None = None
 
-    # A model may always answer in text, so a client's tools matter only if it forces a call.
-    tools: Ignored = None
-    tool_choice: Annotated[Any, Only("auto", "none")] = None
-
     text: dict[str, Any] = Field({}, description="Its `format` can only be plain text.")
     background: Annotated[Any, Only(False)] = None
-    top_logprobs: Annotated[Any, Only(0)] = None
 
-    # No client depends on these for the form of the answer.
     include: Ignored = None
     stream_options: Ignored = None
-    temperature: Ignored = None
-    top_p: Ignored = None
     reasoning: Ignored = None
     truncation: Ignored = None
     context_management: Ignored = None
-    frequency_penalty: Ignored = None
-    presence_penalty: Ignored = None
-    parallel_tool_calls: Ignored = None
     max_tool_calls: Ignored = None
-    user: Ignored = None
-    safety_identifier: Ignored = None
-    metadata: Ignored = None
-    service_tier: Ignored = None
-    prompt_cache_key: Ignored = None
-    prompt_cache_options: Ignored = None
-    prompt_cache_retention: Ignored = None
 
     @field_validator("text")
     @classmethod

@@ -3,19 +3,18 @@
 import os
 import time
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from starlette.requests import Request
 from starlette.types import ASGIApp
 
 from rath._base.threads import in_thread
 from rath.serve.access import Caller
-from rath.serve.bodies import Shape, read_json, validated
+from rath.serve.bodies import Shape, read_json
 from rath.serve.endpoints import Endpoint
 from rath.serve.errors import Json, invalid
 from rath.serve.execution import execute
 from rath.serve.owned import Owned, conflict
-from rath.serve.prompt import Prompt
 from rath.serve.replies import StreamedReply, WholeReply
 from rath.serve.responses.events import ResponseEncoder
 from rath.serve.responses.request import ResponseRequest
@@ -65,13 +64,8 @@ def responses_endpoints(service: Service) -> list[Endpoint]:
     ]
 
 
-def _read(body: dict[str, Any]) -> tuple[ResponseRequest, Prompt]:
-    asked = validated(ResponseRequest, body)
-    return asked, asked.prompt()
-
-
 async def _create(service: Service, caller: Caller, request: Request) -> ASGIApp:
-    asked, prompt = await read_json(request, service.max_body_bytes, _read)
+    asked, prompt = await read_json(request, service.max_body_bytes, ResponseRequest.read)
     paths = service.live_paths[service.workflow(asked.model).name]
     id, place = f"resp_{os.urandom(16).hex()}", None
     conversation, previous = asked.conversation_name, asked.previous_response_id
