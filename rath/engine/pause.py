@@ -38,16 +38,16 @@ async def answered(
     accept: Callable[[Pause], T],
     withdrawn: Sequence[Pause] = (),
 ) -> tuple[Pause, T]:
-    """The pause with its verdict: a stored one, or else that of `approve=` or `answer=`.
+    """Get the pause's verdict from the store, or else from `approve=` or `answer=`.
 
-    With neither, the pause is stored and a `Paused` is raised. That halts the branch, and the run
-    ends as waiting once its other branches have finished or wait too. The caller stores what it
-    makes of a verdict.
+    If there is none, the pause is stored and `Paused` is raised. That halts the branch, and the run
+    ends as waiting once its other branches have finished or paused too. The caller is responsible
+    for storing the pause's next state.
 
     Args:
-        accept: Gives the value that the step goes on with. If it raises `DataError`, the person is
-            asked again, and is shown that message.
-        withdrawn: Other pauses of the step, whose place this one takes.
+        accept: Converts the verdict to the value that the step continues with. If it raises
+            `DataError`, the person is shown that message and asked again.
+        withdrawn: Other pauses of the step, which this one replaces.
     """
     await step.begin()
     if pause.state != "pending":
@@ -103,7 +103,7 @@ async def _past_inner_screens(step: ActiveStep[Any], pause: Pause) -> Pause:
 
 
 def _notices(asked: Approval | Question) -> tuple[Event, Paused]:
-    """What tells the listeners of a pause, and what tells a caller who has nobody to ask."""
+    """The event that announces a pause, and the error that halts the branch."""
     if isinstance(asked, Question):
         return QuestionAsked(asked), AnswerRequired([asked])
     return ApprovalRequested(asked), ApprovalRequired([asked])

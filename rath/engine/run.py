@@ -35,10 +35,11 @@ from rath.session.trace import Step, Trace
 T = TypeVar("T")
 
 MAX_NESTING = 100
-_LEVELS_A_STACK = 20  # A new task has a new stack, so Python's own limit is never met first.
+# Every so many levels, a new task gets a fresh stack, to stay below Python's recursion limit.
+_LEVELS_A_STACK = 20
 _IDLE_SECONDS = 1.0  # How long a waiting run gives a user's task to begin its next step.
 replayed: ContextVar[Callable[[], Journal] | None] = ContextVar("rath_replayed", default=None)
-# The run was stored by another process, which need not have had the middleware that this one has.
+# True if another process stored the run. That process may not have had this one's middleware.
 stored_elsewhere: ContextVar[bool] = ContextVar("rath_stored_elsewhere", default=False)
 
 
@@ -59,9 +60,9 @@ async def run_scoped(
 ) -> Session:
     """Run `body` in a scope of its own. `on_event` gets its events, up to `Done` or `Failed`.
 
-    `set_up` is given the new scope, and what it returns is entered around all the work. With a
-    `run` it is a run of its own, even inside another. `own_middleware` is an agent's, whose input
-    screens count as the run's if the agent is the whole run.
+    `set_up` receives the new scope, and returns a context manager that is entered around all the
+    work. If `run` is given, this is a separate run, even inside another. `own_middleware` is an
+    agent's middleware, whose input screens count as the run's if the agent is the whole run.
     """
     given = as_provider(provider)
     scope, start, audience = None, None, None
@@ -82,7 +83,8 @@ async def run_scoped(
             if screens or (journal and not scope.parent and INPUT_COST in journal.entries):
                 from rath.engine.screens.input import begin_screened  # Most runs have none.
 
-                unscreened, start = start, None  # Or an error would hold it.
+                # So that an error does not carry the unscreened session.
+                unscreened, start = start, None
                 start = await begin_screened(scope, unscreened, screens, stored=run is not None)
                 scope.input = start
             work = (_nested if scope.parent else _outermost)(scope, body)
@@ -105,7 +107,7 @@ async def run_scoped(
 
 
 def _input_screens(scope: Scope, own: Sequence[Middleware]) -> list[Layer]:
-    """Those that see the session before its workflow begins. Any others see each request."""
+    """The screens that check the input session up front. Any others check each request."""
     given = [
         each for each in wrapping(scope.middleware, "screen_input") if each.owner is scope.branch
     ]
@@ -163,14 +165,14 @@ async def _nested(scope: Scope, body: Callable[[Session], Awaitable[Session]]) -
         async with scope:
             return await body(scope.input)
     except Paused:
-        # A loop that ends with this scope would cut off the tasks that user code has on it.
+        # This scope's event loop is about to end, which would cancel user code's tasks on it.
         if scope.parent and scope.parent.loop is not scope.loop and _has_tasks(scope):
             await _settle(scope)
         raise
 
 
 async def _outermost(scope: Scope, body: Callable[[Session], Awaitable[Session]]) -> Session:
-    """A whole run. On a wait, and under a journal, it ends only once all its branches have."""
+    """Run a top-level workflow. If it pauses or is durable, wait for all its branches too."""
     run = scope.branch.run
     try:
         waiting: Paused | None = None
@@ -183,7 +185,7 @@ async def _outermost(scope: Scope, body: Callable[[Session], Awaitable[Session]]
         if run.gate and not run.stop:
             await run.gate.account_for_the_rest()
             waiting = run.gate.closed_with or waiting
-        # What came up in the background may have reached nobody.
+        # A pause or an error in background work may not have reached any caller.
         waiting = waiting or next(iter(run.pauses), None)
         if unseen := run.stop or next(iter(scope.branch.contained), waiting):
             if isinstance(unseen, Paused):
@@ -213,7 +215,7 @@ def _check_end(journal: Journal) -> None:
 
 
 async def _settle(scope: Scope) -> None:
-    """Wait until the branches inside a scope that has been left have ended, or wait too."""
+    """Wait until every branch inside an exited scope has ended or paused."""
     run, busy_at = scope.branch.run, time.monotonic()
     while run.stop is None:
         working = any(scope.branch.holds(inner.branch) for inner in list(run.open))
@@ -239,7 +241,7 @@ def done(session: Session, trace: Trace) -> Done:
 
 
 class _Audience:
-    """One caller's view of a run: artifacts come after the answer, and nothing after the end."""
+    """Wraps a caller's listener, so artifacts come after the answer and nothing after the end."""
 
     def __init__(self, scope: Scope, listener: Listener) -> None:
         self.scope, self.listener = scope, listener
@@ -263,7 +265,7 @@ class _Audience:
 
 
 def aside(name: str, session: Session) -> Scope | None:
-    """Inside a run, the place for work that will begin on another task or thread."""
+    """Inside a run, reserve a scope for work that will begin on another task or thread."""
     if (parent := active_scope.get()) is None:
         return None
     scope = parent.fork(lambda: (name, session.id))
@@ -296,14 +298,14 @@ class Background(Job[T]):
         except asyncio.CancelledError as cancel:
             if not (self.outcome.done() and cancel is self.outcome.exception()):
                 raise
-            # The reader was not cancelled itself, and must not believe so.
+            # The caller was not cancelled itself, so it must not see a `CancelledError`.
             error = RunError("The run was cancelled.")
             vars(error).update(vars(cancel))
             raise error from None
 
 
 def reached(scope: Scope | None) -> None:
-    """The caller has read the end of background work, so a sticky error there is now its own."""
+    """Once a caller has read the result of background work, pass any sticky error on to it."""
     reader = active_scope.get()
     if scope and reader and reader.branch.run is scope.branch.run and scope.branch.halted:
         reader.branch.here().halt_with(scope.branch.halted)

@@ -1,4 +1,4 @@
-"""What a store hands back."""
+"""The records that a store returns, and the internal ones that describe a run's row."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from rath.session.trace import Trace
 
 T = TypeVar("T")
 Status = Literal["running", "waiting", "done", "failed", "cancelled"]
-"""Where a run stands. `"done"` and `"cancelled"` are final, and the others can be resumed."""
+"""A run's status. `"done"` and `"cancelled"` are final, and the others can be resumed."""
 
 Executor = Literal["program", "server", "temporal"]
-"""What takes a run further. A server and Temporal do so unasked, also after a crash."""
+"""Who executes a run. A server and Temporal resume their runs automatically, even after a crash."""
 
 FINAL = ("done", "cancelled")
 LEASE_SECONDS = 10.0
@@ -34,16 +34,16 @@ class LeaseLost(StoreError):
 
 
 class Outage(StoreError):
-    """The database could not be reached, or broke a transaction off. A later try may work."""
+    """The database could not be reached, or aborted a transaction. A retry may succeed."""
 
 
 def served_owner(owner: str) -> str:
-    """An owner as the server stores it. A shortened one is longer than any that is whole."""
+    """An owner as the server stores it. A shortened one cannot equal an unshortened one."""
     return owner if len(owner) <= 100 else owner[:100] + digest(owner)
 
 
 def checked_context(context: object) -> Any:
-    """An object is refused: `make_deps` would get a dict, and the store would get its secrets."""
+    """Require plain JSON. An object would come back as a dict, and its secrets would be stored."""
     try:
         frozen = freeze(context)
         dumps(context)
@@ -75,10 +75,10 @@ def texts_in(verdicts: Mapping[str, Verdict]) -> dict[str, Answer | str]:
 
 @attrs.frozen
 class Page(Sequence[T]):
-    """A part of a listing, newest first.
+    """One page of a listing, newest first.
 
     Attributes:
-        items: What it holds.
+        items: The records on this page.
         next: What to pass as `after=` for the following page, or `None` on the last one.
     """
 
@@ -101,12 +101,12 @@ class RouteRecord:
     """How a router routed one turn of a stored run. After a hand-off, it has the final route.
 
     Attributes:
-        number: Tells it from the run's other decisions.
+        number: Identifies the decision, for `Store.correct_route`.
         run: The run's id.
         text: The user's turn, up to 10,000 characters.
-        confidence: The classifier's, or with no classifier the model's.
-        source: Who gave it a label, or `None` if it has none.
-        label: The right route by that source, or `None` if no route fits.
+        confidence: The classifier's confidence, or the model's if there is no classifier.
+        source: Where its training label came from, or `None` if it has no label.
+        label: The right route according to that source, or `None` if no route fits.
         created: Seconds since the epoch.
     """
 
@@ -166,7 +166,7 @@ class RunInfo:
         error: Why it failed.
         context: The JSON that it was started with.
         budget: The budget that it was started with.
-        owner: Whose it is, if anyone's.
+        owner: Its owner, if it has one.
         conversation: The name of the conversation that it is a turn of, if any.
         parent: The id of the turn that it follows in that conversation, if any.
         seconds: The time that its attempts took, without the waits between them.
@@ -189,16 +189,16 @@ class RunInfo:
 
 @attrs.frozen(kw_only=True)
 class Run(RunInfo, Generic[Out]):
-    """A stored run: all that a `RunInfo` has, and its content.
+    """A stored run, with the fields of `RunInfo` and also its sessions and trace.
 
     Attributes:
         input: The session that it started from.
-        session: Its result. Until it is done, the conversation so far, which holds every recorded
-            tool call with its result and artifacts.
+        session: Its result. Until it is done, this is the conversation so far, including every
+            recorded tool call with its result and artifacts.
         pending: The approvals and questions that wait for a person. A run that has ended
             has none.
-        trace: The recorded steps of all its attempts. Until it is done, they are followed by those
-            that failed, wait or are under way.
+        trace: The recorded steps of all its attempts. Until it is done, they are followed by the
+            steps that failed, are waiting or are running.
     """
 
     input: Session = attrs.field(repr=False)
@@ -266,5 +266,5 @@ class RunRow(RunInfo):
 
     @property
     def due(self) -> bool:
-        """Whether an attempt could take it further unasked. A failed run needs a resume."""
+        """Whether it is ready for an automatic attempt. A failed run needs an explicit resume."""
         return self.status == "running" or (self.status == "waiting" and self.ready)

@@ -43,9 +43,9 @@ class Prompt:
 
 @attrs.frozen
 class _CapOnlyTheAnswer(Middleware):
-    """Lifts a client's cap from a route, a summary, a judge and a workflow inside a tool.
+    """Removes a client's token limit from routing, summaries, judges and workflows in tools.
 
-    A cut there would fail the run, where the client asked only for a short answer.
+    The client only asked for a short answer, and a truncated reply there would fail the run.
     """
 
     cap: int

@@ -25,8 +25,9 @@ class Encoder(Protocol):
 
     Attributes:
         shows: The classes of the events that it encodes.
-        begins_at_once: It tells every failure as an event. Otherwise the status waits for the
-            first of those events, so that it can be true.
+        begins_at_once: Whether to start the response at once, and report every failure as an event.
+            Otherwise the response waits for the first event, so that an early failure gets a real
+            HTTP status.
     """
 
     shows: tuple[type[Event], ...]
@@ -104,11 +105,11 @@ class StreamedReply(StreamingResponse):
 
 
 async def send_in_time(send: Send, message: Message) -> None:
-    """Send, or give up on a client that has left or reads nothing."""
+    """Send a message, or give up on a client that has disconnected or stopped reading."""
     try:
         async with asyncio.timeout(STALL_SECONDS):
             await send(message)
-    except OSError:  # That is a `TimeoutError` too.
+    except OSError:  # This includes `TimeoutError`.
         raise ClientDisconnect from None
 
 

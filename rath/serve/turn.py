@@ -1,4 +1,4 @@
-"""One run as its client follows it: what may be shown early, and how it ended."""
+"""One run from its client's point of view: what can be streamed, and how it ended."""
 
 from __future__ import annotations
 
@@ -46,13 +46,14 @@ class Outcome:
 
 
 class Turn:
-    """A run that lasts as long as an `async with` block. It never waits for its client.
+    """A run that lasts as long as an `async with` block. A slow client never holds it up.
 
     Args:
         start: Runs it, with a listener that gets `Done` or `Waiting` last.
-        paths: The agents whose words begin the answer.
-        streamed: The client gets the text as it comes, so that cannot be taken back.
-        service: The server whose stopping cuts it off.
+        paths: The agents whose text can be streamed.
+        streamed: Whether the client receives text as it is written, so that it cannot be taken
+            back.
+        service: The server whose shutdown interrupts it.
         shown: The start of the answer, which the client got before the run paused.
     """
 
@@ -84,19 +85,20 @@ class Turn:
 
     async def __aexit__(self, *details: object) -> None:
         self._cut_offs.discard(self._cut_off)
-        if not self._run.cancelling():  # A second cancel would cut its clean-up.
+        if not self._run.cancelling():  # A second cancellation would interrupt its clean-up.
             self._run.cancel()
         self._run.add_done_callback(lambda run: run.cancelled() or run.exception())
-        if not self._run.done():  # Unlike `gather`, this passes no further cancel on.
+        # Unlike `gather`, `wait` does not pass a further cancellation on to the task.
+        if not self._run.done():
             await asyncio.wait([self._run])
 
     def interrupt(self, error: Exception) -> None:
-        """Have `follow` cancel the run and raise this, unless the run has ended."""
+        """Make `follow` cancel the run and raise this error, unless the run has already ended."""
         self._interruption = self._interruption or error
         self._wake()
 
     async def follow(self, report: Callable[[bool], Awaitable[None]] | None = None) -> Outcome:
-        """Wait for the end. `report` is awaited when `answer` has news, with whether to ping."""
+        """Wait for the run to end. `report(ping)` is awaited whenever `answer` has new events."""
         ping_at = self._loop.time() + PING_SECONDS
         while True:
             with suppress(TimeoutError):
@@ -119,7 +121,7 @@ class Turn:
             self._changed.set_result(None)
 
     async def _stop(self, error: Exception) -> None:
-        """The client may send its next turn as soon as it has the error."""
+        """Cancel the run before raising, since the client may send its next turn at once."""
         self._run.cancel()
         await asyncio.wait([self._run], timeout=_STOPPING_SECONDS)
         raise error

@@ -47,7 +47,7 @@ def latest_turn(
 
 
 def add_conversation(connection: sa.Connection, run: Any, first_message: str) -> bool:
-    """Begin a conversation with the row of its first run, unless one has that name."""
+    """Create a conversation from its first run's row. Return `False` if it already exists."""
     row = {
         "owner": run.owner or "",
         "name": run.conversation,

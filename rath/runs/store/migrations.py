@@ -1,4 +1,4 @@
-"""The store's version, and the way from older ones."""
+"""The store's schema version, and the migrations from older versions."""
 
 from __future__ import annotations
 
@@ -30,9 +30,10 @@ from rath.runs.store.schema import (
 
 
 def _to_version_2(connection: sa.Connection) -> None:
-    """A run gains its unfinished steps, and an approval its step's key and the model's text.
+    """Migrate a store of release 0.1.0.
 
-    The tables for routing decisions and for memories are new, and start empty.
+    Runs gain their unfinished steps and their conversations. Approvals gain their step's key and
+    the model's raw arguments. The other new tables start empty.
     """
     connection.exec_driver_sql(
         "ALTER TABLE rath_runs ADD COLUMN unfinished TEXT DEFAULT 'null' NOT NULL"
@@ -43,7 +44,7 @@ def _to_version_2(connection: sa.Connection) -> None:
     unended = sa.select(runs.c.seq).where(runs.c.status.not_in(("done", "cancelled")))
     going_on = set(connection.scalars(unended))
     for run in list(connection.scalars(sa.select(approvals.c.run).distinct())):
-        # One damaged run must not keep the whole store shut. It is reported when it is read.
+        # One damaged run must not make the whole store unusable. It is reported when it is read.
         with suppress(DataError, LookupError, TypeError, ValueError, AttributeError):
             _locate_approvals(
                 connection, run, _recorded_calls(connection, run) if run in going_on else []

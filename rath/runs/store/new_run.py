@@ -34,7 +34,7 @@ _LOCK = runs.select().where(runs.c.seq == sa.bindparam("run")).with_for_update()
 
 
 class Insertion:
-    """The write that adds one run. With `lease_seconds`, it is claimed from the start.
+    """The write that inserts one run. With `lease_seconds`, it also claims the run.
 
     Attributes:
         input: The session that the run starts from.
@@ -74,7 +74,7 @@ class Insertion:
         }
 
     def write(self, connection: sa.Connection) -> tuple[Any, bool]:
-        """The row of the run that has the id, and whether that is the new one."""
+        """Return the row of the run with this id, and whether this call inserted it."""
         new, latest, parent = self._new, None, None
         self.input = message = new.message
         if new.conversation is not None:
@@ -111,7 +111,7 @@ class Insertion:
         return found, added
 
     def _followed(self, connection: sa.Connection, name: str, latest: int | None) -> Any:
-        """The row of the turn that the new one follows, which can do no more from now on."""
+        """Lock and return the row of the turn before the new one, and make sure it has ended."""
         after = self._new.after
         if after == "" or (after is None and latest is None):
             return None

@@ -62,7 +62,7 @@ def _fail(connection: sa.Connection, run: int, error: Exception) -> None:
 
 
 def _check_not_followed(connection: sa.Connection, row: Any) -> None:
-    """The turns after a failed one would not know what it went on to do."""
+    """Refuse to resume a failed turn that has later turns, which would not know its result."""
     if row.status == "failed" and row.conversation is not None:
         later = turns_of(row.conversation, row.owner), runs.c.seq > row.seq, runs.c.parent == row.id
         if connection.scalar(sa.select(runs.c.seq).where(*later).limit(1)):
@@ -73,7 +73,10 @@ def _check_not_followed(connection: sa.Connection, row: Any) -> None:
 
 
 class RunRows:
-    """Given a `nonce`, a method takes a later run with the same id for missing."""
+    """The queries on runs.
+
+    A method that is given a `nonce` treats a newer run with the same id as not found.
+    """
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -104,7 +107,7 @@ class RunRows:
         after: str | None = None,
         executor: Executor = "program",
     ) -> RunRow:
-        """A new run that nobody has claimed, or else the one that has this id already.
+        """Create an unclaimed run, or return the run that already has this id.
 
         The arguments are those of `NewRun`.
 
@@ -202,10 +205,10 @@ class RunRows:
         only_if_due: bool = False,
         has_deps: bool = False,
     ) -> Future[Lease | None]:
-        """The right to write, or `None` if another has it or the run is done or cancelled.
+        """Take the run's lease. The result is `None` if it is held, or if the run has ended.
 
-        `only_if_due` is for a claim that nobody has asked for. It fails a run whose last attempts
-        all died, which would otherwise kill every process that takes it up.
+        `only_if_due` is for automatic claims. It fails a run whose last few attempts all died,
+        since that run would otherwise kill every process that picks it up.
         """
 
         def write(connection: sa.Connection) -> Lease | None:
@@ -215,7 +218,7 @@ class RunRows:
             if only_if_due and not run_record(RunRow, row).due:
                 return None
             _check_not_followed(connection, row)
-            # An attempt that ends in any other way gives its lease back.
+            # An attempt that did not crash has released its lease.
             crashes = row.crashes + (row.leased_until is not None) if only_if_due else 0
             if crashes >= MAX_CRASHES:
                 why = (
@@ -226,7 +229,8 @@ class RunRows:
                 return None
             if crashes < MAX_CRASHES - 1:
                 return self._take(connection, row, seconds, asked, has_deps, crashes)
-            # Runs die with their process, so each has its last try without the other suspects.
+            # A crash kills every run in the process. So each suspected run has its last try alone,
+            # and an innocent one is not failed.
             with self._suspect_lock:
                 other = self._suspect and self._suspect()
                 if other and other.crashes and other.run != row.seq:

@@ -15,7 +15,7 @@ MAX_NAME = 256  # Escaped, the longest still fits an entry of a PostgreSQL index
 
 
 class Escaped(sa.TypeDecorator[str]):
-    """Any string, NUL and lone surrogates too, as ASCII. A prefix stays a prefix."""
+    """Stores any string as ASCII, even NUL and lone surrogates. It preserves prefixes."""
 
     impl = Text
     cache_ok = True
@@ -100,7 +100,7 @@ links = Table(
     _column("content", Text, index=True),
     _column("extras", Text),
 )
-# Chains that may be unused, and have yet to be swept.
+# The heads of chains that may be unused, and that have not been deleted yet.
 released = _numbered("rath_released", _column("head", Text))
 sessions = _numbered(
     "rath_sessions",
@@ -134,7 +134,7 @@ runs = _numbered(
     _column("seconds", Double),
     _column("created", Double),
     _column("updated", Double),
-    # By key, the steps that have no entry. It is null until a run of version 1 goes on.
+    # The steps that have no entry, by key. It is null for a run of version 1 until that resumes.
     _column("unfinished", Json, server_default="null"),
     _column("executor", Text, server_default="program"),
     _column("conversation", Escaped, null=True),

@@ -1,4 +1,4 @@
-"""Taking stored runs further: in this process, or by handing them to Temporal."""
+"""Executing stored runs in the background, in this process or on Temporal."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _FULL_SWEEP_SECONDS = 600.0
 
 
 class Work:
-    """The store is the queue: whatever cannot begin now is found by a later sweep.
+    """Starts due runs. The store is the queue, so a later sweep finds any that must wait.
 
     Attributes:
         previews: One for each run that this process executes.
@@ -51,13 +51,14 @@ class Work:
         self.previews: dict[str, Preview] = {}
         self.watch = Watch(rows, lambda: service.draining)
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._handed: dict[str, float] = {}  # When the run had last changed, as Temporal got it.
+        # Each run's `updated` time when it was last sent to Temporal.
+        self._handed: dict[str, float] = {}
         self._seen: set[str] = set()  # The due runs since the last full sweep began.
         self._missed = False  # Temporal did not get a run.
         self._sweeper: asyncio.Task[None] | None = None
 
     def start(self) -> None:
-        """Look for unfinished runs from now on, if it does not yet."""
+        """Start sweeping for unfinished runs, if not already started."""
         if self._sweeper is None or self._sweeper.done():
             self._sweeper = _detached(self._sweep())
 
@@ -76,7 +77,7 @@ class Work:
             await self._fleet.wake(id)
 
     def begin(self, info: RunRow) -> None:
-        """Take a run further in the background, if there is room."""
+        """Execute a run in the background, if there is capacity."""
         service, id = self._service, info.id
         if id in self._tasks or id in service.attended or service.draining:
             return
@@ -147,7 +148,7 @@ class Work:
 
     async def _execute(self, info: RunRow) -> None:
         service, attempt_runner = self._service, self._service.attempts(info.workflow)
-        # Unlike `Runner.resume`, this neither waits for another's attempt nor repeats its failure.
+        # Unlike `Runner.resume`, do not wait for another process's attempt, or retry its failure.
         with suppress(NotFoundError):  # It was deleted.
             while lease := await attempt_runner.claim(info, LEASE_SECONDS, {}, only_if_due=True):
                 hear = partial(self._hear, info.id, self.previews.setdefault(info.id, Preview()))
