@@ -140,7 +140,13 @@ def checked_middleware(given: Iterable[Middleware] | None) -> tuple[Middleware, 
             raise ConfigError(
                 f"middleware= takes instances of rath.Middleware, not {each!r:.100}.{hint}"
             )
-        if not hooks_of(each):
+        for hook in (hooks := hooks_of(each)):
+            if not callable(getattr(each, hook)):
+                raise ConfigError(
+                    f"The attribute {type(each).__name__}.{hook} hides the middleware method of "
+                    "that name. Rename the attribute."
+                )
+        if not hooks:
             raise ConfigError(
                 f"{type(each).__name__} would do nothing. Give it a method model(request, ctx, "
                 "call_next) or tool(call, ctx, call_next)."
@@ -196,9 +202,10 @@ async def through(
     layer, passed_up = layers[0], list[BaseException]()
     method, name = getattr(layer.middleware, hook), f"{type(layer.middleware).__name__}.{hook}"
     inner = partial(through, layers[1:], hook, step, context, check, last)
-    scope, outer_streams = _scope_for(layer, step), stream
+    scope, outer_streams, got_none = _scope_for(layer, step), stream, False
 
     async def call_next(changed: Any, /, *, stream: bool = True) -> Any:
+        nonlocal got_none
         scope.branch.check()
         if type(changed) is not type(argument):
             raise ConfigError(
@@ -206,10 +213,12 @@ async def through(
                 f"{type(changed).__name__}. To change one, use attrs.evolve."
             )
         try:
-            return await inner(changed, stream=stream and outer_streams)
+            value = await inner(changed, stream=stream and outer_streams)
         except BaseException as error:
             passed_up.append(error)
             raise
+        got_none |= value is None
+        return value
 
     def call_next_blocking(*args: Any, **options: Any) -> Any:
         return block(lambda: call_next(*args, **options))
@@ -222,6 +231,11 @@ async def through(
             if inspect.iscoroutine(result):
                 result.close()
                 raise ConfigError(f"{name} returned a coroutine. Write `await call_next(...)`.")
+            if result is None and hook == "tool" and not got_none:  # A `return` is missing.
+                raise ConfigError(
+                    f"{name} returned None, and not the tool's result. Return what call_next "
+                    "gives, or rath.ToolResult(None) to answer with no value."
+                )
             return check(result, name)
         except Exception as error:
             if not any(error is other for other in passed_up) and not scope.branch.halted:

@@ -425,3 +425,27 @@ def test_a_session_says_that_the_tool_ran_when_middleware_fails_after_it(shop):
     with pytest.raises(KeyError) as caught:
         shop.agent().run("hi", middleware=[on_tool(fail)])
     assert "The tool ran" in results(caught.value.session)[0]
+
+
+def forgets_to_return(call, ctx, call_next):
+    call_next(call)
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (on_tool(forgets_to_return), "OnTool.tool returned None"),
+        (on_tool(lambda call, ctx, call_next: None), "OnTool.tool returned None"),
+        (type("Backup", (Log,), {"model": "gpt"})(), "attribute Backup.model hides"),
+    ],
+)
+def test_a_slip_in_middleware_is_named_and_gives_the_model_no_result(layer, message):
+    model = scripted(call("add", a=1, b=2), "Done.")
+    with pytest.raises(rath.ConfigError, match=message):
+        Agent(tools=[add]).run("Add.", provider=model, middleware=[layer])
+
+
+@pytest.mark.parametrize("layer", [Log(), on_tool(lambda *_: rath.ToolResult(None))])
+def test_middleware_can_pass_on_or_give_a_result_of_none(layer):
+    agent = Agent(tools=[rath.tool(lambda: None, name="ring")], middleware=[layer])
+    assert results(agent.run("Ring.", provider=scripted(call("ring"), "Done."))) == ["null"]
