@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Unpack
 
@@ -18,6 +18,7 @@ from rath.engine.scope import Listener
 from rath.errors import ConfigError, DataError, RunError
 from rath.events import Failed, Waiting
 from rath.flow.agent import Agent
+from rath.flow.router import Router
 from rath.flow.stream import EventStream
 from rath.flow.workflow import RunOptions, Workflow, checked_options
 from rath.llm.provider import Provider, as_provider
@@ -358,7 +359,7 @@ class Runner(Generic[Out]):
         provider = (
             options.get("provider") or attempt_runner.provider or (session or run.input).provider
         )
-        kind = (self.workflow.output or str) if isinstance(self.workflow, Agent) else None
+        kind = run.session._output_type or _declared_output(self.workflow, run.session)
         return attrs.evolve(run, session=with_output(run.session.to(provider), kind))
 
     async def _tell(self, start: Callable[[Listener], Any], hear: Listener) -> None:
@@ -374,3 +375,20 @@ class Runner(Generic[Out]):
             raise
         last = done(run.session, run.trace) if run.status == "done" else Waiting(run)
         hear(attrs.evolve(last, path=path))
+
+
+def _declared_output(workflow: Workflow, stored: Session) -> Any:
+    """The type of a stored run's answer, or `None` if only running the workflow could tell."""
+    if isinstance(workflow, Agent):
+        return workflow.output or str
+    author = stored.answers[-1].author if stored.answers else None
+    kinds = [agent.output or str for agent in _routed_agents(workflow) if agent.name == author]
+    return kinds[0] if kinds and kinds.count(kinds[0]) == len(kinds) else None
+
+
+def _routed_agents(workflow: Workflow | None) -> Iterator[Agent]:
+    if isinstance(workflow, Agent):
+        yield workflow
+    elif isinstance(workflow, Router):
+        for member in (*workflow.workflows, workflow.default, workflow.unsure):
+            yield from _routed_agents(member)

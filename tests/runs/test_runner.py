@@ -480,3 +480,31 @@ def test_a_conversation_takes_an_outside_history_but_not_its_own_again(store):
         with pytest.raises(rath.ConfigError, match="pass only the new message"):
             runner.run(earlier.session.user("4"), conversation="c")
     assert store.conversation("c") == latest.session and len(store.list_turns("c")) == 2
+
+
+numbers = Agent(name="numbers", output=list[int])
+
+
+@pytest.mark.parametrize(
+    ("desk", "routes"),
+    [
+        (numbers, []),
+        (rath.Router([agent, numbers]), ["1"]),
+        (rath.Router([agent], default=numbers), ["-1"]),
+        (rath.Router([rath.Router([agent, numbers], name="deep")]), ["0", "1"]),
+    ],
+)
+def test_a_routed_answer_has_its_type_also_when_the_run_was_done_already(store, desk, routes):
+    runner = Runner(desk, store=store, provider=scripted(*routes, "[1, 2]"))
+    assert [runner.run("Count.", id="a").session.output for _ in range(2)] == [[1, 2]] * 2
+
+
+def test_a_forward_passes_on_the_type_of_its_answer_in_the_attempt_that_finishes(store):
+    class Count(rath.Workflow):
+        def forward(self, session):
+            return numbers.run(session)
+
+    runner = Runner(Count(), store=store, provider=scripted("[1, 2]"))
+    assert runner.run("Count.", id="a").session.output == [1, 2]
+    with pytest.raises(rath.ConfigError, match=r"session\.parse"):
+        _ = runner.resume("a").session.output
