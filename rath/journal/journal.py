@@ -176,6 +176,11 @@ class Journal:
             raise diverged(f"{label} stands where {entry.label} was recorded")
         if entry.data["input"] != input.hash:
             shown = self._difference(entry.data.get("last"), input.last)
+            if self.is_replay and not shown:
+                shown = (
+                    " If the run was a later turn of a conversation, its input has the earlier "
+                    "turns too. Use the session that `with replay(...) as input` gives."
+                )
             raise diverged(f"{label} has another input", shown)
         if self.is_replay and input.prompt and entry.data.get("prompt") != input.prompt._digest:
             shown = self._difference(entry.data.get("prompt"), input.prompt)

@@ -12,23 +12,25 @@ from rath.llm.messages import RathLLMChatRequest, RathLLMChatResponse
 from rath.llm.provider import Provider
 from rath.runs.exported import read_journal
 from rath.runs.records import Run
+from rath.session.session import Session
 from rath.testing.overriding import override
 
 
 @contextmanager
-def replay(run_or_file: Run | str | os.PathLike[str]) -> Iterator[None]:
+def replay(run_or_file: Run | str | os.PathLike[str]) -> Iterator[Session]:
     """Inside the block, each run gets every reply, tool result and step from a stored run.
 
     It takes a `Run`, or a file from `rath runs export`. No model is asked and no tool runs.
+    It yields the session that the run began with, which includes a conversation's earlier turns.
 
     Raises:
         DivergedError: From a run whose steps, input, instructions or tools are not the recorded.
     """
     if isinstance(run_or_file, Run):
-        entries = list(run_or_file._entries)
+        input, entries = run_or_file.input, list(run_or_file._entries)
     elif isinstance(run_or_file, str | os.PathLike):
         try:
-            entries = read_journal(Path(run_or_file).read_bytes())
+            input, entries = read_journal(Path(run_or_file).read_bytes())
         except OSError as error:
             raise DataError(f"Cannot read {run_or_file!s:.200}: {error.strerror}.") from None
     else:
@@ -36,11 +38,14 @@ def replay(run_or_file: Run | str | os.PathLike[str]) -> Iterator[None]:
     token = replayed.set(lambda: Journal(entries, is_replay=True))
     try:
         with override(Provider("replay", client=_NoModel(), max_retries=0)):
-            yield
+            yield input
     finally:
         replayed.reset(token)
 
 
 class _NoModel:
     def stream(self, request: RathLLMChatRequest) -> AsyncIterator[RathLLMChatResponse]:
-        raise DivergedError("Under replay, only a workflow's own run or arun can ask the model.")
+        raise DivergedError(
+            "Under replay, only a workflow's own run or arun can ask the model. "
+            "If you called a Runner, call its workflow instead, with deps= and middleware=."
+        )

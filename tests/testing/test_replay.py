@@ -87,3 +87,16 @@ def test_a_changed_model_is_noticed():
         assert agent("openai/large").run("Hi").text == agent(None).run("Hi").text == "Hello."
         with pytest.raises(rath.DivergedError, match="'openai/small', and was for 'openai/large'"):
             agent("openai/small").run("Hi")
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_a_later_turn_replays_from_the_input_that_replay_yields(tmp_path, from_file):
+    clerk, file = Agent(name="clerk"), tmp_path / "run.json"
+    with rath.open_store(":memory:") as store:
+        runner = rath.Runner(clerk, store=store, provider=scripted("Three.", "None."))
+        _, run = (runner.run(text, conversation="c") for text in ("Any tea?", "And milk?"))
+        file.write_text(store.export_run(run.id))
+    with replay(file if from_file else run) as input:
+        assert clerk.run(input) == run.session
+        with pytest.raises(rath.DivergedError, match="later turn of a conversation"):
+            clerk.run("And milk?")

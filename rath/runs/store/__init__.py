@@ -156,8 +156,8 @@ class Store:
         self._runs.delete(id)
 
     def export_run(self, id: str) -> str:
-        """A run's journal as JSON, for `rath.testing.replay`."""
-        return write_journal([entry for _, entry in self._runs.entries(id)])
+        """A run's input and journal as JSON, for `rath.testing.replay`."""
+        return write_journal(self.get_run(id).input, [entry for _, entry in self._runs.entries(id)])
 
     def cancel_run(self, id: str) -> None:
         """Cancel a run for good, unless it is done. A live attempt stops at its next write."""
