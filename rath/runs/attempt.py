@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -164,7 +163,7 @@ async def _under_lease(
     is_outage: Callable[[BaseException], bool],
 ) -> RunRow:
     """Do the work while renewing the lease, and give the lease back however that ends."""
-    loop, began, lost = asyncio.get_running_loop(), time.monotonic(), threading.Event()
+    loop, began, lost = asyncio.get_running_loop(), time.monotonic(), False
     journal: Journal | None = None
 
     async def start() -> Session:
@@ -174,7 +173,8 @@ async def _under_lease(
         return await work(session, journal)
 
     def on_lost() -> None:
-        lost.set()
+        nonlocal lost
+        lost = True
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(task.cancel)
 
@@ -201,7 +201,7 @@ async def _under_lease(
     except BaseException as error:
         outer = asyncio.current_task()
         cancelled_here = outer is not None and outer.cancelling() > 0
-        if (lost.is_set() or isinstance(error, LeaseLost)) and not cancelled_here:
+        if (lost or isinstance(error, LeaseLost)) and not cancelled_here:
             # This raises if another attempt has taken over, and returns if the run was cancelled.
             return await finish("running", partial_session(error), error)
         with suppress(StoreError):  # The first error is the one to know. The lease will lapse.
