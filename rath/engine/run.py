@@ -65,7 +65,7 @@ async def run_scoped(
     agent's middleware, whose input screens count as the run's if the agent is the whole run.
     """
     given = as_provider(provider)
-    scope, start, audience = None, None, None
+    scope, start, caller_listener = None, None, None
     try:
         start = await session
         scope = _open_scope(name, start, run)
@@ -76,7 +76,7 @@ async def run_scoped(
         if middleware:
             scope.middleware = with_layers(scope.middleware, middleware, scope.branch)
         around = set_up(scope)
-        audience = _Audience(scope, on_event) if on_event else None
+        caller_listener = _CallerListener(scope, on_event) if on_event else None
         async with around:
             screens = _input_screens(scope, own_middleware) if middleware or own_middleware else ()
             journal = scope.branch.run.journal
@@ -95,14 +95,14 @@ async def run_scoped(
             attach_partial_result(
                 error, session=_bound(so_far, given, start), trace=scope.trace if scope else Trace()
             )
-        if audience:
-            audience.ended = True
+        if caller_listener:
+            caller_listener.ended = True
         if on_event and isinstance(error, Exception):
             on_event(scope.marked(Failed(error)) if scope else Failed(error))
         raise
     result = _bound(result, given, start)
-    if audience:
-        audience.end(done(result, scope.trace))
+    if caller_listener:
+        caller_listener.end(done(result, scope.trace))
     return result
 
 
@@ -240,7 +240,7 @@ def done(session: Session, trace: Trace) -> Done:
     return Done(session, trace.usage, trace, next((chunk.response_id for chunk in replies), None))
 
 
-class _Audience:
+class _CallerListener:
     """Wraps a caller's listener, so artifacts come after the answer and nothing after the end."""
 
     def __init__(self, scope: Scope, listener: Listener) -> None:
@@ -264,7 +264,7 @@ class _Audience:
             self.listener(event)
 
 
-def aside(name: str, session: Session) -> Scope | None:
+def reserve_scope(name: str, session: Session) -> Scope | None:
     """Inside a run, reserve a scope for work that will begin on another task or thread."""
     if (parent := active_scope.get()) is None:
         return None
@@ -293,7 +293,7 @@ class Background(Job[T]):
         try:
             return super().result()
         except Exception:
-            reached(self._scope)
+            adopt_sticky_error(self._scope)
             raise
         except asyncio.CancelledError as cancel:
             if not (self.outcome.done() and cancel is self.outcome.exception()):
@@ -304,7 +304,7 @@ class Background(Job[T]):
             raise error from None
 
 
-def reached(scope: Scope | None) -> None:
+def adopt_sticky_error(scope: Scope | None) -> None:
     """Once a caller has read the result of background work, pass any sticky error on to it."""
     reader = active_scope.get()
     if scope and reader and reader.branch.run is scope.branch.run and scope.branch.halted:

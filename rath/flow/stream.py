@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rath._base.threads import cancel_and_wait, cancel_check
-from rath.engine.run import Background, reached, within
+from rath.engine.run import Background, adopt_sticky_error, within
 from rath.engine.scope import Listener, Scope
 from rath.errors import ConfigError
 from rath.events import Done, Event, Failed, Waiting
@@ -109,7 +109,7 @@ def _blocking_events(
         job.result()
     finally:
         job.stop()
-        reached(scope)
+        adopt_sticky_error(scope)
 
 
 def _next_of(events: queue.SimpleQueue[Event | None]) -> Event | None:
@@ -155,4 +155,4 @@ async def _async_events(
     finally:
         if not task.done():
             await cancel_and_wait([task])
-        reached(scope)
+        adopt_sticky_error(scope)

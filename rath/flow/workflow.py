@@ -12,7 +12,7 @@ from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 
 from rath._base.threads import block, call_user_function
 from rath.engine.middleware import Layer, Middleware, checked_middleware
-from rath.engine.run import Background, aside, run_scoped, spent_before
+from rath.engine.run import Background, reserve_scope, run_scoped, spent_before
 from rath.engine.scope import Listener, RunState, Scope
 from rath.errors import ConfigError, RunError
 from rath.flow.stream import EventStream
@@ -165,7 +165,7 @@ class Workflow(Generic[Deps, Out]):
         session, checked = as_session(input), checked_options(options)
         return EventStream(
             lambda listener: self._run(session, checked, listener),
-            aside(self.name, session),
+            reserve_scope(self.name, session),
             workflow=self,
         )
 
@@ -184,7 +184,7 @@ class Workflow(Generic[Deps, Out]):
     def start(self, input: Session | str, **options: Unpack[RunOptions]) -> Session:
         """Start the workflow in the background, and return a pending session at once."""
         session, checked = as_session(input), checked_options(options)
-        scope = aside(self.name, session)
+        scope = reserve_scope(self.name, session)
         job = Background(scope, lambda: self._run(session, checked, None))
         return pending_session(job)
 

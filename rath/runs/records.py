@@ -220,7 +220,7 @@ class NewRun:
     Attributes:
         message: Its input. In a `conversation`, the history comes before it.
         after: The id of the turn that it follows: by default the latest, and with `""` none.
-        message_id: What is stored to recognise the message by, if a guard has changed it.
+        message_id: The fingerprint of the original message, if a guard has changed it.
         screens: The names of the screen methods that its middleware has.
     """
 
@@ -240,17 +240,17 @@ class NewRun:
 
 @attrs.frozen(kw_only=True)
 class RunRow(RunInfo):
-    """What rath itself needs to take a run further. It is not public.
+    """A run's row, with the internal fields that are needed to execute it. It is not public.
 
     Attributes:
-        message_id: The id of the session that it was given. In a conversation, its input is the
-            history and then that.
+        message_id: The id of the session that the caller passed. In a conversation, the run's
+            input is the history followed by that session.
         history: How many of the input's chunks are the conversation's history.
         ready: A verdict has come in since the last attempt began.
         had_deps: An attempt was given `deps` or `make_deps`, so the next needs them too.
-        provider: What tells the provider that it began with from another, if it was given one.
-        screens: The names of the screen methods that the middleware it began with had.
-        nonce: Random, to tell it from a deleted run with the same id.
+        provider: A description of the provider that it began with, if it was given one.
+        screens: The names of the screen methods in the middleware that it began with.
+        nonce: A random value that distinguishes it from a deleted run with the same id.
         failure: The class and the attributes of the error that it last failed with, as JSON.
     """
 

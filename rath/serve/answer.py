@@ -139,7 +139,7 @@ class Channel:
         return fits
 
 
-class Answer:
+class LiveAnswer:
     """Collects the streamable part of a run's answer, from one agent at a time, and its activity.
 
     Attributes:

@@ -60,9 +60,9 @@ async def execute(
         await service.workflows[prompt.workflow]._run(session, options, hear)
         return
     new = await Owned(service, caller).new_run(prompt.workflow, session, place)
-    attendance = _Attendance(service, new.id, options, hear)
+    request_run = _RequestRun(service, new.id, options, hear)
     with unless_busy(place.conversation):
-        run = await attendance.until_it_stops(attendance.begin(new))
+        run = await request_run.until_it_stops(request_run.begin(new))
     if run.status == "waiting" and not can_wait:
         await in_thread(lambda: service.rows.cancel(run.id))
         paused = Paused(f"The run {run.id!r} needed a person, and was cancelled.")
@@ -80,8 +80,8 @@ async def resume(
     try:
         if verdicts:
             await Owned(service, caller).decide(run, verdicts, "resume")
-        attendance = _Attendance(service, run.id, {}, hear)
-        hear(_last_event(await attendance.until_it_stops(attendance.drive(run, None))))
+        request_run = _RequestRun(service, run.id, {}, hear)
+        hear(_last_event(await request_run.until_it_stops(request_run.drive(run, None))))
     finally:
         service.attended.discard(run.id)
 
@@ -103,7 +103,7 @@ def _history(service: Service, caller: Caller, place: Place) -> Session:
     return Session()
 
 
-class _Attendance:
+class _RequestRun:
     """One request's part in a stored run.
 
     A client that leaves cancels the run only if its request has worked on it. One that merely

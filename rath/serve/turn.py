@@ -17,7 +17,7 @@ from rath.events import Done, Event, Failed, Waiting
 from rath.flow.stream import Start
 from rath.llm.usage import UNKNOWN_USAGE, Usage
 from rath.runs.records import Run
-from rath.serve.answer import Answer, Paths, answer_of
+from rath.serve.answer import LiveAnswer, Paths, answer_of
 from rath.serve.errors import FINAL, ApiError
 from rath.serve.service import Service
 from rath.session.session import Session
@@ -67,7 +67,7 @@ class Turn:
         shown: str = "",
         context: contextvars.Context | None = None,
     ) -> None:
-        self.answer = Answer(paths, final=streamed)
+        self.answer = LiveAnswer(paths, final=streamed)
         self._start, self._streamed, self._shown, self._context = start, streamed, shown, context
         self._cut_offs = service.cut_offs if service else set()
         self._last: Done | Waiting | None = None

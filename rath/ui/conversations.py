@@ -14,7 +14,7 @@ from rath.journal.errors import error_from_json
 from rath.runs import ConversationInfo, Run, Runner
 from rath.runs.records import checked_context
 from rath.runs.store import chats, rows_of
-from rath.runs.store.chat_queries import Routing, routings_of
+from rath.runs.store.chats import Routing, routings_of
 from rath.runs.store.schema import MAX_NAME
 from rath.session import Session
 from rath.session.approval import Verdict
@@ -115,7 +115,7 @@ class Conversations:
     # stored as extras of the run, and are deleted with it.
 
     def keep_search(self, run_id: str, search: events.FileSearchDone) -> None:
-        chats.add_search(self._rows.database, run_id, attrs.asdict(search))
+        chats.add_extra(self._rows.database, run_id, attrs.asdict(search))
 
     def keep_unfinished(self, run: Run, shown: Transcript) -> None:
         # If the run failed after a complete reply, its `forward` may have rejected that reply.
@@ -124,12 +124,12 @@ class Conversations:
             name: [attrs.asdict(said) for said in texts.values() if said.step not in (*whole, "")]
             for name, texts in (("answers", shown.answers), ("reasoning", shown.reasoning))
         }
-        chats.add_search(self._rows.database, run.id, kept)
+        chats.add_extra(self._rows.database, run.id, kept)
 
     def transcript(self, run: Run) -> Transcript:
         shown = recorded(run, self._searches(run.id))
         if run.status in ("failed", "cancelled"):
-            notes = chats.searches_of(self._rows.database, run.id)
+            notes = chats.extras_of(self._rows.database, run.id)
             for kept in [note for note in notes if "answers" in note][-1:]:
                 answers, reasoning = (
                     [AgentText(**said) for said in kept[name]] for name in ("answers", "reasoning")
@@ -138,7 +138,7 @@ class Conversations:
         return shown
 
     def _searches(self, run_id: str) -> list[events.FileSearchDone]:
-        notes = chats.searches_of(self._rows.database, run_id)
+        notes = chats.extras_of(self._rows.database, run_id)
         return [_search(note) for note in notes if "results" in note]
 
 

@@ -9,7 +9,7 @@ from rath._base.terminal import one_line
 from rath.errors import RathError
 from rath.runs import Run, RunInfo, Store
 from rath.runs.store import rows_of
-from rath.runs.store.chat_queries import questions_of
+from rath.runs.store.chats import questions_of
 from rath.session import Trace
 from rath.ui.markup import code, figures, tag, text
 from rath.ui.reply import draw_error, draw_note, draw_style

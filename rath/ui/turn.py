@@ -10,7 +10,7 @@ import streamlit as st
 
 from rath._base.jsonvalue import digest
 from rath._base.terminal import one_line
-from rath.runs.store.chat_queries import Routing
+from rath.runs.store.chats import Routing
 from rath.session.approval import Approval, Question
 from rath.ui.actions import Actions
 from rath.ui.attempts import Attempt, live, unrecorded_error

@@ -95,8 +95,8 @@ class ConversationRows:
     def session(self, name: str, owner: str | None) -> Session:
         with self._database.transaction("read") as connection:
             row = reread_run(connection, self._latest(connection, name, owner))
-            stored = StoredRun(self._database, connection, row, only_what_it_left=True)
-        return stored.left_behind()
+            stored = StoredRun(self._database, connection, row, only_session_after=True)
+        return stored.session_after()
 
     def turns(self, name: str, owner: str | None) -> tuple[RunInfo, ...]:
         with self._database.transaction("read") as connection:

@@ -8,6 +8,7 @@ import sqlite3
 import threading
 import time
 import weakref
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -278,6 +279,14 @@ def try_alone(connection: sa.Connection) -> bool:
     if connection.dialect.name == "sqlite":
         return True
     return bool(connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(_CONTENT_LOCK))))
+
+
+def lock_name(connection: sa.Connection, lock_class: int, name: str) -> None:
+    """Lock a name until the transaction ends. SQLite has only one writer at a time anyway."""
+    if connection.dialect.name == "postgresql":
+        key = zlib.crc32(name.encode(errors="replace")) >> 1
+        keys = (sa.cast(number, sa.Integer) for number in (lock_class, key))
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(*keys)))
 
 
 def clock(connection: sa.Connection) -> float:

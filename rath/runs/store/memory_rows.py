@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import sqlalchemy as sa
 
 from rath.runs.records import Page
 from rath.runs.store.chains import batches
-from rath.runs.store.database import Database, clock, read_page
+from rath.runs.store.database import Database, clock, lock_name, read_page
 from rath.runs.store.lease import Lease
 from rath.runs.store.schema import encoders, memories
 
@@ -129,7 +128,4 @@ def _lock(connection: sa.Connection, owner: str) -> None:
     So the limit holds, and an owner's rows appear in the order of their numbers, on which
     `changes` relies.
     """
-    if connection.dialect.name == "postgresql":
-        key = zlib.crc32(owner.encode(errors="replace")) >> 1
-        keys = (sa.cast(number, sa.Integer) for number in (_LOCK_CLASS, key))
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(*keys)))
+    lock_name(connection, _LOCK_CLASS, owner)

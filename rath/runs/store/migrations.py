@@ -12,9 +12,9 @@ import sqlalchemy as sa
 from rath._base.jsonvalue import digest, loads
 from rath.errors import DataError, StoreError
 from rath.journal import keys
-from rath.runs.store import rate_rows
 from rath.runs.store.schema import (
     approvals,
+    chat_extras,
     conversations,
     due_index,
     encoders,
@@ -22,9 +22,9 @@ from rath.runs.store.schema import (
     memories,
     menus,
     metadata,
+    rate_limits,
     routes,
     runs,
-    searches,
     versions,
 )
 
@@ -51,8 +51,8 @@ def _to_version_2(connection: sa.Connection) -> None:
             )
     from rath.runs.store.released_chats import migrate_chats  # It needs this module.
 
-    rate_rows.counted.create(connection)
-    searches.create(connection)
+    rate_limits.create(connection)
+    chat_extras.create(connection)
     migrate_chats(connection)
 
 

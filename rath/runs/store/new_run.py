@@ -143,13 +143,15 @@ class Insertion:
         if unread > _LONG_HISTORY and not self._prepared:
             self._prepared = True
             raise NotYet(partial(self._read_ahead, parent.seq))
-        return StoredRun(self._database, connection, parent, only_what_it_left=True).left_behind()
+        return StoredRun(
+            self._database, connection, parent, only_session_after=True
+        ).session_after()
 
     def _read_ahead(self, parent: int) -> None:
         with self._database.transaction("read") as connection:
             row = reread_run(connection, parent)
-            stored = StoredRun(self._database, connection, row, only_what_it_left=True)
-        stored.left_behind()
+            stored = StoredRun(self._database, connection, row, only_session_after=True)
+        stored.session_after()
 
 
 def _check_not_repeated(history: Session, message: Session) -> None:

@@ -25,7 +25,7 @@ import sqlalchemy as sa
 from rath.errors import DataError
 from rath.runs.store.chains import Chains, release
 from rath.runs.store.conversation_rows import add_conversation, set_latest_turn
-from rath.runs.store.schema import links, runs, searches, sessions
+from rath.runs.store.schema import chat_extras, links, runs, sessions
 from rath.session.chunk import Chunk
 from rath.session.session import Session
 
@@ -84,7 +84,7 @@ def _browser_chats(connection: sa.Connection, names: list[str]) -> None:
             after = f"chat-{parent}" if parent else None
             run = _add_turn(connection, run_id, chunks, len(chunks) - 1, parent=after, **place)
             for search in kept:
-                connection.execute(searches.insert(), {"run": run, "data": search})
+                connection.execute(chat_extras.insert(), {"run": run, "data": search})
             moved += [turn[0], found, *lists.pop((space, chat), ())]
     heads: list[str | None] = []
     for name in moved:  # They would outlive the deletion of their conversation or owner.

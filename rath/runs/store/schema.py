@@ -181,8 +181,10 @@ approvals = _numbered(
     _column("reason", Escaped, null=True),
     sa.UniqueConstraint("run", "id"),
 )
-# The file searches that the browser chat shows, since a trace has no scores.
-searches = _numbered("rath_searches", _column("run", _Serial, index=True), _column("data", Json))
+# What the browser chat shows of a run and its journal lacks: search scores and unfinished text.
+chat_extras = _numbered(
+    "rath_chat_extras", _column("run", _Serial, index=True), _column("data", Json)
+)
 # The names of a router's workflows, and of its default.
 menus = Table("rath_menus", metadata, _column("id", Text, primary_key=True), _column("menu", Json))
 # Each turn that a router has routed. A hand-off changes its row, and a correction adds to it.
@@ -219,6 +221,15 @@ memories = _numbered(
     _column("encoder", _Serial, null=True),
     _column("vector", sa.LargeBinary, null=True),
     sa.Index("ix_rath_memories_owner", "owner", "seq"),
+)
+# The requests that currently count against a shared rate limit.
+rate_limits = Table(
+    "rath_rate_limits",
+    metadata,
+    _column("id", Text, primary_key=True),
+    _column("name", Escaped, index=True),
+    _column("tokens", sa.BigInteger),
+    _column("ends", Double),
 )
 HEADS = (sessions.c.head, runs.c.input_head, runs.c.head, entries.c.head)
 

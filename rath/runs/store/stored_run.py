@@ -64,7 +64,7 @@ def whole_run(
 class StoredRun:
     """The rows of a run. They are read at once, and can be parsed after the transaction.
 
-    With `only_what_it_left`, no more is read than `left_behind` needs.
+    With `only_session_after`, no more is read than `session_after` needs.
     """
 
     def __init__(
@@ -73,10 +73,10 @@ class StoredRun:
         connection: sa.Connection,
         row: Any,
         *,
-        only_what_it_left: bool = False,
+        only_session_after: bool = False,
     ) -> None:
         self._database, self._row = database, row
-        brief = only_what_it_left and row.status == "done"
+        brief = only_session_after and row.status == "done"
         self._entries = [] if brief else entry_rows(connection, row.seq)
         self._chains = Chains(
             connection,
@@ -106,7 +106,7 @@ class StoredRun:
             steps = [unfinished_step(entry, row.updated, live=self._live) for entry in left]
             return whole_run(row, input, so_far, journal, self._pending, steps)
 
-    def left_behind(self) -> Session:
+    def session_after(self) -> Session:
         """The conversation after this turn, or so far if the turn is live or waiting."""
         row = self._row
         if row.status == "done":

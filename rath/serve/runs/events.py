@@ -29,12 +29,12 @@ KEEP_ALIVE_SECONDS = 15.0
 _TICK_SECONDS = 0.05
 
 
-def _step_event(seq: int, entry: Entry, heard: Paths) -> bytes:
+def _step_event(seq: int, entry: Entry, live_paths: Paths) -> bytes:
     """Arguments, results and errors stay on the server, since they may hold anything."""
     step = entry.data["step"]
     data = {"step": keys.step_id(entry.key), "path": step["path"]}
     if step["kind"] == "request":
-        text = entry.chunks[0].text if tuple(step["path"]) in heard else None
+        text = entry.chunks[0].text if tuple(step["path"]) in live_paths else None
         return b"id: %d\n" % seq + sse(data | {"text": text}, "reply")
     if step["kind"] == "tool":
         data |= {"is_error": step["error"] is not None, "denied": "denied" in step["detail"]}
@@ -50,27 +50,27 @@ class Follower:
         info: RunRow,
         after: int,
         previews: Mapping[str, Preview],
-        heard: Paths,
+        live_paths: Paths,
     ) -> None:
         self._rows, self._info, self._after, self._previews = rows, info, after, previews
-        self._heard = heard  # A `forward` may drop or redact what the other agents say.
+        self._live_paths = live_paths  # A `forward` may drop or redact what the other agents say.
         self._seq = 0
         self._recorded: set[str] = set()
         self._sent: dict[Draft, int] = {}
         self._reported: dict[str, Event] = {}
-        self._told: float | None = None
+        self._state_sent_at: float | None = None
 
     async def events(self, alarm: Alarm, draining: Callable[[], bool]) -> AsyncIterator[bytes]:
         """Server-sent events, until the run ends or an `error` event says why it cannot go on."""
         yield b": following\n\n"
-        spoke = time.monotonic()
+        last_sent = time.monotonic()
         try:
             while True:
                 stopping, state = draining(), None
                 out: list[bytes] = []
                 preview = self._previews.get(self._info.id) or Preview()
                 live = dict(preview.drafts).items()
-                drafts = {key: draft for key, draft in live if draft.first.path in self._heard}
+                drafts = {key: draft for key, draft in live if draft.first.path in self._live_paths}
                 # Send the steps that came before a new reply before its text.
                 if stopping or alarm.stale or any(map(self._is_new, drafts.items())):
                     alarm.stale = False
@@ -80,9 +80,9 @@ class Follower:
                 out += self._progress(preview)
                 if state and state.status != "running":
                     out.append(sse(state.model_dump(), state.status))
-                if out or time.monotonic() - spoke >= KEEP_ALIVE_SECONDS:
+                if out or time.monotonic() - last_sent >= KEEP_ALIVE_SECONDS:
                     yield b"".join(out) or b": keep-alive\n\n"
-                    spoke = time.monotonic()
+                    last_sent = time.monotonic()
                 if state and state.status not in ("running", "waiting"):
                     return
                 if stopping:
@@ -90,7 +90,7 @@ class Follower:
                     raise ApiError(503, message, code="draining")
                 if out:  # Wait a moment, so that further deltas are sent together.
                     await asyncio.sleep(_TICK_SECONDS)
-                await alarm.wait(spoke + KEEP_ALIVE_SECONDS - time.monotonic())
+                await alarm.wait(last_sent + KEEP_ALIVE_SECONDS - time.monotonic())
         except NotFoundError:
             yield sse(ApiError(404, "The run is gone.", code="run_not_found").body(), "error")
         except Exception as error:
@@ -100,9 +100,9 @@ class Follower:
         """Read the state before the entries, so the end is never sent before the last step."""
         rows, state = self._rows, None
         info = rows.info(self._info.id, self._info.nonce)
-        if info.status != "running" and info.updated != self._told:
+        if info.status != "running" and info.updated != self._state_sent_at:
             state = state_of(rows, info.id)
-            self._told = None if state.status == "running" else state.updated
+            self._state_sent_at = None if state.status == "running" else state.updated
         self._info = info
         return rows.entries(info.id, self._seq), state
 
@@ -120,7 +120,7 @@ class Follower:
             if self._seq > self._after and not keys.is_nested(entry.key):
                 if (draft := drafts.get(entry.key)) and draft in self._sent:
                     yield from self._delta(entry.key, draft)
-                yield _step_event(self._seq, entry, self._heard)
+                yield _step_event(self._seq, entry, self._live_paths)
             self._recorded.add(entry.key)
 
     def _delta(self, key: str, draft: Draft) -> Iterator[bytes]:
@@ -131,7 +131,7 @@ class Follower:
 
     def _progress(self, preview: Preview) -> Iterator[bytes]:
         for key, event in dict(preview.latest).items():
-            shown = isinstance(event, ToolProgress) or event.path in self._heard
+            shown = isinstance(event, ToolProgress) or event.path in self._live_paths
             if shown and key not in self._recorded and self._reported.get(key) is not event:
                 self._reported[key], data = event, json_object(event)
                 yield sse(data, data["type"])

@@ -26,7 +26,7 @@ from rath.serve.prompt import Prompt
 from rath.serve.runs.events import Follower
 from rath.serve.runs.request import Following, Listing, RunRequest, VerdictsRequest
 from rath.serve.runs.state import RunPage, RunState, state_of, summary
-from rath.serve.runs.work import Work
+from rath.serve.runs.work import BackgroundRuns
 from rath.serve.screening import with_screened_history
 from rath.serve.service import Service
 from rath.session.session import Session
@@ -39,7 +39,7 @@ class RunsApi:
 
     def __init__(self, service: Service) -> None:
         self._service, self._rows = service, service.rows
-        self.work = Work(service, self._rows)
+        self.work = BackgroundRuns(service, self._rows)
         self._followers = 0
         of_a_run, one = partial(Endpoint, answer=RunState), "/runs/{id}"
         self.endpoints = [
@@ -163,8 +163,8 @@ class RunsApi:
         if self._followers >= MAX_FOLLOWERS:
             message = f"The server is at its limit of {MAX_FOLLOWERS} event streams."
             raise ApiError(429, message, code="too_many_streams", headers={"retry-after": "1"})
-        heard = self._service.live_paths.get(info.workflow, set())
-        follower = Follower(self._rows, info, after, self.work.previews, heard)
+        live_paths = self._service.live_paths.get(info.workflow, set())
+        follower = Follower(self._rows, info, after, self.work.previews, live_paths)
 
         async def counted() -> AsyncIterator[bytes]:
             self._followers += 1

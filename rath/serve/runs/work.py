@@ -33,7 +33,7 @@ _OVERLAP_SECONDS = 5.0  # A change is stamped before it is committed.
 _FULL_SWEEP_SECONDS = 600.0
 
 
-class Work:
+class BackgroundRuns:
     """Starts due runs. The store is the queue, so a later sweep finds any that must wait.
 
     Attributes:

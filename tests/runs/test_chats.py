@@ -2,7 +2,7 @@
 
 import rath
 from rath.runs.store import rows_of
-from rath.runs.store.chat_queries import questions_of, routings_of
+from rath.runs.store.chats import questions_of, routings_of
 from rath.testing import scripted
 
 
