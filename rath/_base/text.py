@@ -2,7 +2,6 @@
 
 import re
 
-from rath._base.jsonvalue import well_formed as well_formed
 from rath.errors import DataError
 
 # With all its encodings to choose from, chardet takes a lone € or ½ for a letter of a rare one.

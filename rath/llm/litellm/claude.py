@@ -51,7 +51,7 @@ class ClaudeRequest:
             mark_for_cache(options["messages"], last=not self._automatic)
 
     def _restore_thinking(self, turns: Sequence[RathLLMMessage], keep_last_turn: bool) -> bool:
-        """Put in the thinking that still fits, and say if the last turn began with some."""
+        """Restore still-valid thinking blocks. Return whether the last turn began with one."""
         start = max(
             at
             for at, turn in enumerate(turns)

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -13,9 +12,9 @@ from mcp.shared.exceptions import MCPError
 from pydantic import Field
 
 import rath
-from rath._base.jsonvalue import digest
-from rath._base.text import well_formed
+from rath._base.jsonvalue import digest, well_formed
 from rath.events import Event, RouteChosen, TextDelta, ToolCallStarted, ToolProgress
+from rath.llm.messages import legal_name
 from rath.serve.access import Caller
 from rath.serve.bodies import Body, validated
 from rath.serve.errors import public_error
@@ -90,7 +89,7 @@ def _tool_names(service: Service) -> dict[str, str]:
     """Map tool names to workflow names. A tool's name is one that every model's API accepts."""
     names: dict[str, str] = {}
     for own in service.workflows:
-        stem = re.sub(r"[^A-Za-z0-9_-]", "_", own)[:64]
+        stem = legal_name(own)
         taken = stem != own and (stem in names or stem in service.workflows)
         names[f"{stem[:55]}_{digest(own)[:8]}" if taken else stem] = own
     return names
