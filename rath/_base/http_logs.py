@@ -11,21 +11,21 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _URL = re.compile(r"(?i)https?://[^\s\"]+")
-_shorten = ContextVar[Callable[[str], str] | None]("rath_logged_url", default=None)
+logged_url = ContextVar[Callable[[str], str] | None]("rath_logged_url", default=None)
 
 
 @contextmanager
 def urls_logged_as(shorten: Callable[[str], str]) -> Iterator[None]:
     """In the block, and in the tasks that it starts, each logged URL passes through `shorten`."""
-    token = _shorten.set(shorten)
+    token = logged_url.set(shorten)
     try:
         yield
     finally:
-        _shorten.reset(token)
+        logged_url.reset(token)
 
 
 def _without_keys(record: logging.LogRecord) -> bool:
-    if shorten := _shorten.get():
+    if shorten := logged_url.get():
         message = record.getMessage()
         if record.exc_info:  # An HTTP error quotes its URL.
             message += f"\n{logging.Formatter().formatException(record.exc_info)}"

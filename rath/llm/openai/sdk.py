@@ -18,7 +18,7 @@ import attrs
 import httpx2
 import openai
 
-from rath._base.http_logs import urls_logged_as
+from rath._base.http_logs import logged_url
 from rath._base.jsonvalue import dumps, loads
 from rath._base.loops import loop_local
 from rath.errors import ConfigError, DataError
@@ -284,10 +284,10 @@ async def post(
     request = {"path": endpoint.prefix + path, "cast_to": httpx2.Response, "options": options}
     request |= {"stream": True, **({"content": body} if isinstance(body, bytes) else body or {})}
     async with AsyncExitStack() as stack:
+        token = logged_url.set(public_url)  # As `urls_logged_as`, with less work for each request.
         try:
             async with asyncio.timeout(provider.timeout):
-                with urls_logged_as(public_url):
-                    response = await _send(endpoint, provider.client, request, stack)
+                response = await _send(endpoint, provider.client, request, stack)
         except TimeoutError:
             failure = failures.silent()
         except openai.APIStatusError as error:
@@ -295,6 +295,8 @@ async def post(
             failure = failures.reported(refusal.text, error.status_code, refusal.headers)
         except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
             failure = failures.unreachable(error.__cause__ or error)
+        finally:
+            logged_url.reset(token)
         if failure:
             raise failure
         async with aclosing(response), aclosing(response.aiter_bytes()) as pieces:
