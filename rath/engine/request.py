@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from rath.engine.middleware import Layer, through, wrapping
-from rath.engine.real_calls import RealCalls, recorded_calls
+from rath.engine.real_calls import RealCalls, recall_screening, recorded_calls
 from rath.engine.scope import Scope, current_scope, override_provider
 from rath.engine.step import ActiveStep, Saved, Work, step
 from rath.errors import ConfigError, IncompleteError, ProviderError, RunError, describe
@@ -184,6 +184,7 @@ class _Request(_Reply):
             else:
                 response = await self._send(step, self.request, self.emit_deltas, step)
         finally:
+            recall_screening(step)
             if self.screens:
                 await self.screens.charge(step, [reply.usage for reply in self.replies])
         step.usage = total_usage(reply.usage for reply in self.replies)
@@ -213,7 +214,7 @@ class _Request(_Reply):
                 step.error = describe(error)
                 raise
             finally:
-                step.detail["requests"] += call.begun or call.entry is not None or not step.journal
+                step.detail["requests"] += call.entry is not None
             if call.entry:
                 self.replies.append(response)
             step.usage = total_usage(reply.usage for reply in self.replies)
@@ -247,12 +248,15 @@ class _Request(_Reply):
             if any(getattr(provider, name) != getattr(own, name) for name in _CLIENT_SETTINGS):
                 client = client_for(provider)
         if self.screens:
+            step.detail.setdefault("requests", 0)  # A budget or a screen may yet refuse it.
             await call.begin()
             request = await self.screens.request(call, request)
             client = self.screens.client(call, client)
 
         async def last(request: RathLLMChatRequest, *, stream: bool = True) -> Response:
             await call.begin()
+            if "requests" in step.detail:
+                step.detail["requests"] += 1
             if speaks := emit_deltas and not self.speaking:  # Of several at once, only the first.
                 self._void_the_stream(step, step.error)
                 self.speaking = True

@@ -65,6 +65,8 @@ class Private:
                 "A guard, or another screen, cannot wait for a person: the text that it is "
                 "checking may not be stored. Ask in a tool, or pass approve= or answer=."
             )
+        if (halted := self._scope.branch.halted) and type(halted) is type(error):
+            error = halted  # A guard raises a copy, and a budget knows its own error by identity.
         for name in ("session", "trace"):
             if isinstance(vars(error).get(name), Session | Trace):
                 del vars(error)[name]
@@ -95,9 +97,13 @@ def within(scope: Scope | None, *, private: bool) -> Iterator[None]:
 
 
 def halt(layer: Layer, step: ActiveStep[Any], error: BaseException) -> None:
-    """An error of the screen's own ends the run that its middleware was given to."""
+    """An error of the screen's own ends the run that its middleware was given to.
+
+    If a budget has refused a request of the screen's, that ends only the run with that budget.
+    """
     if isinstance(error, Exception):
-        layer.owner.contained.append(error)
+        if not any(error in branch.contained for branch in step.branch.lineage()):
+            layer.owner.contained.append(error)
         step.branch.halt_with(error)
 
 
