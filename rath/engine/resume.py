@@ -15,7 +15,7 @@ import asyncio
 import gc
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import Context
 from typing import Any, cast
 
@@ -33,6 +33,7 @@ PATIENCE_SECONDS = 0.5
 _LONGEST_GAP_SECONDS = 30.0
 _STRAGGLER_SECONDS = 60.0  # The same, while a task or thread that could reach it is still alive.
 _POLL_SECONDS, _LONGEST_LOOK_SECONDS = 0.01, 0.06
+_WITH_EFFECTS = ("step", "tool")
 
 
 class _Closed(Paused):
@@ -54,6 +55,7 @@ class Gate:
         self.closed_with: Paused | None = None
         self._branches: dict[str, Branch] = {}
         self._held: dict[Branch, ActiveStep[Any]] = {}
+        self._queued: dict[Branch, Callable[[], object]] = {}
         self._loops: set[asyncio.AbstractEventLoop] = set()
         self._turned_away: set[str] = set()
         self._reached_before: set[str] = earlier._turned_away if earlier else set()
@@ -83,6 +85,31 @@ class Gate:
         finally:
             with self._journal.lock:
                 del self._held[step.branch]
+
+    async def queue(self, step: ActiveStep[Any], slots: asyncio.Semaphore) -> bool:
+        """Wait for a slot, and say whether the step took one.
+
+        The calls that hold the slots cannot wait for the records inside this step, so those are
+        compared when its turn comes. If one may be a new step that has moved, the step goes on
+        without a slot, so that the effect is not repeated.
+        """
+        loop = asyncio.get_running_loop()
+
+        def stop_waiting() -> None:
+            if step.branch in self._queued and not wait.expired():
+                wait.reschedule(0)
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as wait:
+                with self._journal.lock:
+                    self._queued[step.branch] = lambda: loop.call_soon_threadsafe(stop_waiting)
+                try:
+                    return await slots.acquire()
+                finally:
+                    with self._journal.lock:
+                        del self._queued[step.branch]
+                        self._idle_seconds = 0.0
+        return False
 
     def admits(self, step: ActiveStep[Any]) -> bool:
         """Whether the step may begin now. It raises if it never will."""
@@ -127,6 +154,10 @@ class Gate:
                 owner, segment = self._owner(key)
                 if self._is_obsolete(key, owner):
                     passed.append(key)
+                elif owner in self._queued:
+                    if step and step.kind in _WITH_EFFECTS and self._is_a_double(key, step):
+                        self._queued[owner]()
+                        return key
                 elif owner in self._held:
                     if not reenters:
                         return key
@@ -234,14 +265,15 @@ class Gate:
 
     def _has_a_double(self, step: ActiveStep[Any], prefix: str, *, any_input: bool = False) -> bool:
         """Whether a record elsewhere has the same name and input, and so may be this step."""
-        journal = self._journal
-        others = (journal.entries.get(key) for key in journal.unmatched if key.startswith(prefix))
-        return any(
-            entry.kind == step.kind
+        others = (key for key in self._journal.unmatched if key.startswith(prefix))
+        return any(self._is_a_double(key, step, any_input=any_input) for key in others)
+
+    def _is_a_double(self, key: str, step: ActiveStep[Any], *, any_input: bool = False) -> bool:
+        return (
+            (entry := self._journal.entries.get(key)) is not None
+            and entry.kind == step.kind
             and (any_input or entry.data["input"] == step.input.hash)
             and entry.data["name"].rpartition("/")[2] == step.name.rpartition("/")[2]
-            for entry in others
-            if entry
         )
 
     def _idle(self) -> float:

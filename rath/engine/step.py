@@ -264,12 +264,13 @@ class ActiveStep(Generic[T]):
         await self._clear()
 
     async def queue_for(self, slots: asyncio.Semaphore) -> bool:
-        """Take one of the slots, unless a resume needs this step to reach the records inside it."""
-        if self.is_rehearsal or (self.journal and self.journal.unmatched_inside(self.key)):
+        """Wait for one of the slots, and say whether the step took one."""
+        if self.is_rehearsal:
             return False
-        await slots.acquire()
+        gate = self.branch.run.gate
+        taken = await (gate.queue(self, slots) if gate else slots.acquire())
         self._started = time.time()
-        return True
+        return taken
 
     async def _clear(self) -> None:
         scope: Scope | None = self.outer

@@ -53,6 +53,57 @@ def test_granted_calls_are_limited_too_and_do_not_keep_a_resume_from_its_records
     assert counter.most <= 2 and len(counter.finished) == 10
 
 
+def answer_all(runner, run):
+    return runner.resume(run.id, {asked.id: rath.Answer("Yes.") for asked in run.pending})
+
+
+@pytest.mark.parametrize("limit", [1, 3])
+@pytest.mark.parametrize("delegated", [False, True])
+def test_resumed_calls_with_steps_inside_wait_their_turn(limit, delegated):
+    counter = Counter()
+
+    async def work(input: str) -> None:
+        rath.step(str.upper, input)
+        await rath.current_context().aask("Go on?")
+        await rath.step(counter.tool().fn, int(input))
+
+    class Worker(rath.Workflow):
+        async def forward(self, session):
+            await work(session.chunk_table[-1].text)
+            return session.assistant("Done.")
+
+    tool = Worker().as_tool(name="work", description="Work.") if delegated else work
+    model = scripted([call("work", input=str(n)) for n in range(7)], "Done.")
+    with rath.open_store(":memory:") as store:
+        agent = rath.Agent(tools=[tool], max_parallel_calls=limit, provider=model)
+        runner = rath.Runner(agent, store=store)
+        assert answer_all(runner, runner.run("Go")).status == "done"
+    assert counter.most <= limit
+    assert (counter.finished if limit == 1 else sorted(counter.finished)) == [*range(7)]
+
+
+def test_a_step_that_has_moved_out_of_a_queued_call_is_not_repeated():
+    charged, charging = [], 1
+
+    def charge() -> None:
+        charged.append(charging)
+
+    def work(n: int, ctx: rath.Context) -> None:
+        if n == charging == 1:
+            rath.step(charge)
+        ctx.ask("Go on?")
+        if n == charging == 0:
+            rath.step(charge)
+
+    with rath.open_store(":memory:") as store:
+        agent = rath.Agent(tools=[work], max_parallel_calls=1, provider=scripted(calls(2), "Done."))
+        runner = rath.Runner(agent, store=store)
+        run, charging = runner.run("Go"), 0
+        with pytest.raises(rath.DivergedError):
+            answer_all(runner, run)
+    assert charged == [1]
+
+
 def test_no_queued_call_begins_after_one_has_ended_the_run():
     begun = []
 
