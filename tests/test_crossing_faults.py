@@ -50,6 +50,11 @@ def test_a_history_with_the_result_of_a_found_tool_can_be_compacted():
     assert [chunk.kind for chunk in session.chunk_table][-3:] == ["tool", "note", "assistant"]
 
 
+def block(text, ctx):
+    if SECRET in text:
+        raise rath.GuardError("No passwords.")
+
+
 def asking_under(check):
     inner = workflow(lambda session: session.assistant(rath.current_context().ask("What?")))
     return workflow(lambda session: inner.run(session, middleware=[rath.Guard(input=check)]))
@@ -65,10 +70,6 @@ def test_the_guard_of_an_inner_run_checks_a_stored_answer(store):
 
 
 def test_a_stored_answer_that_an_inner_guard_blocks_is_asked_for_again(store):
-    def block(text, ctx):
-        if SECRET in text:
-            raise rath.GuardError("No passwords.")
-
     runner = rath.Runner(asking_under(block), store=store)
     with pytest.raises(rath.GuardError):
         answered(runner, runner.run("Go.", id="a"), SECRET)
@@ -195,3 +196,34 @@ def test_an_inner_budget_that_refuses_the_judge_of_an_outer_guard_ends_only_its_
     assert workflow(forward).run("Go.", middleware=[guard], answer=lambda _: "Yes.").text == "Yes."
     runner = rath.Runner(workflow(forward), store=store, middleware=[guard])
     assert answered(runner, runner.run("Go."), "Yes.").status == "done"
+
+
+@pytest.mark.parametrize("guarded_first", [True, False])
+def test_a_merge_has_the_history_once_after_a_guard_has_changed_it_in_one_branch(guarded_first):
+    earlier = rath.Agent(provider=scripted("Hello.")).run(f"It is {SECRET}. {report()}")
+    earlier = rath.Compact(150).run(earlier.user("And?"), provider=scripted(*[SECRET] * 5))
+    guard = rath.Guard(input=hide)
+    guarded = rath.Agent(provider=scripted("Left.")).run(earlier, middleware=[guard])
+    assert SECRET in earlier.chunk_table[-1].text and SECRET not in guarded.to_json()
+    assert guarded.usage == earlier.usage + guarded.chunk_table[-1].usage
+    plain = rath.Agent(provider=scripted("Right.")).run(earlier)
+    first, second = (guarded, plain) if guarded_first else (plain, guarded)
+    merged = first.merge(second)
+    assert list(merged.chunk_table) == [*first.chunk_table, second.chunk_table[-1]]
+    assert merged.usage == guarded.usage + plain.chunk_table[-1].usage
+    assert merged.merge(second, first) == merged
+
+
+def test_a_resume_does_not_repeat_a_call_whose_error_a_guard_blocked(store):
+    charged = []
+
+    def charge() -> None:
+        charged.append(1)
+        raise LookupError(f"Charged, but there is no receipt for {SECRET}.")
+
+    agent = rath.Agent(tools=[charge], provider=scripted(call("charge"), "Done."))
+    runner = rath.Runner(agent, store=store, middleware=[rath.Guard(tool_result=block)])
+    with pytest.raises(rath.GuardError):
+        runner.run("Go.", id="a")
+    assert "withheld" in runner.resume("a").session.chunk_table[2].text
+    assert charged == [1]

@@ -16,18 +16,19 @@ if TYPE_CHECKING:
 class _Link:
     """A node of the linked list: one chunk, and a pointer to the chunks before it."""
 
-    __slots__ = ("before", "chunk", "id", "length", "skip", "stored")
+    __slots__ = ("before", "chunk", "id", "length", "original", "skip", "stored")
     before: _Link
     chunk: Chunk
     id: str
     length: int
+    original: str | None  # The `first_id` that it had before it was `rewritten`.
     skip: _Link
     stored: Any  # The store caches this node's row here.
 
     def then(self, chunk: Chunk) -> _Link:
         link = _Link()
         link.before, link.chunk, link.length = self, chunk, self.length + 1
-        link.stored = None
+        link.stored = link.original = None
         link.id = hashlib.sha256((self.id + chunk._digest).encode()).hexdigest()[:32]
         # Skew-binary skip pointers: with one per node, any prefix is O(log n) steps away.
         far = self.skip
@@ -51,6 +52,11 @@ class _Link:
     @property
     def first_id(self) -> str:
         return self.chunk.first_id or self.id
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """The ids by which a merge recognises this chunk."""
+        return (self.first_id, self.original) if self.original else (self.first_id,)
 
 
 _START = _Link()
@@ -84,13 +90,16 @@ class ChunkTable(Sequence["Chunk"]):
         ours, theirs = self._last.prefix(shortest), other._last.prefix(shortest)
         while ours.id != theirs.id:
             ours, theirs = ours.before, theirs.before
-        held = {link.first_id for link in self._last.since(ours.length)}
+        held = {id for link in self._last.since(ours.length) for id in link.ids}
         last = self._last
         for link in other._last.since(ours.length):
             if last.id == link.before.id:  # Its position does not change.
                 last = last.then(link.chunk)
-            elif link.first_id not in held:
+            elif held.isdisjoint(link.ids):
                 last = last.then(attrs.evolve(link.chunk, first_id=link.first_id))
+            else:
+                continue
+            last.original = link.original
         return _table(last)
 
     def __len__(self) -> int:
@@ -133,6 +142,18 @@ class ChunkTable(Sequence["Chunk"]):
 
     def __repr__(self) -> str:
         return f"<ChunkTable {self.id[:8]}, {len(self)} chunks>"
+
+
+def rewritten(table: ChunkTable, chunks: Iterable[Chunk]) -> ChunkTable:
+    """A table with a new version of each chunk, which a merge treats as the same history.
+
+    The connection is never saved, because a hash of the old text would give a short secret away.
+    """
+    last = _START
+    for link, chunk in zip(table._last.since(0), chunks, strict=True):
+        last = last.then(chunk)
+        last.original = link.original or link.first_id
+    return _table(last)
 
 
 def _extend(link: _Link, chunks: Iterable[Chunk]) -> _Link:

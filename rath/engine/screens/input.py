@@ -18,9 +18,10 @@ from rath.errors import DataError
 from rath.llm.parts import File, Image, Text
 from rath.llm.usage import total_usage
 from rath.session.approval import Answer
-from rath.session.chunk import Chunk, ChunkTable
+from rath.session.chunk import Chunk
 from rath.session.notes import Summary
 from rath.session.session import Session
+from rath.session.table import rewritten
 from rath.session.trace import Step
 
 Part = Text | Image | File
@@ -62,7 +63,7 @@ async def screened_session(layers: Sequence[Layer], scope: Scope, session: Sessi
                 if parts != chunk.parts:
                     chunk, changed = attrs.evolve(chunk, parts=parts), True
             if changed and chunk.parts_of(Summary):  # It no longer applies, and may quote the text.
-                continue
+                chunk = attrs.evolve(chunk, parts=())
             kept.append(attrs.evolve(chunk, first_id=None) if changed and chunk.first_id else chunk)
     except BaseException as error:
         attach_partial_result(error, session=Session(kept, session.provider))
@@ -78,9 +79,12 @@ async def screened_session(layers: Sequence[Layer], scope: Scope, session: Sessi
         if (key := _key(kept[at], screens)) not in _passed:
             _passed[key] = screens
             weakref.finalize(kept[at], _passed.pop, key, None)
+    if not (changed or requests):
+        return session
+    table = rewritten(session.chunk_table, kept)
     if changed:  # Its lineage would hold a hash of the old text.
-        return Session(kept, session.provider)
-    return attrs.evolve(session, chunk_table=ChunkTable(kept)) if requests else session
+        return Session(table, session.provider)
+    return attrs.evolve(session, chunk_table=table)
 
 
 def _key(chunk: Chunk, screens: Iterable[Middleware]) -> tuple[int, ...]:

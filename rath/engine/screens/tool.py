@@ -49,20 +49,21 @@ class ToolScreens:
                     self._given._emit(event)
 
         passing = asyncio.create_task(pass_events_on())
-        value, failure, returned = None, None, False
+        value, failure, finished = None, None, False
         try:
             try:
-                value, returned = await tool(attrs.evolve(self._given, _emit=emit)), True
+                value, finished = await tool(attrs.evolve(self._given, _emit=emit)), True
             except Exception as error:
                 failure = error
+                finished = not (real.branch.halted or find_error(failure, Paused, StopRun))
             emit(None)
             await passing
             if failure is None:
                 return await self.value(value)
-            if not (real.branch.halted or find_error(failure, Paused, StopRun)):
+            if finished:
                 failure = await self._screened(failure, Exception, "an exception")
         except BaseException:
-            if returned and isinstance(real, RealCall):  # A resume must not repeat its effect.
+            if finished and isinstance(real, RealCall):  # A resume must not repeat its effect.
                 real.withhold_unchecked()
             raise
         finally:
