@@ -1,11 +1,13 @@
 """The smallest runs that show what the random trees have found."""
 
+import operator
+
 import pytest
 
 import rath
 from rath.errors import ToolError
 from rath.events import FileSearchDone, SearchResult
-from rath.llm import Citation
+from rath.llm import Citation, RathLLMChatResponse
 from rath.testing import call, scripted
 from tests.support.tree_middleware import SECRET, hide
 
@@ -227,3 +229,37 @@ def test_a_resume_does_not_repeat_a_call_whose_error_a_guard_blocked(store):
         runner.run("Go.", id="a")
     assert "withheld" in runner.resume("a").session.chunk_table[2].text
     assert charged == [1]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_what_inner_middleware_adds_is_checked_before_outer_middleware_has_it(in_place):
+    class Adds(rath.Middleware):
+        async def model(self, request, ctx, call_next):
+            response = await call_next(request)
+            return RathLLMChatResponse.from_text(SECRET) if response.text else response
+
+        async def tool(self, call, ctx, call_next):
+            value = await call_next(call)
+            return operator.iadd(value, [SECRET]) if in_place else [*value, SECRET]
+
+    class Reads(rath.Middleware):
+        async def model(self, request, ctx, call_next):
+            read.append((response := await call_next(request)).text)
+            return response
+
+        async def tool(self, call, ctx, call_next):
+            read.append(value := await call_next(call))
+            return value
+
+    def check(text, ctx):
+        checked.append(text)
+        return hide(text, ctx)
+
+    def words() -> list[str]:
+        return ["Tea"]
+
+    read, checked = [], []
+    agent = rath.Agent(tools=[words], provider=scripted(call("words"), "Done."))
+    agent.run("Go.", middleware=[Reads(), Adds(), rath.Guard(output=check, tool_result=check)])
+    assert read == ["", ["Tea", "[hidden]"], "[hidden]"]
+    assert not any("[hidden]" in text for text in checked), "A judge would be paid twice."

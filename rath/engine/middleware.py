@@ -192,16 +192,18 @@ async def through(
     argument: Any,
     *,
     stream: bool = True,
+    screen: Callable[[Any], Awaitable[Any]] | None = None,
 ) -> Any:
     """Pass the argument through the layers, to `last(argument, stream=)`.
 
     `check(value, name)` gives what a middleware of that name returned, or raises `ConfigError`.
+    That value then passes `screen`, before the next middleware receives it.
     """
     if not layers:
         return await last(argument, stream=stream)
     layer, passed_up = layers[0], list[BaseException]()
     method, name = getattr(layer.middleware, hook), f"{type(layer.middleware).__name__}.{hook}"
-    inner = partial(through, layers[1:], hook, step, context, check, last)
+    inner = partial(through, layers[1:], hook, step, context, check, last, screen=screen)
     scope, outer_streams, got_none = _scope_for(layer, step), stream, False
 
     async def call_next(changed: Any, /, *, stream: bool = True) -> Any:
@@ -236,12 +238,13 @@ async def through(
                     f"{name} returned None, and not the tool's result. Return what call_next "
                     "gives, or rath.ToolResult(None) to answer with no value."
                 )
-            return check(result, name)
+            result = check(result, name)
         except Exception as error:
             if not any(error is other for other in passed_up) and not scope.branch.halted:
                 layer.owner.contained.append(error)
                 scope.branch.halt_with(error)
             raise
+    return await screen(result) if screen else result
 
 
 def _scope_for(layer: Layer, step: ActiveStep[Any]) -> Scope:

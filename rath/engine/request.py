@@ -220,18 +220,23 @@ class _Request(_Reply):
             step.usage = total_usage(reply.usage for reply in self.replies)
             return response
 
-        context = step.scope.context(self.session)
-        response: Response = await through(
-            layers, "model", step, context, _checked, last, self.request
-        )
-        said = response.primary_choice.message
-        real = [reply.primary_choice.message for reply in self.replies]
-        if said in real:
+        async def screen(response: Response) -> Response:
+            said = response.primary_choice.message
+            if any(said == known.primary_choice.message for known in (*self.replies, *screened)):
+                return response
+            if said.receipt:  # It may quote the text that was replaced.
+                said = attrs.evolve(said, receipt=None)
+                choice = attrs.evolve(response.primary_choice, message=said)
+                response = attrs.evolve(response, primary_choice=choice)
+            if self.screens:
+                screened.append(response := await self.screens.made_up(step, response))
             return response
-        if said.receipt:  # It may quote the text that was replaced.
-            choice = attrs.evolve(response.primary_choice, message=attrs.evolve(said, receipt=None))
-            response = attrs.evolve(response, primary_choice=choice)
-        return await self.screens.made_up(step, response) if self.screens else response
+
+        context, screened = step.scope.context(self.session), list[Response]()
+        response: Response = await through(
+            layers, "model", step, context, _checked, last, self.request, screen=screen
+        )
+        return response
 
     async def _send(
         self,

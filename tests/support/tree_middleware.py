@@ -50,7 +50,7 @@ class Rewrite(Named):
     async def model(self, request, ctx, call_next):
         response = await call_next(request, stream=False)
         if " says " in response.text:
-            return RathLLMChatResponse.from_text(f"{response.text} {self.name} {SECRET}")
+            return RathLLMChatResponse.from_text(f"{response.text} {self.name} ({SECRET})")
         return response
 
 
@@ -93,7 +93,9 @@ def judge(tree, name):
     """A guard that asks a model about some texts."""
 
     async def check(text, ctx):
-        if SECRET in text and text.startswith(("plain", "agent")):
+        # Each resume pays for what `Rewrite` adds, and parallel calls would race for a budget.
+        varies = text.endswith(f"({SECRET})") or (ctx.call_id and "spent" in "".join(ctx.path))
+        if SECRET in text and text.startswith(("plain", "agent")) and not varies:
             await rath.Agent("Judge it.", name=name).arun(text)
         return hide(text, ctx)
 

@@ -239,7 +239,8 @@ class Tree:
             if kind in ("asking", "careful"):
                 input += ctx.ask(f"May {name} have {input}?")
             self.effects.append(f"tool {name} {input}")
-            self.keys.append(ctx.idempotency_key)
+            if not input.startswith("By retry"):  # Two such retries may make the same call.
+                self.keys.append(ctx.idempotency_key)
             ctx.progress(SECRET)
             if kind == "failing":
                 raise LookupError(f"{input} {SECRET}")

@@ -161,20 +161,19 @@ class ToolWork(Work[Chunk]):
     async def _with_middleware(self, step: ActiveStep[Chunk], layers: Sequence[Layer]) -> Any:
         await step.begin()
         calls = step.calls = RealCalls(step)
-        asked, real_values = self._request(self._call), list[Any]()
+        asked, context = self._request(self._call), self._context(step.scope, self._call)
+        screens = self._screens(step, self._call, context) if layers else None
 
         async def last(request: ToolRequest, *, stream: bool) -> Any:
             call = self._call if request == asked else self._changed(request, asked)
             self._note_first(step, self._first or call)
-            real_values.append(value := await self._record(step, calls, call))
-            return value
+            value = await self._record(step, calls, call)
+            return screens.has_passed(value) if screens else value
 
-        context = self._context(step.scope, self._call)
-        value = await through(layers, "tool", step, context, lambda value, _: value, last, asked)
-        is_real = any(value is real for real in real_values)
-        if not is_real and (screens := self._screens(step, self._call, context)):
-            return await screens.value(value)
-        return value
+        screen = screens.from_middleware if screens else None
+        return await through(
+            layers, "tool", step, context, lambda value, _: value, last, asked, screen=screen
+        )
 
     def _screens(
         self, step: ActiveStep[Chunk], call: ToolCall, context: Context[Any]

@@ -31,6 +31,7 @@ class ToolScreens:
         self._private = Private(step.scope)
         own = self._private.context
         self._context = attrs.evolve(ctx, _emit=own._emit, _ask=own._ask)
+        self._passed: list[tuple[Any, str]] = []
 
     async def run(
         self, real: ActiveStep[Any], tool: Callable[[Context[Any]], Awaitable[Any]]
@@ -59,7 +60,7 @@ class ToolScreens:
             emit(None)
             await passing
             if failure is None:
-                return await self.value(value)
+                return await self._value(value)
             if finished:
                 failure = await self._screened(failure, Exception, "an exception")
         except BaseException:
@@ -71,7 +72,18 @@ class ToolScreens:
             await charge(self._step, self._private.take_requests())
         raise failure
 
-    async def value(self, value: Any) -> Any:
+    def has_passed(self, value: Any) -> Any:
+        """Note that a value has been screened as it is now, and return it."""
+        self._passed.append((value, repr(value)))
+        return value
+
+    async def from_middleware(self, value: Any) -> Any:
+        """Screen what middleware has returned, if it is new or was changed in place."""
+        if any(value is known and repr(value) == shown for known, shown in self._passed):
+            return value
+        return self.has_passed(await self._value(value))
+
+    async def _value(self, value: Any) -> Any:
         """A value that the tool or middleware has returned, after the screens."""
         given = value if isinstance(value, ToolResult) else ToolResult(value)
         try:
