@@ -1,8 +1,8 @@
 """Event loops for blocking callers, and resources that live as long as a loop.
 
-A blocking call borrows an idle loop and drives it on the caller's own thread. No loop is shared
-between two calls at once, so one cannot stall or deadlock another, and a loop's open connections
-serve its next borrower.
+A blocking call takes an idle loop and runs it on the caller's own thread. No two calls share a loop
+at the same time, so one cannot stall or deadlock another. The next call that takes the loop reuses
+its open connections.
 """
 
 import asyncio
@@ -23,6 +23,7 @@ T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
 
 MAX_IDLE_LOOPS = 32
+STARTS_PER_PASS = 4
 _idle: list[asyncio.AbstractEventLoop] = []
 # Each loop's tasks, because `asyncio.all_tasks` goes through those of the whole process.
 _tasks: dict[asyncio.AbstractEventLoop, weakref.WeakSet[asyncio.Task[Any]]] = {}
@@ -166,7 +167,7 @@ _resources: dict[asyncio.AbstractEventLoop, _Resources] = {}
 
 
 async def loop_local(
-    key: Hashable, make: Callable[[], T], close: Callable[[T], Awaitable[object]]
+    key: Hashable, make: Callable[[], T], close: Callable[[T], Awaitable[object]] | None = None
 ) -> T:
     """The running loop's value for `key`: made on first use, and closed when the loop ends."""
     loop = asyncio.get_running_loop()
@@ -178,6 +179,19 @@ async def loop_local(
         await anext(resources.lifetime)
     if key not in resources.values:
         resources.values[key] = make()
-        resources.closers.push_async_callback(close, resources.values[key])
+        if close:
+            resources.closers.push_async_callback(close, resources.values[key])
     value: T = resources.values[key]
     return value
+
+
+async def wait_for_turn() -> None:
+    """Let only a few callers go on in each pass of the event loop, in the order of their arrival.
+
+    Every top-level run starts by awaiting this, which does not limit how many are in progress.
+    Otherwise a burst of new runs would block the loop until each had built its first request and
+    opened a connection.
+    """
+    turns = await loop_local(wait_for_turn, lambda: asyncio.Semaphore(STARTS_PER_PASS))
+    await turns.acquire()
+    asyncio.get_running_loop().call_soon(turns.release)

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from rath._base.jsonvalue import FrozenDict, digest
-from rath._base.loops import Work
+from rath._base.loops import Work, wait_for_turn
 from rath._base.threads import Job
 from rath.engine.middleware import INPUT_COST, Layer, Middleware, input_cost, with_layers, wrapping
 from rath.engine.scope import (
@@ -173,6 +173,7 @@ async def _nested(scope: Scope, body: Callable[[Session], Awaitable[Session]]) -
 
 async def _outermost(scope: Scope, body: Callable[[Session], Awaitable[Session]]) -> Session:
     """Run a top-level workflow. If it pauses or is durable, wait for all its branches too."""
+    await wait_for_turn()
     run = scope.branch.run
     try:
         waiting: Paused | None = None
