@@ -169,16 +169,19 @@ def hub(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_only_what_the_engine_reads_is_downloaded_and_only_once(hub):
-    folder = local_build._locate("a/b")
+def test_only_what_the_engine_reads_is_downloaded_and_only_once(hub, tmp_path):
+    folder = local_build._locate("a/b", tmp_path)
     assert {file.name: file.read_text() for file in folder.iterdir()} == FILES
-    assert (local_build._locate("a/b"), hub.fetched[3:]) == (folder, ["model.safetensors"])
+    assert (local_build._locate("a/b", tmp_path), hub.fetched[3:]) == (
+        folder,
+        ["model.safetensors"],
+    )
 
 
-def test_model_that_cannot_work_is_refused_before_its_weights_are_fetched(hub):
+def test_model_that_cannot_work_is_refused_before_its_weights_are_fetched(hub, tmp_path):
     with pytest.raises(ConfigError, match=r"no such model \(HTTP 404\)"):
-        local_build._locate("a/typo")
+        local_build._locate("a/typo", tmp_path)
     hub.files["tokenizer_config.json"] = "{}"
     with pytest.raises(ConfigError, match="no chat template"):
-        local_build._locate("a/b")
+        local_build._locate("a/b", tmp_path)
     assert "model.safetensors" not in hub.fetched

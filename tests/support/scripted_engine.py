@@ -8,6 +8,7 @@ from types import SimpleNamespace as Record
 script, requests = [], []
 release = threading.Event()
 Which = Record(Plain=lambda folder, **options: Record(folder=Path(folder), **options))
+ModelDType = Record(F16="F16", BF16="BF16")
 
 
 def ChatCompletionRequest(prompt, model, *, stream, **settings):
