@@ -1,4 +1,4 @@
-"""Middleware: the one way to get inside the tool loop."""
+"""Middleware, the one extension point around model requests and tool calls."""
 
 from __future__ import annotations
 
@@ -28,8 +28,9 @@ if TYPE_CHECKING:
 Hook = Literal["model", "tool", "screen_input", "screen_reply", "screen_tool"]
 CallNext = Callable[..., Awaitable[Any]]
 
-INPUT_COST = "/minput.1/1"  # The key of the entry for what screening a stored input has cost.
-# A screen is running, so the text of this work may not be kept anywhere.
+# The key of the entry that records the usage of screening a stored input.
+INPUT_COST = "/minput.1/1"
+# True while a screen runs. The text of any work that it starts must not be kept anywhere.
 off_the_record: ContextVar[bool] = ContextVar("rath_off_the_record", default=False)
 
 
@@ -38,9 +39,9 @@ class ToolRequest:
     """A tool call on its way to the tool. To change it, use `attrs.evolve`.
 
     Attributes:
-        name: The tool's.
-        arguments: What the model passed. Empty if that was not a JSON object.
-        id: The call's.
+        name: The tool's name.
+        arguments: The arguments that the model passed. Empty if they were not a JSON object.
+        id: The call's id.
     """
 
     name: str
@@ -59,30 +60,31 @@ class ToolRequest:
 class Middleware:
     """Wraps each model request and each tool call. Override `model`, `tool` or both.
 
-    A method may be blocking, and its `call_next` then blocks too. It may change its argument, call
-    `call_next` several times, or answer without it. A durable run records what it returned. An
-    exception that it raises itself ends the run that the middleware was given to.
+    A method may be async or blocking. If it is blocking, so is its `call_next`. It may change its
+    argument, call `call_next` several times, or answer without calling it. A durable run records
+    what the method returned. If the method itself raises an exception, that ends the run that the
+    middleware was passed to.
 
-    The three `screen_` methods are for text that must not be kept. They see it first, wherever the
-    middleware stands in its list, and only what they give reaches other middleware, events, spans,
-    logs and the store. Of a workflow that they run, nothing is recorded but its usage.
+    The three `screen_` methods are for guardrails on text that must not be kept. They see the text
+    first, wherever the middleware is in its list. Only what they return reaches other middleware,
+    events, spans, logs and the store. If they run a workflow, only its usage is recorded.
 
     Attributes:
-        tools: Functions or tools that each agent under this middleware gets beside its own.
+        tools: Functions or tools to add to each agent under this middleware.
     """
 
     tools: Sequence[Any] = ()
 
     def model(self, request: RathLLMChatRequest, ctx: Context[Any], call_next: Any) -> Any:
-        """Give the `RathLLMChatResponse` for a request.
+        """Handle a model request, and return its `RathLLMChatResponse`.
 
-        `call_next(request)` streams the model's text to the run's listeners as it comes.
-        `call_next(request, stream=False)` holds it back, so that they get only what is returned.
+        `call_next(request)` streams the model's text to the run's listeners as it arrives. With
+        `call_next(request, stream=False)`, they receive only the reply that this method returns.
         """
         return call_next(request)
 
     def tool(self, call: ToolRequest, ctx: Context[Any], call_next: Any) -> Any:
-        """Give the value, or the `ToolResult`, of a call.
+        """Handle a tool call, and return its value or its `ToolResult`.
 
         `call_next(call)` checks the arguments, asks for approval if the tool needs it, and runs the
         tool. It raises the tool's own exception, which then goes to the model as usual.
@@ -90,36 +92,39 @@ class Middleware:
         return call_next(call)
 
     def screen_input(self, part: Text | Image | File, ctx: Context[Any]) -> Any:
-        """Give the part to use in place of one that the user has sent.
+        """Return the part to use instead of one that the user has sent.
 
-        It gets each part of the user's messages, and each text in an answer to a question.
+        This is called for each part of the user's messages, and each text in an answer to a
+        question.
         """
         return part
 
     def screen_reply(
         self, request: RathLLMChatRequest, ctx: Context[Any], items: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
-        """An async generator that yields events, and last a response, as a `ChatClient` does.
+        """Filter a reply. Write an async generator that yields events and then one response.
 
-        `items` are the client's, across its retries, and reading them raises its errors. A reply
-        that other middleware has made or changed passes through too, with no deltas.
+        `items` is the client's stream, including any retries, and reading it raises the client's
+        errors. A reply that other middleware has made or changed also passes through, without
+        deltas.
         """
         return items
 
     def screen_tool(self, call: ToolRequest, ctx: Context[Any], item: Any) -> Any:
-        """Give what to use in place of a tool's `ToolResult`, its exception, or an event of its.
+        """Return what to use instead of a tool's `ToolResult`, exception or event.
 
-        For an event it may give `None`. A result that other middleware has made passes through too.
+        Return `None` to drop an event. A result that other middleware has made also passes through.
         """
         return item
 
 
 @attrs.frozen
 class Layer:
-    """Middleware, and the branch of the run that was given it.
+    """One middleware, and the branch of the run that it was passed to.
 
     Attributes:
-        screened: What `screen_input` has given for each part, so that no request asks it again.
+        screened: A cache of `screen_input`'s result for each part, so that later requests do not
+            screen it again.
     """
 
     middleware: Middleware
@@ -173,12 +178,12 @@ def input_cost(session: Session) -> Usage | None:
 
 
 def hooks_of(middleware: Middleware) -> list[Hook]:
-    """The methods that it has of its own."""
+    """The hooks that this middleware overrides."""
     return [hook for hook in get_args(Hook) if _wraps(middleware, hook)]
 
 
 def wrapping(layers: Iterable[Layer], hook: Hook) -> list[Layer]:
-    """Those that have a method for this hook."""
+    """The layers that override this hook."""
     return [layer for layer in layers if _wraps(layer.middleware, hook)]
 
 
@@ -248,7 +253,7 @@ async def through(
 
 
 def _scope_for(layer: Layer, step: ActiveStep[Any]) -> Scope:
-    """For the steps that middleware takes itself. It does not see those, or it would never end."""
+    """The scope for a middleware's own steps. It does not wrap those, or it would recurse."""
     outer = step.scope
     return outer.child(
         Branch(step.branch.run, step.branch, namespace=f"{step.key}/m"),
@@ -259,7 +264,7 @@ def _scope_for(layer: Layer, step: ActiveStep[Any]) -> Scope:
 
 
 def _all_but_text(listeners: Sequence[Listener], event: Event) -> None:
-    """What a judge or another helper of middleware writes is no part of the answer."""
+    """Forward all events but text, since what a middleware's helper writes is not the answer."""
     if not isinstance(event, TextDelta | ReasoningDelta):
         for listener in listeners:
             listener(event)

@@ -1,12 +1,14 @@
 """Resuming: no new step begins until the code has reached everything that was recorded.
 
-A step's key says where it stands in the code. After a deploy, a finished step may stand elsewhere,
-and would then look new. Its record is left over in that case, so new steps wait at a gate while any
-record is unmatched, and a record that the code cannot reach any more raises `DivergedError`.
+A step's key is its position in the code. After a deploy, a finished step may be at another
+position, where it looks new. Its old record is then never reached. So new steps wait at a gate
+while any record is unmatched, and a record that the code can no longer reach raises
+`DivergedError`.
 
-A branch that waits at the gate may hold a lock that another needs in order to reach its records.
-So when nothing moves before any step has begun, the gate closes: the waiting branches unwind as
-they would for a pause, the others get their turn, and `forward` then starts again from the top.
+A branch that waits at the gate may hold a lock that another branch needs in order to reach its
+records. So if nothing makes progress before any new step has begun, the gate closes. The waiting
+branches then unwind as they would for a pause, the other branches proceed, and `forward` starts
+again from the top.
 """
 
 from __future__ import annotations
@@ -28,10 +30,11 @@ from rath.journal import keys
 from rath.journal.journal import Journal, diverged
 from rath.session.session import Session
 
-# How long a record is waited for, beyond the time that the recorded run took to come to it.
+# How long to wait for a record, beyond the time that the recorded run took to reach it.
 PATIENCE_SECONDS = 0.5
 _LONGEST_GAP_SECONDS = 30.0
-_STRAGGLER_SECONDS = 60.0  # The same, while a task or thread that could reach it is still alive.
+# How long to wait while a task or thread that could reach the record is still alive.
+_STRAGGLER_SECONDS = 60.0
 _POLL_SECONDS, _LONGEST_LOOK_SECONDS = 0.01, 0.06
 _WITH_EFFECTS = ("step", "tool")
 
@@ -45,11 +48,11 @@ class Gate:
 
     Attributes:
         is_closed: No step begins in this pass.
-        closed_with: What a step that was turned away has raised.
+        closed_with: The exception that the last rejected step raised.
     """
 
     def __init__(self, journal: Journal, earlier: Gate | None = None) -> None:
-        """`earlier` is the gate of a pass that closed, after which this one may not."""
+        """`earlier` is the closed gate of the first pass. The second gate cannot close."""
         self._journal = journal
         self.is_closed, self._may_close = False, earlier is None
         self.closed_with: Paused | None = None
@@ -69,6 +72,7 @@ class Gate:
         return bool(self._journal.unmatched) or self.is_closed or self._journal.log is None
 
     def reached(self, branch: Branch) -> None:
+        """Register a branch that the code has entered."""
         with self._journal.lock:  # A branch must not appear while records are being judged.
             if self._journal.unmatched:
                 self._branches[branch.key] = branch
@@ -76,6 +80,7 @@ class Gate:
 
     @contextmanager
     def holding(self, step: ActiveStep[Any]) -> Iterator[None]:
+        """Mark a step as waiting at the gate during the block."""
         with self._journal.lock:
             self._held[step.branch] = step
             if any(owner.holds(step.branch) for owner in self._busy):
@@ -112,7 +117,7 @@ class Gate:
         return False
 
     def admits(self, step: ActiveStep[Any]) -> bool:
-        """Whether the step may begin now. It raises if it never will."""
+        """Whether the step may begin now. Raises if it never will."""
         step.branch.check()
         with self._journal.lock:
             try:
@@ -136,7 +141,7 @@ class Gate:
             return self._journal.is_first(step.key) or self._idle() > PATIENCE_SECONDS
 
     async def account_for_the_rest(self) -> None:
-        """Once no step can begin any more, raise unless the records that are left are in order."""
+        """Once no step can begin, wait for the remaining records. Raises if any is unreachable."""
         while True:
             with self._journal.lock:
                 self._may_close = False
@@ -168,15 +173,15 @@ class Gate:
             self._journal.match(passed)
 
     def _owner(self, key: str) -> tuple[Branch, str]:
-        """The innermost branch on the way to a record, and the next segment of the way."""
+        """The innermost entered branch that contains a record, and the key's next segment."""
         known = next(each for each in (key, *keys.ancestors(key)) if each in self._branches)
         return self._branches[known], key[len(known) + 1 :].partition("/")[0]
 
     def _is_obsolete(self, key: str, owner: Branch) -> bool:
-        """Whether the code is right not to reach it.
+        """Whether the code is right to skip this record.
 
-        It is in a branch that has been cancelled, or it followed from a failure that is now being
-        tried again, as the steps in a `finally` block do.
+        That is so if the record is in a cancelled branch. It is also so if the record followed from
+        a failure that is now being retried, as the steps in a `finally` block do.
         """
         journal = self._journal
         if any(branch.outcome == "cancelled" for branch in owner.lineage()):
@@ -194,11 +199,11 @@ class Gate:
         return False
 
     def _led_to(self, key: str, owner: Branch, step: ActiveStep[Any]) -> bool:
-        """Whether the record was made after an earlier try of this step had ended badly."""
+        """Whether the record was made after an earlier try of this step failed or was cut off."""
         record, way = self._journal.entries.get(key), step.branch.lineage()
         inline = not any(each.namespace or each.detached for each in way[: way.index(owner)])
         if (earlier := step.earlier) is None:
-            # Where it is not known which step failed, only a clean-up is taken to have followed.
+            # If it is unknown which step failed, assume that only clean-up steps followed from it.
             is_cleanup = record is not None and record.kind == "step" and inline
             lost = self._journal.lost_a_failure
             return lost and is_cleanup and not self._has_a_double(step, "", any_input=True)
@@ -207,20 +212,21 @@ class Gate:
         status = earlier.data["step"]["status"]
         if status not in ("failed", "interrupted") or (record and record.started < earlier.ended):
             return False
-        # What was cut off, as by a timeout, first gets the time to be cut off again.
+        # A step that was interrupted, as by a timeout, first gets time to be interrupted again.
         return (status == "failed" and inline) or self._is_late(key, owner)
 
     def _stands_before(
         self, key: str, owner: Branch, segment: str, step: ActiveStep[Any] | None
     ) -> bool:
-        """Whether to wait for the record. It raises if the code has gone past it."""
+        """Whether to wait for the record. Raises if the code has gone past it."""
         way = {*keys.ancestors(key)}
         if way & self._turned_away or (way - {*self._branches}) & self._reached_before:
-            return False  # Its step has been reached, and is compared once it is entered.
+            return False  # Its enclosing step has been reached, and is compared when it is entered.
         of_middleware = step is not None and step.key.startswith(f"{owner.key}/m")
         if step and of_middleware and self._has_a_double(step, f"{owner.key}/m"):
             raise self._unreached(key)
-        # Middleware can come and go, and runs before the call whose steps these may be.
+        # Middleware may have been added or removed, and it runs before the call that these steps
+        # may belong to.
         if segment.startswith("m") or of_middleware:
             return False
         place, late = keys.ordinal(segment), self._is_late(key, owner)
@@ -230,7 +236,8 @@ class Gate:
             return False
         moves = owner.outcome is None and not any(map(owner.holds, self._held))
         if moves and (owner in self._busy or (late and not self.is_closed)):
-            self._busy.add(owner)  # It is in the user's code, and is compared once it goes on.
+            # The branch is busy in user code, and is compared when it continues.
+            self._busy.add(owner)
             return False
         if not late:
             return True
@@ -241,14 +248,14 @@ class Gate:
         raise self._unreached(key)
 
     def _awaits_a_task(self, key: str, owner: Branch, moves: bool) -> bool:
-        """No task or thread has come for the record. Whether one still may."""
+        """Whether a task or thread may still arrive for a record that none has reached yet."""
         stragglers = self._stragglers(owner)
         if self._may_close:
             self.is_closed, self._may_close, self._idle_seconds = True, False, 0.0
             self._stragglers_at_closing = stragglers
             return True
         if any(task.cancelled() for task in self._stragglers_at_closing):
-            return False  # A task group has cut it off, so only the second pass can tell.
+            return False  # A task group has cancelled it, so only the second pass can tell.
         if (stragglers or moves) and self._idle() < _STRAGGLER_SECONDS + self._journal.seconds:
             return True
         raise self._unreached(key)
@@ -279,8 +286,8 @@ class Gate:
     def _idle(self) -> float:
         """The seconds since a record was last reached.
 
-        A long time between two looks counts as a short one. The process was overloaded or frozen
-        then, so the other branches had no chance to move either.
+        A long gap between two polls counts as a short one. The process was overloaded or frozen
+        then, so the other branches could not make progress either.
         """
         before, self._looked = self._looked, time.monotonic()
         self._idle_seconds += min(self._looked - before, _LONGEST_LOOK_SECONDS)
@@ -296,7 +303,7 @@ class Gate:
         return idle > self._gaps[key, owner.key]
 
     def _gap(self, key: str, owner: Branch) -> float:
-        """How long the user's own code ran before this record's step began, at most."""
+        """An upper bound on how long user code ran before this record's step began."""
         if (record := self._journal.entries.get(key)) is None:
             return 0.0
         line = {branch.key for branch in owner.lineage()}
@@ -352,14 +359,14 @@ async def check(journal: Journal, run: Callable[[RunState], Awaitable[Session]])
 async def _one_pass(
     journal: Journal, gate: Gate, run: Callable[[RunState], Awaitable[Session]]
 ) -> Session | None:
-    """The run's result, or `None` if the gate turned steps away and no record proved lost."""
+    """Run `forward` once. Return `None` if the gate closed and no record was unreachable."""
     if not journal.unmatched:
         return await run(RunState(journal))
     outer = asyncio.current_task()
     work = asyncio.ensure_future(run(RunState(journal, gate)))
 
     async def stop_once_closed() -> None:
-        # A branch may wait for ever for one that has unwound, so this does not wait for the end.
+        # A branch may wait forever for one that has unwound, so do not wait for the run to end.
         while not gate.is_closed:
             await asyncio.sleep(_POLL_SECONDS if journal.unmatched else PATIENCE_SECONDS)
         try:

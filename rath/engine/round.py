@@ -25,8 +25,8 @@ from rath.tools.tool import Tool
 class Round:
     """The calls of one reply. However it ends, `results()` has exactly one for each call.
 
-    A call of a `Dispatcher` is replaced here by the call that it stands for, so nothing past this
-    point can tell the two apart.
+    A call to a `Dispatcher` is replaced here by the call that it names, so later code cannot tell
+    the two apart.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Round:
         self._steps: dict[str, tuple[ToolWork, ActiveStep[Chunk]]] = {}
 
     def results(self) -> list[Chunk]:
-        """The results in call order. A call that never began was "interrupted"."""
+        """The results in call order. A call that never began gets an "interrupted" result."""
         return list(map(self._result, self.calls))
 
     def _result(self, call: ToolCall) -> Chunk:
@@ -72,7 +72,7 @@ class Round:
                 yield taken.scope, artifact
 
     async def run(self, max_parallel: int) -> None:
-        """Run the calls concurrently, but each of a tool with `parallel=False` alone."""
+        """Run the calls concurrently, except that a tool with `parallel=False` runs alone."""
         dispatchers = [tool for tool in self.tools.values() if isinstance(tool, Dispatcher)]
         if targets := [tool for each in dispatchers for tool in each.targets.values()]:
             context = Context(self.scope.deps, artifacts=self.artifacts, path=self.scope.path)
@@ -109,7 +109,7 @@ class Round:
 
 
 class _WithTargets(Mapping[str, Tool]):
-    """The offered tools. Those behind a dispatcher are found too, but never listed in an error."""
+    """The offered tools. Those behind a dispatcher can be looked up, but are not listed."""
 
     def __init__(self, offered: Mapping[str, Tool], targets: Mapping[str, Tool]) -> None:
         self._offered, self._targets = offered, targets
@@ -127,13 +127,16 @@ class _WithTargets(Mapping[str, Tool]):
 async def _beside_others(
     work: ToolWork, call: ActiveStep[Chunk], slots: asyncio.Semaphore | None
 ) -> None:
-    """A call that fails keeps its slot, so that no other begins before all are cancelled."""
+    """Run one call of a batch.
+
+    A call that fails keeps its slot, so that no other call begins before all are cancelled.
+    """
     work.slots = slots
     try:
         await call
     except Paused:
-        pass  # It has halted the branch. The others go on until they finish or wait.
-    except LimitError as error:  # So do they if a budget has no room for this one.
+        pass  # It has halted the branch. The other calls continue until they finish or pause.
+    except LimitError as error:  # The others also continue if a budget refuses this call.
         if work.running or error is not call.branch.halted:
             raise
     if slots and work.has_slot:

@@ -1,4 +1,4 @@
-"""A step: work that goes into the trace, and that a journal answers the second time.
+"""Steps: units of work that appear in the trace, and that a journal replays on a resume.
 
 Every request, tool call, routing decision, question and `rath.step` goes through `step`, and
 nothing else looks a step up in the journal or writes to it.
@@ -44,8 +44,9 @@ class Work(ABC, Generic[T]):
     """What one kind of step does, and how a journal keeps its result.
 
     Attributes:
-        transparent: It only runs rath's own steps, so a replay does it again to compare those.
-        attachment: What the store is to keep beside the entry of its result.
+        transparent: Whether it only runs rath's own steps. A test's replay then reruns it to
+            compare those.
+        attachment: Extra data for the store to keep with the step's entry.
     """
 
     transparent = False
@@ -66,10 +67,10 @@ class Work(ABC, Generic[T]):
         raise error
 
     def validate(self, result: T, step: ActiveStep[T]) -> None:
-        """Raise if the result is unusable. Unless that is caught, a resume does the step again."""
+        """Raise if the result is unusable. Unless that is caught, a resume redoes the step."""
 
     def by_products(self, result: T, traced: Step) -> Iterable[Step]:
-        """What follows the step in the trace."""
+        """The extra steps, such as artifacts, that follow this one in the trace."""
         return ()
 
     def report(self, result: T, step: ActiveStep[T]) -> None:
@@ -83,7 +84,7 @@ def step(
     work: Work[T],
     scope: Scope | None = None,
 ) -> ActiveStep[T]:
-    """Take the next place in the order of steps. Awaiting the result does the step.
+    """Reserve the next position in the order of steps. Await the result to run the step.
 
     A finished step is answered from the journal. A new one is written to it before the run goes on.
     """
@@ -97,13 +98,13 @@ class ActiveStep(Generic[T]):
     """A step while it runs. Its work sets `title`, `usage`, `error` and `detail` for the trace.
 
     Attributes:
-        scope: For the work inside it.
-        entry: What the journal has for it.
-        earlier: How an earlier attempt left it unfinished.
+        scope: The scope for the work inside it.
+        entry: Its entry in the journal, if it is already recorded.
+        earlier: Its unfinished entry from an earlier attempt, if there is one.
         pauses: What it has asked of a person, in this and earlier attempts.
         calls: The real calls below its middleware.
         outdates: The keys of the entries that followed from an earlier try's failure.
-        begun: It has been cleared to have effects.
+        begun: Whether it has been cleared to have effects.
     """
 
     def __init__(
@@ -192,7 +193,7 @@ class ActiveStep(Generic[T]):
     # A recorded step
 
     async def _look_inside(self, journal: Journal, entry: Entry) -> None:
-        """Compare the steps inside it, unless some were cut off and so have no record."""
+        """Rerun the step to compare its nested steps, unless some were cut off and not recorded."""
         [traced, *_] = trace_of([entry])
         if traced.error is None and not traced.retries and self._own(journal.inside(self.key)):
             async with self.scope:
@@ -201,11 +202,11 @@ class ActiveStep(Generic[T]):
 
     async def _replay(self, journal: Journal, entry: Entry) -> T:
         if "error" in entry.data and (gate := self.branch.run.gate):
-            # Siblings must get as far as they had got, since this failure may cancel them.
+            # This failure may cancel its siblings, so first let them get as far as they did before.
             await self._poll(lambda: gate.may_fail(self))
         result: Any = None if "error" in entry.data else self.work.decode(entry, self)
         inner = self._recorded_inside(journal)
-        if self.scope.steps:  # A replay has looked inside, and found the rest already.
+        if self.scope.steps:  # A replay has rerun the step, and has matched the others already.
             inner = [each for each in inner if each.key in journal.unmatched]
         journal.match([self.key, *(each.key for each in inner)])
         for traced in trace_of(inner):
@@ -274,7 +275,8 @@ class ActiveStep(Generic[T]):
 
     async def _clear(self) -> None:
         scope: Scope | None = self.outer
-        while scope:  # What middleware does next may depend on what its real calls gave.
+        # Save the real calls so far, since what middleware does next may depend on their results.
+        while scope:
             if scope.step and scope.step.calls:
                 await self._save(scope.step.calls.take_unsaved())
             scope = scope.parent
@@ -298,7 +300,7 @@ class ActiveStep(Generic[T]):
         finally:
             if self.journal:
                 self.journal.running.pop(self.key, None)
-        self.branch.end = "returned"  # Also where a failure inside became its result.
+        self.branch.end = "returned"  # Even if a failure inside it became its result.
         try:
             self.work.validate(result, self)
         except Exception as error:
@@ -325,9 +327,10 @@ class ActiveStep(Generic[T]):
         journal.running[self.key] = describe_it
 
     async def _conclude(self) -> None:
-        """Before it is recorded: the step must have accounted for all that lies inside it."""
+        """Before the step is recorded, check that it has accounted for all its nested records."""
         if (journal := self.journal) and journal.unmatched and not self.is_rehearsal:
-            # Its code may not need to ask any more, such as when the order was cancelled meanwhile.
+            # The code may no longer need to ask a question, for example if the order has since been
+            # cancelled.
             unasked = [k for k in journal.unmatched_inside(self.key) if journal.is_question(k)]
             if unasked and not self.work.transparent:
                 await self._withdraw(journal, unasked)
@@ -336,7 +339,7 @@ class ActiveStep(Generic[T]):
         await self.begin()
 
     def _check_inside(self, journal: Journal) -> None:
-        # A tool's own code may take another path, such as when it finds its work done already.
+        # A tool's own code may take another path, for example if its work is already done.
         strict = self.work.transparent and (self.kind == "tool" or journal.is_replay)
         left = journal.unmatched_inside(self.key)
         missed = [key for key in left if strict and not keys.is_beside(key, self.key)]
@@ -391,8 +394,9 @@ class ActiveStep(Generic[T]):
             journal.match(journal.unmatched_inside(self.key))
 
     def _failure(self, error: Exception) -> dict[str, Any] | None:
-        """The entry's outcome, if the error is the step's own and `forward` can catch it."""
-        if not self.begun or isinstance(error, ConfigError):  # A bad setting may be mended.
+        """The outcome to record, if the error is the step's own and `forward` can catch it."""
+        # A bad setting may be fixed before the resume.
+        if not self.begun or isinstance(error, ConfigError):
             return None
         if (halt := self.branch.halted) is None:
             return {"error": error_to_json(error)}
@@ -412,7 +416,7 @@ class ActiveStep(Generic[T]):
     # Pauses
 
     def _check_pauses(self) -> None:
-        """A question's pauses are questions, and those of any other step are approvals."""
+        """Check that a question's pauses are questions, and any other step's are approvals."""
         for pause in list(self.pauses.values()):
             if pause.is_question != (self.kind == "question"):
                 if pause.is_open:
@@ -420,7 +424,7 @@ class ActiveStep(Generic[T]):
                 del self.pauses[pause.id]
 
     def reach_pauses(self) -> None:
-        """Note that this step's open pauses still stand as they were asked."""
+        """Mark this step's pauses as reached."""
         if self.journal:
             self.journal.match(keys.pause(self.key, id) for id in self.pauses)
 
@@ -431,7 +435,7 @@ class ActiveStep(Generic[T]):
             await self._write(lambda log: log.save(pauses))
 
     async def abandon_inside(self) -> None:
-        """A person has refused to let it go on, so what it had begun is not waited for any more."""
+        """After a denial, stop expecting the nested steps that the call had begun."""
         if (journal := self.journal) and (left := journal.unmatched_inside(self.branch.key)):
             await self._withdraw(journal, [k for k in left if not keys.is_beside(k, self.key)])
 
@@ -484,7 +488,7 @@ class ActiveStep(Generic[T]):
             await self._write(lambda log: log.append(entries, replaced))
 
     async def _write(self, change: Callable[[Log], Future[Any] | None]) -> None:
-        """A cancel waits for the write, so finished work is not lost."""
+        """Write to the journal. A cancellation waits for the write, so finished work is kept."""
         try:
             if self.journal and self.journal.log and (written := change(self.journal.log)):
                 if not self._blocking:

@@ -28,7 +28,7 @@ from rath.session.session import Session
 
 
 async def admitted(runner: AttemptRunner, new: NewRun, options: RunOptions | None = None) -> NewRun:
-    """The run as it may be stored. If it is stored already, no screen is asked a second time.
+    """Apply the input guards to a new run. If it is already stored, they do not run again.
 
     Raises:
         GuardError: A guard has blocked its input.
@@ -50,12 +50,12 @@ async def admitted(runner: AttemptRunner, new: NewRun, options: RunOptions | Non
 
 
 def same_input(info: RunRow, message: Session) -> bool:
-    """Whether the run was begun with this message, before any screen changed it."""
+    """Whether the run was started with this message, before any guard changed it."""
     return info.message_id in (message.id, _fingerprint(info.id, message))
 
 
 def _fingerprint(run: str, message: Session) -> str:
-    """Only 16 bits, since a whole hash of a card number gives the number to whoever tries all."""
+    """A 16-bit hash. A full hash would let someone recover a card number by brute force."""
     return f"screened:{digest([run, message.id])[:4]}"
 
 
@@ -102,7 +102,7 @@ def _screens_of(runner: AttemptRunner, options: RunOptions) -> list[str]:
 
 
 def _scope(runner: AttemptRunner, options: RunOptions) -> Scope | None:
-    """What the input screens know of the run, or `None` if it has none."""
+    """The scope in which the input guards run, or `None` if there are no such guards."""
     if not (given := _middleware(runner, options)):
         return None
     provider = as_provider(options.get("provider")) or runner.provider

@@ -1,4 +1,4 @@
-"""Attempts at durable runs, each under a lease. A runner, a server and a worker make them alike."""
+"""Executing one attempt at a durable run, under a lease, for runners, servers and workers."""
 
 from __future__ import annotations
 
@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_NOT_ASKED = Provider("unused", price=Price(0, 0))  # An agent needs one, also when it asks nothing.
+# An agent needs a provider even in `check`, which makes no request.
+_NOT_ASKED = Provider("unused", price=Price(0, 0))
 
 
 @attrs.frozen
@@ -60,14 +61,14 @@ class AttemptRunner:
         return options.get("deps") is not None or self.make_deps is not None
 
     def provider_mark(self, options: RunOptions, input: Session) -> dict[str, Any] | None:
-        """What is stored of the provider that a run begins with. It holds no key or address."""
+        """Describe the run's provider for the store, without its key or address."""
         own = as_provider(options.get("provider")) or (None if self.provider else input.provider)
         if (provider := own or self.provider) is None:
             return None
         return {"model": provider.model, "endpoint": _endpoint(provider), "own": own is not None}
 
     def check_provider(self, info: RunRow, options: RunOptions, input: Session | None) -> None:
-        """Refuse to send a run's conversation to a provider that nobody has chosen for it."""
+        """Raise if a resume would send the conversation to a provider not chosen for it."""
         began = info.provider
         if began is None or info.status in FINAL or options.get("provider") is not None:
             return
@@ -81,7 +82,7 @@ class AttemptRunner:
     async def begin(
         self, new: NewRun, seconds: float, options: RunOptions
     ) -> tuple[RunRow, Lease | None]:
-        """Store a run and claim it, in one write. A run that has its id already is not claimed."""
+        """Store a run and claim it in one write. If its id already exists, nothing is claimed."""
         begun = self.rows.begin(new, seconds, has_deps=self._has_deps(options))
         return await _claimed(begun, lambda result: result[1])
 
@@ -100,13 +101,14 @@ class AttemptRunner:
         hear: Listener | None = None,
         is_outage: Callable[[BaseException], bool] = lambda _: False,
     ) -> RunRow:
-        """Run the workflow against the journal, and store how it ended. A failure is raised too.
+        """Run the workflow against the journal, and store the outcome. A failure is re-raised.
 
-        Without an `input`, the stored one is read. An error that `is_outage` leaves the run
-        running, for whoever will try it again.
+        Without `input`, the stored input is read. If `is_outage` accepts an error, the run keeps
+        the status "running", so that it is retried.
         """
 
-        def all_but_the_end(event: Event) -> None:  # The end is told once it has been stored.
+        # The final event is sent only after the outcome is stored.
+        def all_but_the_end(event: Event) -> None:
             if hear and not isinstance(event, Done | Failed):
                 hear(event)
 
@@ -121,14 +123,14 @@ class AttemptRunner:
         return await _under_lease(lease, input, work, is_outage)
 
     async def check(self, info: RunRow, options: RunOptions) -> None:
-        """Raise the `DivergedError` that an attempt would, with no effects."""
+        """Raise the `DivergedError` that an attempt would raise, without any side effects."""
         session, journal = await in_thread(lambda: self.rows.journal(info.id))
         given = await self._completed(info, options)
         given["provider"], given["budget"] = given["provider"] or _NOT_ASKED, None
         await check(journal, partial(self.workflow._run, session, given, None))
 
     async def _completed(self, info: RunRow, options: RunOptions) -> RunOptions:
-        """The options of one attempt, with this runner's own where the caller gave none."""
+        """The options for one attempt, with this runner's defaults filled in."""
         self.check_deps(info, options)
         given = options.copy()
         given["provider"] = options.get("provider") or self.provider
@@ -143,7 +145,7 @@ def _endpoint(provider: Provider) -> str:
 
 
 async def _claimed(claim: Future[T], lease_in: Callable[[T], Lease | None]) -> T:
-    """Wait for a claim. If the caller is cancelled meanwhile, the lease is given back."""
+    """Wait for a claim. If the caller is cancelled meanwhile, release the lease."""
 
     def give_back(_: object) -> None:
         if not claim.exception() and (lease := lease_in(claim.result())):
@@ -162,7 +164,7 @@ async def _under_lease(
     work: Callable[[Session, Journal], Coroutine[Any, Any, Session]],
     is_outage: Callable[[BaseException], bool],
 ) -> RunRow:
-    """Do the work while renewing the lease, and give the lease back however that ends."""
+    """Do the work while renewing the lease, and release the lease however the work ends."""
     loop, began, lost = asyncio.get_running_loop(), time.monotonic(), False
     journal: Journal | None = None
 
@@ -204,9 +206,9 @@ async def _under_lease(
         if (lost or isinstance(error, LeaseLost)) and not cancelled_here:
             # This raises if another attempt has taken over, and returns if the run was cancelled.
             return await finish("running", partial_session(error), error)
-        with suppress(StoreError):  # The first error is the one to know. The lease will lapse.
+        with suppress(StoreError):  # Report the original error. The lease will expire by itself.
             failed = isinstance(error, Exception) and not is_outage(error)
-            # Code that differs from the record has no session of this run to offer.
+            # A diverged attempt's session does not belong to this run.
             so_far = None if isinstance(error, DivergedError) else partial_session(error)
             await finish("failed" if failed else "running", so_far, error)
         raise

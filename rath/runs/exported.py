@@ -17,7 +17,7 @@ VERSION = 1
 
 
 def write_journal(input: Session, entries: Iterable[Entry]) -> str:
-    """It is indented, since it is meant for version control."""
+    """Serialise a journal, indented because the file is meant for version control."""
     steps = [
         {"key": entry.key, "data": entry.data, "chunks": list(map(chunk_to_json, entry.chunks))}
         for entry in entries

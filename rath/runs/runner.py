@@ -51,7 +51,7 @@ _ON_WORKERS = {
 
 @attrs.frozen
 class _Place:
-    """Where in the store a caller wants a run."""
+    """The arguments that say where a run goes in the store."""
 
     id: str | None
     conversation: str | None
@@ -60,18 +60,20 @@ class _Place:
 
 
 class Runner(Generic[Out]):
-    """Runs a workflow against a journal in a store, with no change to the workflow's code.
+    """Runs a workflow durably, so that it survives a crash and can wait for a person.
+
+    Each step is recorded in the store. The workflow's code needs no change.
 
     Args:
         store: A `Store`, or its URL or path.
-        provider: For runs that are given none.
+        provider: The provider for runs that are not given one.
         make_deps: Builds `deps` from a run's stored `context`, for each attempt that is given none.
-        middleware: For every run. It is outside any that a call is given.
+        middleware: Applies to every run, outside any middleware that is passed to a call.
         lease_seconds: How long after a process has died another may take over its run.
-        temporal: A Temporal server's `HOST:PORT`. Runs then take place in `rath worker` processes,
-            which have their own provider, `make_deps` and middleware. The runner then takes only
-            input guards, and a `make_deps` for those. A stream has each step once it is recorded,
-            and a reply's text in one piece.
+        temporal: A Temporal server's `HOST:PORT`. Runs then execute in `rath worker` processes,
+            which have their own provider, `make_deps` and middleware. The runner itself then
+            accepts only input guards, and a `make_deps` for them. A stream reports each step after
+            it is recorded, with a reply's text in one piece.
 
     Attributes:
         workflow: What it runs.
@@ -154,7 +156,7 @@ class Runner(Generic[Out]):
         context: Any = None,
         **options: Unpack[RunOptions],
     ) -> Run[Out]:
-        """The async form of `run`. Cancelling it leaves the run to be resumed."""
+        """The async form of `run`. If you cancel it, the run can still be resumed."""
         place = _Place(id, conversation, owner, after)
         return await self._start(as_session(input), place, context, checked_options(options), None)
 
@@ -169,7 +171,7 @@ class Runner(Generic[Out]):
         context: Any = None,
         **options: Unpack[RunOptions],
     ) -> EventStream:
-        """The events of `run`, up to `Done`, `Waiting` or `Failed`."""
+        """Like `run`, but as a stream of events that ends with `Done`, `Waiting` or `Failed`."""
         place = _Place(id, conversation, owner, after)
         start = partial(self._start, as_session(input), place, context, checked_options(options))
         return EventStream(partial(self._tell, start), workflow=self.workflow)
@@ -177,13 +179,13 @@ class Runner(Generic[Out]):
     def resume(
         self, id: str, verdicts: Mapping[str, Verdict] | None = None, **options: Unpack[RunOptions]
     ) -> Run[Out]:
-        """Go on with a run that waits, failed or was cut off. No recorded step runs again.
+        """Continue a run that is waiting, failed or was interrupted. No recorded step reruns.
 
-        `verdicts` maps the ids in `run.pending` to what a person said. For an approval that is
-        `True`, `False`, a reason for denying or a `Grant`. For a question it is an `Answer`.
+        `verdicts` maps the ids in `run.pending` to a person's decisions. An approval takes `True`,
+        `False`, a reason for denying or a `Grant`. A question takes an `Answer`.
 
         Raises:
-            DataError: An answer or a changed argument does not fit. The run goes on waiting.
+            DataError: An answer or a changed argument has the wrong type. The run keeps waiting.
         """
         return block(lambda: self.aresume(id, verdicts, **options))
 
@@ -196,7 +198,7 @@ class Runner(Generic[Out]):
     def stream_resume(
         self, id: str, verdicts: Mapping[str, Verdict] | None = None, **options: Unpack[RunOptions]
     ) -> EventStream:
-        """The events of `resume`. Recorded steps send none."""
+        """Like `resume`, but as a stream of events. Steps that are already recorded send none."""
         start = partial(self._resume, id, verdicts, checked_options(options))
         return EventStream(partial(self._tell, start), workflow=self.workflow)
 
@@ -224,13 +226,13 @@ class Runner(Generic[Out]):
         await in_thread(lambda: self._rows.decide(info.id, passed))
 
     def check(self, id: str, **options: Unpack[RunOptions]) -> None:
-        """Find out whether this code could resume a run. Call it before a deploy.
+        """Check that this code could resume a run. Call it before a deploy.
 
         `forward` runs against the journal, in this process. No model is asked, no tool, step or
         middleware runs, and nothing is stored. A run that is done or cancelled always passes.
 
         Raises:
-            DivergedError: The one that a resume would raise.
+            DivergedError: The code no longer takes the recorded steps, so a resume would fail.
         """
         block(lambda: self.acheck(id, **options))
 
@@ -247,7 +249,7 @@ class Runner(Generic[Out]):
         return info
 
     def cancel(self, id: str) -> Run:
-        """End a run for good, unless it is done. A live attempt stops within about a second."""
+        """Cancel a run permanently, unless it is done. If running, it stops in about a second."""
         self.store.cancel_run(id)
         if fleet := self._fleet:
             block(lambda: fleet.wake(id))
@@ -266,7 +268,7 @@ class Runner(Generic[Out]):
                 raise ConfigError(f"{name}= cannot be sent to Temporal's workers. {instead}.")
 
     def _check_options(self, info: RunRow, options: RunOptions, input: Session | None) -> None:
-        """Refuse what this run cannot go on with, before a verdict is stored or used."""
+        """Raise if the run cannot continue with these options, before any verdict is stored."""
         if not self._fleet:
             self._attempt_runner.check_deps(info, options)
             self._attempt_runner.check_provider(info, options, input)
@@ -329,7 +331,8 @@ class Runner(Generic[Out]):
             await self._decide(info, verdicts, options)
         run = await self._drive(info, None, options, hear)
         for again in run.pending:
-            if verdicts and again.id in verdicts:  # It fitted the schema, and not the type itself.
+            # The value matched the schema, but failed the type's own validation.
+            if verdicts and again.id in verdicts:
                 raise DataError(again.warning)
         return run
 
@@ -341,7 +344,7 @@ class Runner(Generic[Out]):
         hear: Listener | None,
         lease: Lease | None = None,
     ) -> Run:
-        """Attempt the run until it has nothing more to do. A live attempt elsewhere goes first."""
+        """Make attempts until the run ends or waits. If another process holds it, wait for that."""
         attempt_runner, runs, id, nonce = self._attempt_runner, self._rows, info.id, info.nonce
         input, run = None if info.history else session, None
         if self._fleet:
@@ -350,7 +353,7 @@ class Runner(Generic[Out]):
             if lease := lease or await attempt_runner.claim(info, self._lease_seconds, options):
                 info = await attempt_runner.attempt(lease, options, input=input, hear=hear)
                 run, lease = lease.done_run(), None
-                if not info.due:  # Or a verdict came in while it still ran.
+                if not info.due:  # It is still due if a verdict arrived during the attempt.
                     break
             else:
                 await asyncio.sleep(_POLL_SECONDS)

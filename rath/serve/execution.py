@@ -42,10 +42,10 @@ async def execute(
     store: bool = True,
     can_wait: bool = False,
 ) -> None:
-    """Run a prompt, after the history at its place. `hear` gets `Done` or `Waiting` last.
+    """Run a prompt after the history at `place`. The last event is `Done` or `Waiting`.
 
-    A prompt with a place is stored there, unless `store` is false. Unless the client's protocol
-    `can_wait`, a run that needs a person is cancelled, and raises.
+    The run is stored at `place`, if there is one and `store` is true. If the run needs a person and
+    the client's protocol cannot wait, the run is cancelled and `Paused` is raised.
     """
     prompt, history = await with_screened_history(service, caller, prompt), Session()
     if place is not None and place.after != "":
@@ -74,9 +74,10 @@ async def execute(
 async def resume(
     service: Service, caller: Caller, run: RunRow, verdicts: Mapping[str, Verdict], hear: Listener
 ) -> None:
-    """Store the verdicts, and see the run to its end or its next pause."""
+    """Store the verdicts, and continue the run until it ends or pauses again."""
 
-    service.attended.add(run.id)  # Or this server's sweep could take it, and send no text.
+    # Otherwise this server's sweep could take the run, and the client would get no text.
+    service.attended.add(run.id)
     try:
         if verdicts:
             await Owned(service, caller).decide(run, verdicts, "resume")
@@ -104,10 +105,10 @@ def _history(service: Service, caller: Caller, place: Place) -> Session:
 
 
 class _RequestRun:
-    """One request's part in a stored run.
+    """Executes a stored run on behalf of one request.
 
-    A client that leaves cancels the run only if its request has worked on it. One that merely
-    waited for another process must not undo what a member of staff has set going there.
+    If the client disconnects, the run is cancelled only if this request has executed it. A request
+    that only waited for another process must not cancel what an approver has resumed there.
     """
 
     def __init__(self, service: Service, id: str, options: RunOptions, hear: Listener) -> None:
@@ -121,7 +122,8 @@ class _RequestRun:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
             try:
-                # The store is told first, since any server takes up a run that is only released.
+                # Store the cancellation first, since any server would pick up a run whose lease was
+                # merely released.
                 async with self._storing:
                     with suppress(StoreError):
                         if self._has_worked:
@@ -137,7 +139,7 @@ class _RequestRun:
         return await self.drive(info, lease)
 
     async def drive(self, info: RunRow, lease: Lease | None) -> Run:
-        """Attempt the run until it ends or waits. An attempt elsewhere is waited for."""
+        """Make attempts until the run ends or waits. If another process holds it, wait for that."""
         attempts, rows = self._service.attempts(info.workflow), self._service.rows
         while True:
             if lease := lease or await attempts.claim(info, LEASE_SECONDS, {}, only_if_due=True):
@@ -152,7 +154,7 @@ class _RequestRun:
 
 
 def _if_stopped(rows: RunRows, known: RunRow) -> Run | None:
-    """The run, unless it will go on by itself. What it has failed with is raised."""
+    """The run if it has stopped, or `None` if it is still due. A failed run's error is raised."""
     info = rows.info(known.id, known.nonce)
     if info.status == "failed":
         raise stored_error(info)

@@ -1,6 +1,6 @@
 """One tool call, as a step: middleware, the approval, and then the tool.
 
-`result` and `failure` say what the model reads of it, and `record` what a resume knows of it.
+`result` and `failure` build what the model reads, and `record` what a resume needs.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ CheckHandoff = Callable[[Handoff], None]
 
 
 async def _back_in(scope: Scope, invoke: Callable[[], Any], *_: object, stream: bool) -> Any:
-    """The tool's own steps have the same keys with and without a budget or spans around it."""
+    """Run the tool in its own scope, so that a budget or spans do not change its step keys."""
     token = active_scope.set(scope)
     try:
         return await invoke()
@@ -84,15 +84,15 @@ async def _back_in(scope: Scope, invoke: Callable[[], Any], *_: object, stream: 
 
 
 class ToolWork(Work[Chunk]):
-    """Middleware, and then the tool.
+    """The work of one tool call: middleware, and then the tool.
 
     Attributes:
-        chunk: Its result, also if it raised.
-        slots: It waits for one of these, if the reply has more calls than may run at once.
+        chunk: The call's result, even if it raised.
+        slots: The semaphore to wait on, if the reply has more calls than may run at once.
         handoff: The hand-off that the tool returned.
         caller: The tool that made this call with `ctx.call`. `depth` counts such callers.
         inner_parts: The artifacts and citations of the calls that this tool has made itself.
-        inner_raised: One of those has paused, or has failed with `on_error="raise"`.
+        inner_raised: Whether one of those calls paused, or failed with `on_error="raise"`.
     """
 
     caller: str | None = None
@@ -129,7 +129,8 @@ class ToolWork(Work[Chunk]):
         if self.slots:
             self.has_slot = await step.queue_for(self.slots)
         layers = wrapping(self._layers, "tool")
-        if step.is_rehearsal:  # Middleware may have effects, so take the call that it made.
+        # Middleware may have effects, so skip it and use the call that it made.
+        if step.is_rehearsal:
             value = await self._real(step, first_call(step, self._call), step)
         elif layers or wrapping(self._layers, "screen_tool"):
             value = await self._with_middleware(step, layers)
@@ -151,7 +152,7 @@ class ToolWork(Work[Chunk]):
         return self.chunk
 
     def _hand_off(self, handoff: Handoff, step: ActiveStep[Chunk]) -> str:
-        """Take a hand-off, and give the result that the next model reads."""
+        """Accept a hand-off, and return the tool result that the next model reads."""
         if self._check_handoff is None:
             raise ConfigError(f"{self._call.name!r} returned a Handoff, which needs an Agent.")
         self._check_handoff(handoff)
@@ -185,7 +186,7 @@ class ToolWork(Work[Chunk]):
         return ToolScreens(layers, step, self._request(call), context)
 
     async def _as_begun(self, step: ActiveStep[Chunk]) -> Any:
-        """Go on with the last call that was begun, which middleware that is gone may have made."""
+        """Continue the last call that began, which since-removed middleware may have changed."""
         self._note_first(step, first := first_call(step, self._call))
         number, call = last_call(step, first)
         if number == 1 and not recorded_calls(step):
@@ -208,7 +209,7 @@ class ToolWork(Work[Chunk]):
         try:
             return await real
         except Exception:
-            if real.entry:  # The failure is to end as it would have without the resume.
+            if real.entry:  # The recorded failure must be handled as it was in the first attempt.
                 self._tool, self.inner_parts = work.tool, recorded_inner_parts(real, call)
                 self.inner_raised = "inner_raised" in real.entry.data["step"]["detail"]
             raise
@@ -225,7 +226,8 @@ class ToolWork(Work[Chunk]):
         raise ConfigError(f"Middleware gave {request.name!r} arguments that are no JSON object.")
 
     def _context(self, scope: Scope, call: ToolCall, **more: Any) -> Context[Any]:
-        # Another call that middleware makes in the same step is another effect, but a retry is not.
+        # If middleware makes a different call in the same step, that needs its own idempotency key.
+        # A retry does not.
         other = [call.name, call.arguments] if self._first and call != self._first else []
         return Context(
             scope.deps,
@@ -284,7 +286,8 @@ class ToolWork(Work[Chunk]):
         except DataError as error:
             self.transparent = True
             raise Refused(str(error)) from None
-        if real is not step or not _runs_a_workflow(tool):  # A workflow's own steps wait for that.
+        # For a workflow, its own steps wait at the gate instead.
+        if real is not step or not _runs_a_workflow(tool):
             await real.begin()
         self._announce(step)
         self.running, self.inner_parts, self.inner_raised = True, (), False
@@ -298,7 +301,7 @@ class ToolWork(Work[Chunk]):
             screens = self._screens(step, call, context)
             return await (screens.run(real, invoke) if screens else invoke(context))
         except Paused as pause:
-            # It was not cut off, so it starts again under this grant once the person has replied.
+            # The tool paused and was not interrupted, so it keeps this grant for when it restarts.
             if grant and (self.inner_raised or isinstance(pause, AnswerRequired)):
                 await step.save_pauses(grant)
             raise
@@ -340,7 +343,7 @@ class ToolWork(Work[Chunk]):
         return self.chunk
 
     def by_products(self, result: Chunk, traced: Step) -> list[Step]:
-        # Inside a tool they join those of the caller, who records them.
+        # Inside a tool, artifacts are added to the caller's, which records them.
         return [] if self._in_tool else artifact_steps(traced, result)
 
     def _announce(self, step: ActiveStep[Chunk]) -> None:

@@ -28,8 +28,9 @@ Part = Text | Image | File
 
 MAX_ANSWER_VALUES = 1000  # Each may cost a request to a judge.
 
-# The turns in memory that have passed some screens, so that a judge does not read a conversation
-# anew in each turn. Both are known by identity, and the entry goes with its chunk.
+# The user turns in memory that have already passed a list of screens, so that a judge does not
+# reread the whole conversation in each turn. Chunks and screens are keyed by identity, and an entry
+# is removed when its chunk is collected.
 _passed: dict[tuple[int, ...], list[Middleware]] = {}
 
 
@@ -98,7 +99,7 @@ async def screened_answer(scope: Scope, answer: Any) -> Any:
     private, count = Private(scope), itertools.count(1)
 
     async def screened(value: Any) -> Any:
-        if isinstance(value, dict):  # A field's name is no text of the user's, but a key may be.
+        if isinstance(value, dict):  # A field's name is not user text, but a dict's key may be.
             names = [n if n.replace("_", "").isalpha() else await screened(n) for n in value]
             if len(set(names)) < len(names):
                 raise DataError("A guard has given two keys of the answer the same text.")

@@ -1,8 +1,8 @@
 """Running a screen off the record.
 
-A screen may give the text that it is about to remove to a workflow, such as a judge. So what it
-runs has no journal, no listeners, none of the user's middleware and no content in its spans. Only
-the usage of its requests is kept.
+A screen may pass the text that it is about to remove to a workflow, such as a judge. So anything
+that it runs has no journal, no listeners, none of the user's middleware and no content in its
+spans. Only the usage of its requests is kept.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from rath.tools.context import Context
 
 
 class Private:
-    """The place in which screens run beside some work of a run."""
+    """An isolated scope in which screens run, off the record."""
 
     def __init__(self, outer: Scope, session: Session | None = None) -> None:
         self._scope = attrs.evolve(
@@ -48,7 +48,7 @@ class Private:
         return within(self._scope, private=True)
 
     async def call(self, layer: Layer, hook: str, *arguments: object) -> Any:
-        """What a blocking or async screen gives."""
+        """Call a blocking or async screen, and return its result."""
         try:
             with self.entered():
                 return await call_user_function(getattr(layer.middleware, hook), *arguments)
@@ -57,7 +57,7 @@ class Private:
         raise failure
 
     def own_error(self, error: BaseException) -> BaseException:
-        """The error that a screen has raised, without the work of the workflows that it ran."""
+        """Strip a screen's error of the session and trace of any workflow that it ran."""
         for job in self._scope.jobs:
             job.cancel()
         if isinstance(error, Paused):
@@ -139,7 +139,7 @@ class Charge(ActiveStep[None]):
         super().__init__("request", "screen", StepInput(key), _Usage(), scope, branch, key)
 
     async def begin(self) -> None:
-        """It has no effect, so it waits for nothing, and is recorded even after a stop."""
+        """Do not wait at the gate. This step has no effect, and is recorded even after a stop."""
 
     def _traced(self, status: StepStatus, error: str | None) -> Step:
         return attrs.evolve(self._request, id=self.id)

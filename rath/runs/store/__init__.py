@@ -42,7 +42,7 @@ def _in_thread(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
 
 
 def open_store(url_or_path: str | os.PathLike[str] = "sqlite:///rath.db") -> Store:
-    """Open a store, and create or migrate its tables if need be.
+    """Open a store, and create or migrate its tables if needed.
 
     Args:
         url_or_path: A SQLite file's path, `sqlite:///PATH`, `:memory:` or `postgresql://...`.
@@ -76,22 +76,22 @@ class Store:
         self._routes = RouteRows(self._database)
 
     def save(self, session: Session, name: str | None = None, *, replace: bool = False) -> str:
-        """Keep a session, and return its id.
+        """Save a session, optionally under a name, and return its id.
 
         Raises:
-            ConflictError: The session that has this name is not the beginning of this one, so
-                messages would be lost. With `replace=True` they are dropped.
+            ConflictError: The session that already has this name is not a prefix of this one, so
+                messages would be lost. Pass `replace=True` to drop them.
         """
         return self._sessions.save(session, name, replace)
 
     def load(self, name_or_id: str) -> Session:
-        """A saved session, bound to no provider."""
+        """Load a saved session. It is not bound to any provider."""
         return self._sessions.load(name_or_id)
 
     def list_sessions(
         self, *, limit: int = 50, after: str | None = None, prefix: str = ""
     ) -> Page[SavedSession]:
-        """The saved sessions whose names start with `prefix`, the last saved first."""
+        """List the saved sessions whose names start with `prefix`, most recently saved first."""
         return self._sessions.page(limit, after, prefix)
 
     def delete_session(self, name_or_id: str) -> None:
@@ -105,11 +105,11 @@ class Store:
     def list_conversations(
         self, *, owner: str | None = None, limit: int = 50, after: str | None = None
     ) -> Page[ConversationInfo]:
-        """An owner's conversations, or else those that have none, the last used first."""
+        """List an owner's conversations, or else those with no owner, most recently used first."""
         return self._conversations.page(owner, limit, after)
 
     def list_turns(self, name: str, *, owner: str | None = None) -> tuple[RunInfo, ...]:
-        """The runs of a conversation, oldest first. Their `parent`s make them a tree."""
+        """List a conversation's runs, oldest first. Their `parent` fields form a tree."""
         return self._conversations.turns(name, owner)
 
     def delete_conversation(self, name: str, *, owner: str | None = None) -> None:
@@ -117,7 +117,7 @@ class Store:
         self._conversations.delete(name, owner)
 
     def delete_owner(self, owner: str) -> None:
-        """Remove all that the store holds of an owner. A live run stops at its next write."""
+        """Delete everything that is stored for an owner. A live run stops at its next write."""
         from rath.runs.store.deletion import delete_owner
         from rath.runs.store.schema import checked_name
 
@@ -126,7 +126,7 @@ class Store:
             delete_owner(connection, owner)
 
     def usage(self, *, owner: str | None = None, since: float | None = None) -> Usage:
-        """The sum over the model requests of an owner's runs, or else of all runs.
+        """The total usage of an owner's runs, or of all runs if no owner is given.
 
         Args:
             since: Counts only the requests that began at this time or later, in seconds since the
@@ -137,7 +137,7 @@ class Store:
         return usage_of(self._database, owner, since)
 
     def get_run(self, id: str) -> Run:
-        """A run with its sessions, trace and what it waits for."""
+        """Load a run with its sessions, its trace and its pending approvals and questions."""
         return self._runs.get(id)
 
     def list_runs(
@@ -152,7 +152,7 @@ class Store:
         return self._runs.page(limit, after, status, owner)
 
     def delete_run(self, id: str) -> None:
-        """Remove a run, and the content that nothing else uses. A live one is a `StoreError`."""
+        """Delete a run, and the content that only it uses. A live run raises `StoreError`."""
         self._runs.delete(id)
 
     def export_run(self, id: str) -> str:
@@ -160,7 +160,7 @@ class Store:
         return write_journal(self.get_run(id).input, [entry for _, entry in self._runs.entries(id)])
 
     def cancel_run(self, id: str) -> None:
-        """Cancel a run for good, unless it is done. A live attempt stops at its next write."""
+        """Cancel a run permanently, unless it is done. A live attempt stops at its next write."""
         self._runs.cancel(id)
 
     def decide(self, id: str, verdicts: Mapping[str, Verdict]) -> None:
@@ -194,15 +194,17 @@ class Store:
 
         Args:
             router: The router's name.
-            labels: Its routes today. Requests with any other label but `None` are left out.
-            limit: It gives the corrections and then the latest others, up to this many.
+            labels: The router's current routes. Requests with any other label, except `None`, are
+                left out.
+            limit: The most to return. Corrections are taken first, and then the latest other
+                requests.
         """
         return self._routes.traffic(router, labels, limit)
 
     def list_routes(
         self, router: str | None = None, *, limit: int = 50, after: str | None = None
     ) -> Page[RouteRecord]:
-        """The turns that this router has routed, or that any has, newest first."""
+        """List the routing decisions of one router, or of all routers, newest first."""
         return self._routes.page(router, limit, after)
 
     def correct_route(
@@ -213,7 +215,7 @@ class Store:
         router: str | None = None,
         number: int | None = None,
     ) -> RouteRecord:
-        """Give a run's routing decision its right label, or `None` if no route fits.
+        """Record the right route for a run's routing decision, or `None` if no route fits.
 
         The run itself does not change. If several of its decisions could have this label, pass
         the `router`'s name, or the decision's `number` from `list_routes`.
@@ -224,7 +226,7 @@ class Store:
         return self._routes.correct(run_id, label, router, number)
 
     def close(self) -> None:
-        """Close its connections. That also happens when it is collected."""
+        """Close the store's connections. Garbage collection also does this."""
         self._database.close()
 
     asave = _in_thread(save)
@@ -265,5 +267,5 @@ class Store:
 
 
 def rows_of(store: Store) -> RunRows:
-    """What the rest of rath works on runs with. Unlike the methods of `Store`, it may change."""
+    """The store's internal interface to runs. Unlike `Store`, it is not public."""
     return store._runs
