@@ -352,6 +352,7 @@ def test_a_result_and_an_error_that_pass_stay_the_objects_that_they_are():
                 seen.append(call_next(call))
             except KeyError as error:
                 seen.append(error)
+            return "Seen."
 
     model = scripted(call("fetch", at=0), call("fetch", at=1), "Done.")
     layers = [Watch(), rath.Guard(tool_result=rath.redact())]
