@@ -199,10 +199,10 @@ async def through(
     stream: bool = True,
     screen: Callable[[Any], Awaitable[Any]] | None = None,
 ) -> Any:
-    """Pass the argument through the layers, to `last(argument, stream=)`.
+    """Call the middleware chain, which ends in `last(argument, stream=)`.
 
-    `check(value, name)` gives what a middleware of that name returned, or raises `ConfigError`.
-    That value then passes `screen`, before the next middleware receives it.
+    `check(value, name)` validates and returns what the middleware of that name returned, or raises
+    `ConfigError`. That value then passes through `screen` before the next middleware receives it.
     """
     if not layers:
         return await last(argument, stream=stream)

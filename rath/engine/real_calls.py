@@ -99,7 +99,7 @@ def recall_screening(step: ActiveStep[Any]) -> None:
     if (journal := step.journal) is None or step.entry or not journal.unmatched:
         return
     for key in journal.unmatched_inside(step.key):
-        is_own = keys.is_beside(key, step.key) and key.rsplit("/", 2)[0] == step.key
+        is_own = keys.is_from_middleware(key, step.key) and key.rsplit("/", 2)[0] == step.key
         entry = journal.entries.get(key)
         if is_own and entry and "screen" in entry.data["step"]["detail"]:
             journal.match([key])

@@ -60,8 +60,8 @@ class Gate:
         self._held: dict[Branch, ActiveStep[Any]] = {}
         self._queued: dict[Branch, Callable[[], object]] = {}
         self._loops: set[asyncio.AbstractEventLoop] = set()
-        self._turned_away: set[str] = set()
-        self._reached_before: set[str] = earlier._turned_away if earlier else set()
+        self._rejected: set[str] = set()
+        self._reached_before: set[str] = earlier._rejected if earlier else set()
         self._stragglers_at_closing: list[asyncio.Task[Any]] = []
         self._busy: set[Branch] = set()
         self._left, self._idle_seconds, self._looked = len(journal.unmatched), 0.0, time.monotonic()
@@ -129,7 +129,7 @@ class Gate:
             if not self.is_closed and self._journal.log:
                 self._may_close = False  # A second pass would not know of this step.
                 return True
-            self._turned_away.add(step.key)
+            self._rejected.add(step.key)
             self.is_closed = self.is_closed or not self._journal.unmatched
         closed = self.closed_with = _Closed("The run is only being compared with its record.")
         step.branch.halt_with(closed)
@@ -166,7 +166,7 @@ class Gate:
                 elif owner in self._held:
                     if not reenters:
                         return key
-                elif self._stands_before(key, owner, segment, step):
+                elif self._must_wait_for(key, owner, segment, step):
                     return key
             return None
         finally:
@@ -206,7 +206,7 @@ class Gate:
             # If it is unknown which step failed, assume that only clean-up steps followed from it.
             is_cleanup = record is not None and record.kind == "step" and inline
             lost = self._journal.lost_a_failure
-            return lost and is_cleanup and not self._has_a_double(step, "", any_input=True)
+            return lost and is_cleanup and not self._is_recorded_elsewhere(step, "", any_input=True)
         if (earlier.label, earlier.data["input"]) != (step.label, step.input.hash):
             return False
         status = earlier.data["step"]["status"]
@@ -215,15 +215,15 @@ class Gate:
         # A step that was interrupted, as by a timeout, first gets time to be interrupted again.
         return (status == "failed" and inline) or self._is_late(key, owner)
 
-    def _stands_before(
+    def _must_wait_for(
         self, key: str, owner: Branch, segment: str, step: ActiveStep[Any] | None
     ) -> bool:
         """Whether to wait for the record. Raises if the code has gone past it."""
         way = {*keys.ancestors(key)}
-        if way & self._turned_away or (way - {*self._branches}) & self._reached_before:
+        if way & self._rejected or (way - {*self._branches}) & self._reached_before:
             return False  # Its enclosing step has been reached, and is compared when it is entered.
         of_middleware = step is not None and step.key.startswith(f"{owner.key}/m")
-        if step and of_middleware and self._has_a_double(step, f"{owner.key}/m"):
+        if step and of_middleware and self._is_recorded_elsewhere(step, f"{owner.key}/m"):
             raise self._unreached(key)
         # Middleware may have been added or removed, and it runs before the call that these steps
         # may belong to.
@@ -270,7 +270,9 @@ class Gate:
             if (scope := _context_of(task).get(active_scope)) and scope.branch is owner
         ]
 
-    def _has_a_double(self, step: ActiveStep[Any], prefix: str, *, any_input: bool = False) -> bool:
+    def _is_recorded_elsewhere(
+        self, step: ActiveStep[Any], prefix: str, *, any_input: bool = False
+    ) -> bool:
         """Whether a record elsewhere has the same name and input, and so may be this step."""
         others = (key for key in self._journal.unmatched if key.startswith(prefix))
         return any(self._is_a_double(key, step, any_input=any_input) for key in others)

@@ -93,7 +93,7 @@ class Round:
             await steps[0]
         elif steps:
             slots = asyncio.Semaphore(max_parallel) if max_parallel < len(steps) else None
-            await together(_beside_others(*self._steps[call.id], slots) for call in batch)
+            await together(_run_in_batch(*self._steps[call.id], slots) for call in batch)
             if waiting := self.scope.branch.halt:
                 raise waiting
         for call in batch:
@@ -124,7 +124,7 @@ class _WithTargets(Mapping[str, Tool]):
         return len(self._offered)
 
 
-async def _beside_others(
+async def _run_in_batch(
     work: ToolWork, call: ActiveStep[Chunk], slots: asyncio.Semaphore | None
 ) -> None:
     """Run one call of a batch.

@@ -228,7 +228,9 @@ class ActiveStep(Generic[T]):
         return journal.inside(self.key)
 
     def _own(self, inside: Iterable[Entry]) -> list[Entry]:
-        return [entry for entry in inside if not keys.is_beside(entry.key, self.branch.key)]
+        return [
+            entry for entry in inside if not keys.is_from_middleware(entry.key, self.branch.key)
+        ]
 
     def _recorded_error(self, journal: Journal, entry: Entry) -> Exception:
         error = error_from_json(entry.data["error"])
@@ -342,7 +344,7 @@ class ActiveStep(Generic[T]):
         # A tool's own code may take another path, for example if its work is already done.
         strict = self.work.transparent and (self.kind == "tool" or journal.is_replay)
         left = journal.unmatched_inside(self.key)
-        missed = [key for key in left if strict and not keys.is_beside(key, self.key)]
+        missed = [key for key in left if strict and not keys.is_from_middleware(key, self.key)]
         if not self.is_rehearsal:
             missed += filter(journal.is_pause, left)
             missed += [keys.pause(self.key, id) for id, p in self.pauses.items() if p.is_open]
@@ -437,7 +439,9 @@ class ActiveStep(Generic[T]):
     async def abandon_inside(self) -> None:
         """After a denial, stop expecting the nested steps that the call had begun."""
         if (journal := self.journal) and (left := journal.unmatched_inside(self.branch.key)):
-            await self._withdraw(journal, [k for k in left if not keys.is_beside(k, self.key)])
+            await self._withdraw(
+                journal, [k for k in left if not keys.is_from_middleware(k, self.key)]
+            )
 
     async def _withdraw(self, journal: Journal, abandoned: Sequence[str]) -> None:
         if withdrawn := journal.withdraw(abandoned):

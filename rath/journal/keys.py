@@ -47,7 +47,7 @@ def is_nested(key: str) -> bool:
     return any(segment.isdecimal() for segment in key.split("/")[:-1])
 
 
-def is_beside(key: str, step: str) -> bool:
+def is_from_middleware(key: str, step: str) -> bool:
     """Whether a key nested in this step exists only because of middleware."""
     return key.startswith((f"{step}/m", f"{step}/r"))
 

@@ -1,6 +1,6 @@
-"""Passing a run's input, and what people write in its verdicts, through the input screens.
+"""Running the input guards on a run's input, and on the text in its verdicts.
 
-Every way in does this before it writes to the store.
+Every entry point does this before it writes to the store.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ async def admitted_verdicts(
     verdicts: Mapping[str, Verdict],
     options: RunOptions | None = None,
 ) -> Mapping[str, Verdict]:
-    """The verdicts as they may be stored.
+    """Apply the input guards to the answers and the reasons for denying in these verdicts.
 
     Raises:
         GuardError: A guard has blocked an answer, or a reason for denying.

@@ -98,7 +98,7 @@ class AttemptRunner:
         options: RunOptions,
         *,
         input: Session | None = None,
-        hear: Listener | None = None,
+        on_event: Listener | None = None,
         is_outage: Callable[[BaseException], bool] = lambda _: False,
     ) -> RunRow:
         """Run the workflow against the journal, and store the outcome. A failure is re-raised.
@@ -109,15 +109,15 @@ class AttemptRunner:
 
         # The final event is sent only after the outcome is stored.
         def all_but_the_end(event: Event) -> None:
-            if hear and not isinstance(event, Done | Failed):
-                hear(event)
+            if on_event and not isinstance(event, Done | Failed):
+                on_event(event)
 
         async def work(session: Session, journal: Journal) -> Session:
             given = await self._completed(lease.info, options)
             given["budget"] = options.get("budget") or lease.info.budget
             if lease.info.executor != "program":
                 given["middleware"] = (*(given["middleware"] or ()), *only_the_latest(session))
-            listener = hear and all_but_the_end
+            listener = on_event and all_but_the_end
             return await resume(journal, partial(self.workflow._run, session, given, listener))
 
         return await _under_lease(lease, input, work, is_outage)

@@ -110,7 +110,7 @@ class Runner(Generic[Out]):
 
             self._fleet = client.Fleet(temporal, self._rows, lease_seconds)
             own = {"provider": provider, "middleware": middleware}
-            self._check_crossing(own | {"make_deps": None if middleware else make_deps})
+            self._check_temporal_options(own | {"make_deps": None if middleware else make_deps})
 
     def run(
         self,
@@ -123,19 +123,20 @@ class Runner(Generic[Out]):
         context: Any = None,
         **options: Unpack[RunOptions],
     ) -> Run[Out]:
-        """Run until it is done, waits for a person, or is cancelled. A failure is raised.
+        """Run until the workflow is done, waits for a person, or is cancelled. Failures raise.
 
-        With a known `id` it continues that run, or returns it if it is done. `context` is JSON
-        that is stored for `make_deps`. The budget is stored too.
+        If `id` already exists, this continues that run, or returns it if it is done. `context` is
+        JSON that is stored for `make_deps`. The budget is stored too.
 
         Args:
-            conversation: Makes the run the next turn of the conversation with this name, which
-                begins if it is new. `input` is then only what the turn adds.
-            owner: Whose run and conversation it is. Each owner has their own conversations' names.
+            conversation: Makes the run the next turn of the conversation with this name, which is
+                created if it is new. `input` is then only the new message.
+            owner: The owner of the run and its conversation. Conversation names are separate for
+                each owner.
             after: The id of the turn to branch from, or `""` to branch from the beginning.
 
         Raises:
-            ConflictError: The turn that this one would follow is live or waiting.
+            ConflictError: The turn that this one would follow is still running or waiting.
             ConfigError: The id belongs to a run with another workflow, input or context, or one
                 that began with `deps`, a `provider` or a guard and is now given none.
             DivergedError: The workflow's code no longer takes the recorded steps.
@@ -174,7 +175,7 @@ class Runner(Generic[Out]):
         """Like `run`, but as a stream of events that ends with `Done`, `Waiting` or `Failed`."""
         place = _Place(id, conversation, owner, after)
         start = partial(self._start, as_session(input), place, context, checked_options(options))
-        return EventStream(partial(self._tell, start), workflow=self.workflow)
+        return EventStream(partial(self._run_with_events, start), workflow=self.workflow)
 
     def resume(
         self, id: str, verdicts: Mapping[str, Verdict] | None = None, **options: Unpack[RunOptions]
@@ -200,14 +201,14 @@ class Runner(Generic[Out]):
     ) -> EventStream:
         """Like `resume`, but as a stream of events. Steps that are already recorded send none."""
         start = partial(self._resume, id, verdicts, checked_options(options))
-        return EventStream(partial(self._tell, start), workflow=self.workflow)
+        return EventStream(partial(self._run_with_events, start), workflow=self.workflow)
 
     def decide(
         self, id: str, verdicts: Mapping[str, Verdict], **options: Unpack[RunOptions]
     ) -> None:
-        """As `Store.decide`, but answers and reasons pass the input guards before they are stored.
+        """Record verdicts as `Store.decide` does, after input guards check answers and reasons.
 
-        The options are for those guards, as their `deps` are. Nothing else runs.
+        The options, such as `deps`, are for those guards. The run itself does not continue.
         """
         block(lambda: self.adecide(id, verdicts, **options))
 
@@ -259,7 +260,7 @@ class Runner(Generic[Out]):
         """The async form of `cancel`."""
         return await in_thread(lambda: self.cancel(id))
 
-    def _check_crossing(self, options: Mapping[str, Any]) -> None:
+    def _check_temporal_options(self, options: Mapping[str, Any]) -> None:
         for name, instead in _ON_WORKERS.items() if self._fleet else ():
             given = options.get(name)
             if name == "middleware":
@@ -282,9 +283,9 @@ class Runner(Generic[Out]):
         place: _Place,
         context: Any,
         options: RunOptions,
-        hear: Listener | None,
+        on_event: Listener | None,
     ) -> Run:
-        self._check_crossing(options)
+        self._check_temporal_options(options)
         if not isinstance(budget := options.get("budget"), Budget | None):
             raise ConfigError(f"budget= takes a rath.Budget(...), not {type(budget).__name__}.")
         name, context = self.workflow.name, checked_context(context)
@@ -301,7 +302,7 @@ class Runner(Generic[Out]):
             new = attrs.evolve(new, provider=attempt_runner.provider_mark(options, session))
             info, lease = await attempt_runner.begin(new, self._lease_seconds, options)
         if lease:
-            return await self._drive(info, new.message, options, hear, lease)
+            return await self._drive(info, new.message, options, on_event, lease)
         for what, same in (
             ("workflow", info.workflow == name),
             ("owner", place.owner in (None, info.owner)),
@@ -315,21 +316,21 @@ class Runner(Generic[Out]):
         self._check_options(info, options, session)
         if new.message.id != session.id:  # Another caller may have stored it, screened differently.
             new = await admitted(attempt_runner, asked, options)
-        return await self._drive(info, new.message, options, hear)
+        return await self._drive(info, new.message, options, on_event)
 
     async def _resume(
         self,
         id: str,
         verdicts: Mapping[str, Verdict] | None,
         options: RunOptions,
-        hear: Listener | None,
+        on_event: Listener | None,
     ) -> Run:
-        self._check_crossing(options)
+        self._check_temporal_options(options)
         info = await self._own_run(id)
         self._check_options(info, options, None)
         if verdicts is not None:
             await self._decide(info, verdicts, options)
-        run = await self._drive(info, None, options, hear)
+        run = await self._drive(info, None, options, on_event)
         for again in run.pending:
             # The value matched the schema, but failed the type's own validation.
             if verdicts and again.id in verdicts:
@@ -341,17 +342,17 @@ class Runner(Generic[Out]):
         info: RunRow,
         session: Session | None,
         options: RunOptions,
-        hear: Listener | None,
+        on_event: Listener | None,
         lease: Lease | None = None,
     ) -> Run:
         """Make attempts until the run ends or waits. If another process holds it, wait for that."""
         attempt_runner, runs, id, nonce = self._attempt_runner, self._rows, info.id, info.nonce
         input, run = None if info.history else session, None
         if self._fleet:
-            await self._fleet.outcome(info, self.workflow, hear)
+            await self._fleet.outcome(info, self.workflow, on_event)
         while not self._fleet and info.status not in FINAL:
             if lease := lease or await attempt_runner.claim(info, self._lease_seconds, options):
-                info = await attempt_runner.attempt(lease, options, input=input, hear=hear)
+                info = await attempt_runner.attempt(lease, options, input=input, on_event=on_event)
                 run, lease = lease.done_run(), None
                 if not info.due:  # It is still due if a verdict arrived during the attempt.
                     break
@@ -365,19 +366,19 @@ class Runner(Generic[Out]):
         kind = run.session._output_type or _declared_output(self.workflow, run.session)
         return attrs.evolve(run, session=with_output(run.session.to(provider), kind))
 
-    async def _tell(self, start: Callable[[Listener], Any], hear: Listener) -> None:
+    async def _run_with_events(self, start: Callable[[Listener], Any], on_event: Listener) -> None:
         path = (self.workflow.name,)
         try:
-            run: Run = await start(hear)
+            run: Run = await start(on_event)
             if run.status not in ("done", "waiting"):
                 error = RunError(f"The run {run.id!r} is {run.status}.")
                 error.session, error.trace = run.session, run.trace
                 raise error
         except Exception as error:
-            hear(Failed(error, path=path))
+            on_event(Failed(error, path=path))
             raise
         last = done(run.session, run.trace) if run.status == "done" else Waiting(run)
-        hear(attrs.evolve(last, path=path))
+        on_event(attrs.evolve(last, path=path))
 
 
 def _declared_output(workflow: Workflow, stored: Session) -> Any:

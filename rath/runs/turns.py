@@ -1,6 +1,7 @@
 """What a conversation keeps of a turn that was stopped or failed."""
 
 from rath.session.session import Session
+from rath.session.table import chunks_added
 
 _CLOSING = (
     "(This request {how} before it was finished. The calls above are all that was done for it. "
@@ -20,12 +21,7 @@ def after_unfinished(history: Session, so_far: Session, *, failed: bool) -> Sess
         history: The conversation before the request.
         so_far: The conversation as the turn left it.
     """
-    before, table = history.chunk_table, so_far.chunk_table
-    if table[: len(before)] == before:
-        added = list(table[len(before) :])
-    else:  # The workflow has rewritten the history.
-        known = set(before)
-        added = [chunk for chunk in table if chunk not in known]
+    added = chunks_added(history.chunk_table, so_far.chunk_table)
     if not (results := [chunk for chunk in added if chunk.kind == "tool"]):
         return history
     closing = _CLOSING.format(how="failed" if failed else "was stopped")

@@ -152,17 +152,19 @@ class LiveAnswer:
         self.text, self.reasoning = Channel(), Channel()
         self.withdrawn = False
         self._paths, self._final = paths, final
-        self._floor, self._contested = "", False
+        self._streaming_scope, self._streaming_stopped = "", False
         # Each event, with the number of reasoning and text pieces that came before it.
         self._activity: deque[tuple[Event, int, int]] = deque()
 
-    def hear(self, event: Event) -> None:
+    def handle(self, event: Event) -> None:
         """Handle an event. Call this where it is emitted, since it reads the current scope."""
         if self._is_shown(event):
             self._activity.append((event, len(self.reasoning.pieces), len(self.text.pieces)))
         if type(event) is RouteChosen and event.decision.decided_by == "handoff":
             self._follow(event)
-        elif self.withdrawn or not (event.scope_id == self._floor or self._takes_floor(event)):
+        elif self.withdrawn or not (
+            event.scope_id == self._streaming_scope or self._starts_streaming(event)
+        ):
             return
         elif type(event) is TextDelta:
             self.text.add(event.text)
@@ -176,7 +178,7 @@ class LiveAnswer:
                 self.text.void_reply()
             self._end_reply()
 
-    def news(self) -> Iterator[Event]:
+    def new_events(self) -> Iterator[Event]:
         """Yield the events that the client may see and has not seen yet, in order."""
         ends = len(self.reasoning.pieces), len(self.text.pieces)
         while self._activity:
@@ -203,24 +205,30 @@ class LiveAnswer:
         depth, taker = len(event.path), event.decision.workflow
         if current_scope().in_tool or all(path[:depth] != event.path for path in self._paths):
             return
-        self._floor = ""
+        self._streaming_scope = ""
         self._end_reply()
         if taker is not None:
             self._paths = self._paths | {(*event.path, *path) for path in live_paths(taker)}
             # If the new workflow's text cannot be streamed, no later text can be, or there would be
             # a gap.
-            self._contested |= not _made_of(taker, (Agent, Router))
+            self._streaming_stopped |= not _made_of(taker, (Agent, Router))
 
-    def _takes_floor(self, event: Event) -> bool:
-        if event.path not in self._paths or self._contested or (scope := current_scope()).in_tool:
+    def _starts_streaming(self, event: Event) -> bool:
+        if (
+            event.path not in self._paths
+            or self._streaming_stopped
+            or (scope := current_scope()).in_tool
+        ):
             return False
         # If two agents write at once, the second's deltas are missed, so only the first can stream.
         others = list(scope.branch.run.open)
-        self._contested = any(getattr(other, "id", None) == self._floor for other in others)
-        if not self._contested:
-            self._floor = event.scope_id
+        self._streaming_stopped = any(
+            getattr(other, "id", None) == self._streaming_scope for other in others
+        )
+        if not self._streaming_stopped:
+            self._streaming_scope = event.scope_id
             self._end_reply()
-        return not self._contested
+        return not self._streaming_stopped
 
     def _end_reply(self) -> None:
         self.text.end_reply()

@@ -37,7 +37,7 @@ async def execute(
     caller: Caller,
     prompt: Prompt,
     place: Place | None,
-    hear: Listener,
+    on_event: Listener,
     *,
     store: bool = True,
     can_wait: bool = False,
@@ -57,10 +57,10 @@ async def execute(
         given = *service.middleware, *(options["middleware"] or ())
         options["middleware"] = (*given, *only_the_latest(session))
         options |= RunOptions(deps=await service.deps(caller), budget=service.budget)
-        await service.workflows[prompt.workflow]._run(session, options, hear)
+        await service.workflows[prompt.workflow]._run(session, options, on_event)
         return
     new = await Owned(service, caller).new_run(prompt.workflow, session, place)
-    request_run = _RequestRun(service, new.id, options, hear)
+    request_run = _RequestRun(service, new.id, options, on_event)
     with unless_busy(place.conversation):
         run = await request_run.until_it_stops(request_run.begin(new))
     if run.status == "waiting" and not can_wait:
@@ -68,11 +68,15 @@ async def execute(
         paused = Paused(f"The run {run.id!r} needed a person, and was cancelled.")
         paused.pending = run.pending
         raise paused
-    hear(_last_event(run))
+    on_event(_last_event(run))
 
 
 async def resume(
-    service: Service, caller: Caller, run: RunRow, verdicts: Mapping[str, Verdict], hear: Listener
+    service: Service,
+    caller: Caller,
+    run: RunRow,
+    verdicts: Mapping[str, Verdict],
+    on_event: Listener,
 ) -> None:
     """Store the verdicts, and continue the run until it ends or pauses again."""
 
@@ -81,8 +85,8 @@ async def resume(
     try:
         if verdicts:
             await Owned(service, caller).decide(run, verdicts, "resume")
-        request_run = _RequestRun(service, run.id, {}, hear)
-        hear(_last_event(await request_run.until_it_stops(request_run.drive(run, None))))
+        request_run = _RequestRun(service, run.id, {}, on_event)
+        on_event(_last_event(await request_run.until_it_stops(request_run.drive(run, None))))
     finally:
         service.attended.discard(run.id)
 
@@ -111,8 +115,8 @@ class _RequestRun:
     that only waited for another process must not cancel what an approver has resumed there.
     """
 
-    def __init__(self, service: Service, id: str, options: RunOptions, hear: Listener) -> None:
-        self._service, self._id, self._options, self._hear = service, id, options, hear
+    def __init__(self, service: Service, id: str, options: RunOptions, on_event: Listener) -> None:
+        self._service, self._id, self._options, self._on_event = service, id, options, on_event
         self._has_worked = False
         self._storing = asyncio.Lock()
 
@@ -144,7 +148,7 @@ class _RequestRun:
         while True:
             if lease := lease or await attempts.claim(info, LEASE_SECONDS, {}, only_if_due=True):
                 self._has_worked = True
-                await attempts.attempt(lease, self._options, hear=self._hear)
+                await attempts.attempt(lease, self._options, on_event=self._on_event)
                 if run := lease.done_run():
                     return run
                 lease = None

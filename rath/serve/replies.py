@@ -85,7 +85,7 @@ class StreamedReply(StreamingResponse):
             await self.background()
 
     async def _report(self, ping: bool) -> None:
-        for event in self._turn.answer.news():
+        for event in self._turn.answer.new_events():
             if isinstance(event, self._encoder.shows):
                 await self._begin()
                 await self._write(self._encoder.event(event))

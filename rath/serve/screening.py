@@ -11,7 +11,7 @@ import attrs
 from rath.engine.middleware import with_layers, wrapping
 from rath.engine.scope import Scope
 from rath.engine.screens.input import screened_parts
-from rath.engine.screens.private import Private, checked
+from rath.engine.screens.private import PrivateScope, checked
 from rath.errors import GuardError
 from rath.llm.parts import Reasoning, Text, ToolCall, ToolOutput
 from rath.serve.access import Caller
@@ -34,7 +34,7 @@ async def with_screened_history(service: Service, caller: Caller, prompt: Prompt
     if not (layers := wrapping(with_layers((), given, scope.branch), "screen_input")):
         return prompt
     scope.deps = await service.deps(caller)
-    private = Private(scope)
+    private = PrivateScope(scope)
 
     async def screened_text(text: str) -> str:
         if not text.strip():

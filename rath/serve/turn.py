@@ -77,7 +77,7 @@ class Turn:
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self._began = time.time()
         self._changed: asyncio.Future[None] = self._loop.create_future()
-        self._run = asyncio.create_task(self._start(self._hear), context=self._context)
+        self._run = asyncio.create_task(self._start(self._on_event), context=self._context)
         del self._start  # It holds the request's body.
         self._run.add_done_callback(self._wake)
         self._cut_offs.add(self._cut_off)
@@ -130,11 +130,11 @@ class Turn:
         message = "The server stopped before the run ended."
         self.interrupt(ApiError(503, message, code="draining", headers=FINAL))
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if isinstance(event, Done | Waiting):
             self._last = event
         elif not isinstance(event, Failed):
-            self.answer.hear(event)
+            self.answer.handle(event)
             if threading.get_ident() == self._thread:
                 self._wake()
             else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, overload
@@ -154,6 +155,19 @@ def rewritten(table: ChunkTable, chunks: Iterable[Chunk]) -> ChunkTable:
         last = last.then(chunk)
         last.original = link.original or link.first_id
     return _table(last)
+
+
+def chunks_added(before: ChunkTable, after: ChunkTable) -> list[Chunk]:
+    """The chunks that a workflow added, even if it also rewrote the history."""
+    if after[: len(before)] == before:
+        return list(after[len(before) :])
+    earlier, added = Counter(before), []
+    for chunk in after:
+        if earlier[chunk]:
+            earlier[chunk] -= 1
+        else:
+            added.append(chunk)
+    return added
 
 
 def _extend(link: _Link, chunks: Iterable[Chunk]) -> _Link:

@@ -35,7 +35,7 @@ def tool_uses(chunks: Iterable[Chunk]) -> tuple[ToolUse, ...]:
     for chunk in chunks:
         for call in chunk.tool_calls:
             unanswered[call.id] = len(uses)
-            uses.append(ToolUse(call.name, _arguments(call.arguments), id=call.id))
+            uses.append(ToolUse(call.name, arguments_of(call.arguments), id=call.id))
         for output in chunk.parts_of(ToolOutput):
             if (at := unanswered.pop(output.call_id, None)) is not None:
                 use = _dispatched(uses[at], output.name)
@@ -49,10 +49,11 @@ def _dispatched(use: ToolUse, ran: str | None) -> ToolUse:
         return use
     given = use.arguments.get("arguments")
     text = given if isinstance(given, str) else dumps(given)
-    return attrs.evolve(use, name=ran, arguments=_arguments(text))
+    return attrs.evolve(use, name=ran, arguments=arguments_of(text))
 
 
-def _arguments(text: str) -> Mapping[str, Any]:
+def arguments_of(text: str) -> Mapping[str, Any]:
+    """Parse a call's arguments. The result is empty if they are not a JSON object."""
     with suppress(DataError):
         if isinstance(arguments := freeze(loads(text)), dict):
             return arguments

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from rath import events
@@ -11,7 +10,7 @@ from rath.llm import Artifact, Reasoning
 from rath.llm.parts import Citation
 from rath.runs import Run
 from rath.session import Route
-from rath.session.chunk import Chunk
+from rath.session.table import chunks_added
 from rath.session.trace import Step
 from rath.ui.transcript import AgentText, Answered, Call, Item, Outcome, Transcript
 
@@ -25,7 +24,7 @@ _OUTCOMES: dict[str, Outcome] = {
 
 def recorded(run: Run, searches: Iterable[events.FileSearchDone]) -> Transcript:
     """Build a run's transcript from its journal and its stored search results."""
-    shown, new = Transcript(), _added(run)
+    shown, new = Transcript(), chunks_added(run.input.chunk_table, run.session.chunk_table)
     answers = [c for c in new if c.kind == "assistant" and not c.tool_calls]
     answers = answers or list(run.session.answers)  # Its answer may equal an earlier turn's.
     asides = {c.tool_calls[0].id: c.text for c in new if c.tool_calls and c.text.strip()}
@@ -59,20 +58,6 @@ def recorded(run: Run, searches: Iterable[events.FileSearchDone]) -> Transcript:
         cited = (source for chunk in new for source in chunk.parts_of(Citation))
         shown.citations = tuple(dict.fromkeys(cited))
     return shown
-
-
-def _added(run: Run) -> list[Chunk]:
-    """The chunks that the run added, even if its result does not extend its input."""
-    before, after = run.input.chunk_table, run.session.chunk_table
-    if after[: len(before)] == before:
-        return list(after[len(before) :])
-    earlier, added = Counter(before), []
-    for chunk in after:
-        if earlier[chunk]:
-            earlier[chunk] -= 1
-        else:
-            added.append(chunk)
-    return added
 
 
 def _inner_answers(run: Run, shown: set[str]) -> Iterator[tuple[str, AgentText]]:

@@ -31,7 +31,6 @@ from rath.engine.calls.record import (
     recorded_inner_parts,
 )
 from rath.engine.calls.result import (
-    arguments_of,
     finished_event,
     found_file,
     result_chunk,
@@ -55,6 +54,7 @@ from rath.journal.entry import Entry, StepInput
 from rath.journal.trace import artifact_steps
 from rath.llm.parts import Artifact, Citation, ToolCall
 from rath.session.chunk import Chunk
+from rath.session.tool_calls import arguments_of
 from rath.session.trace import Step
 from rath.tools.context import Context
 from rath.tools.result import (
@@ -74,7 +74,7 @@ _STOPS_THE_RUN = (ConfigError, Paused, StoreError, DivergedError)
 CheckHandoff = Callable[[Handoff], None]
 
 
-async def _back_in(scope: Scope, invoke: Callable[[], Any], *_: object, stream: bool) -> Any:
+async def _in_own_scope(scope: Scope, invoke: Callable[[], Any], *_: object, stream: bool) -> Any:
     """Run the tool in its own scope, so that a budget or spans do not change its step keys."""
     token = active_scope.set(scope)
     try:
@@ -135,7 +135,7 @@ class ToolWork(Work[Chunk]):
         elif layers or wrapping(self._layers, "screen_tool"):
             value = await self._with_middleware(step, layers)
         elif step.earlier or step.pauses or recorded_calls(step):
-            value = await self._as_begun(step)
+            value = await self._continue_last_call(step)
         else:
             value = await self._real(step, call, step)
         result = value if isinstance(value, ToolResult) else ToolResult(value)
@@ -185,7 +185,7 @@ class ToolWork(Work[Chunk]):
 
         return ToolScreens(layers, step, self._request(call), context)
 
-    async def _as_begun(self, step: ActiveStep[Chunk]) -> Any:
+    async def _continue_last_call(self, step: ActiveStep[Chunk]) -> Any:
         """Continue the last call that began, which since-removed middleware may have changed."""
         self._note_first(step, first := first_call(step, self._call))
         number, call = last_call(step, first)
@@ -258,7 +258,7 @@ class ToolWork(Work[Chunk]):
         context = self._context(real.scope, call, _call=calling)
         invoke = partial(self._invoke, step, real, call, context)
         if layers := wrapping(step.scope.innermost, "tool"):
-            request, last = self._request(call), partial(_back_in, real.scope, invoke)
+            request, last = self._request(call), partial(_in_own_scope, real.scope, invoke)
             return await through(layers, "tool", real, context, lambda v, _: v, last, request)
         return await invoke()
 

@@ -105,7 +105,7 @@ def recorded_inner_parts(real: RealCall[Any], call: ToolCall) -> tuple[Artifact 
     return tuple(
         part
         for entry in inside
-        if "value" in entry.data and not keys.is_beside(entry.key, real.branch.key)
+        if "value" in entry.data and not keys.is_from_middleware(entry.key, real.branch.key)
         if entry.data["step"]["detail"].get("caller") == call.id
         for part in entry.chunks[0].parts
         if isinstance(part, Artifact | Citation)

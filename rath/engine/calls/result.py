@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-from rath._base.jsonvalue import FrozenDict, dumps, freeze, loads
+from rath._base.jsonvalue import dumps
 from rath.engine.approval import last_edit
 from rath.engine.step import ActiveStep
-from rath.errors import (
-    DataError,
-)
 from rath.events import ToolCallFinished
 from rath.llm.parts import Artifact, Citation, ToolCall, ToolOutput
 from rath.session.chunk import Chunk
+from rath.session.tool_calls import arguments_of
 from rath.tools.result import (
     Rendered,
     ToolResult,
@@ -76,10 +73,3 @@ def finished_event(
     facts = arguments_of(call.arguments), out.text, size, out.is_error
     edited = arguments_of(detail["edited"]) if "edited" in detail else None
     return ToolCallFinished(call.id, call.name, *facts, denied="denied" in detail, edited=edited)
-
-
-def arguments_of(text: str) -> Mapping[str, Any]:
-    with suppress(DataError):
-        if isinstance(arguments := freeze(loads(text)), dict):
-            return arguments
-    return FrozenDict()

@@ -13,7 +13,7 @@ import attrs
 from rath._base.jsonvalue import FrozenDict, freeze
 from rath.engine.middleware import INPUT_COST, Layer, Middleware, input_cost
 from rath.engine.scope import Scope, attach_partial_result, current_scope
-from rath.engine.screens.private import Charge, Private, charge, checked
+from rath.engine.screens.private import Charge, PrivateScope, charge, checked
 from rath.errors import DataError
 from rath.llm.parts import File, Image, Text
 from rath.llm.usage import total_usage
@@ -35,7 +35,7 @@ _passed: dict[tuple[int, ...], list[Middleware]] = {}
 
 
 async def screened_parts(
-    layers: Iterable[Layer], private: Private, parts: Iterable[Any], *, remember: bool = False
+    layers: Iterable[Layer], private: PrivateScope, parts: Iterable[Any], *, remember: bool = False
 ) -> tuple[Part, ...]:
     """The parts after each layer, the outermost first."""
     result = list(parts)
@@ -54,7 +54,7 @@ async def screened_session(layers: Sequence[Layer], scope: Scope, session: Sessi
 
     The screens' own requests go into the scope's trace, and their usage onto the last user turn.
     """
-    private, kept, changed = Private(scope), list[Chunk](), False
+    private, kept, changed = PrivateScope(scope), list[Chunk](), False
     chunks, screens = list(session.chunk_table), [layer.middleware for layer in layers]
     answered = max((at for at, c in enumerate(chunks) if c.kind == "assistant"), default=0)
     try:
@@ -96,7 +96,7 @@ async def screened_answer(scope: Scope, answer: Any) -> Any:
     """An answer with each text and number screened. A number that is replaced becomes text."""
     if not (layers := scope.screens):
         return answer
-    private, count = Private(scope), itertools.count(1)
+    private, count = PrivateScope(scope), itertools.count(1)
 
     async def screened(value: Any) -> Any:
         if isinstance(value, dict):  # A field's name is not user text, but a dict's key may be.

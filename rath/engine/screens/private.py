@@ -27,7 +27,7 @@ from rath.session.trace import Step, StepStatus, Trace
 from rath.tools.context import Context
 
 
-class Private:
+class PrivateScope:
     """An isolated scope in which screens run, off the record."""
 
     def __init__(self, outer: Scope, session: Session | None = None) -> None:
@@ -45,7 +45,7 @@ class Private:
 
     def entered(self) -> AbstractContextManager[None]:
         """Run a screen's own code in the block."""
-        return within(self._scope, private=True)
+        return switched_to(self._scope, private=True)
 
     async def call(self, layer: Layer, hook: str, *arguments: object) -> Any:
         """Call a blocking or async screen, and return its result."""
@@ -84,7 +84,7 @@ class Private:
 
 
 @contextmanager
-def within(scope: Scope | None, *, private: bool) -> Iterator[None]:
+def switched_to(scope: Scope | None, *, private: bool) -> Iterator[None]:
     # An abandoned generator may be closed in another context, where a token could not be reset.
     before = active_scope.get(), off_the_record.get()
     active_scope.set(scope)
@@ -97,9 +97,9 @@ def within(scope: Scope | None, *, private: bool) -> Iterator[None]:
 
 
 def halt(layer: Layer, step: ActiveStep[Any], error: BaseException) -> None:
-    """An error of the screen's own ends the run that its middleware was given to.
+    """End the run that the middleware was passed to, because its screen raised an error.
 
-    If a budget has refused a request of the screen's, that ends only the run with that budget.
+    If a budget refused one of the screen's requests, only the run with that budget ends.
     """
     if isinstance(error, Exception):
         if not any(error in branch.contained for branch in step.branch.lineage()):

@@ -11,7 +11,7 @@ from rath.engine.middleware import Layer, off_the_record, wrapping
 from rath.engine.request import as_response
 from rath.engine.scope import Scope, active_scope
 from rath.engine.screens.input import screened_parts
-from rath.engine.screens.private import Private, charge, checked, halt, within
+from rath.engine.screens.private import PrivateScope, charge, checked, halt, switched_to
 from rath.engine.step import ActiveStep
 from rath.errors import ConfigError, IncompleteError
 from rath.events import Event
@@ -37,12 +37,12 @@ class RequestScreens:
         self.inputs = [layer for layer in inputs if not _has_seen_the_input(layer, scope)]
         self._replies = wrapping(layers, "screen_reply")
         self._request, self._session = request, session
-        self._places: list[Private] = []
+        self._private_scopes: list[PrivateScope] = []
         self._blocked: list[Usage] = []
 
-    def _private(self, step: ActiveStep[Any]) -> Private:
-        self._places.append(Private(step.scope, self._session))
-        return self._places[-1]
+    def _private(self, step: ActiveStep[Any]) -> PrivateScope:
+        self._private_scopes.append(PrivateScope(step.scope, self._session))
+        return self._private_scopes[-1]
 
     async def request(
         self, step: ActiveStep[Any], request: RathLLMChatRequest
@@ -93,7 +93,7 @@ class RequestScreens:
             nonlocal paid
             async with closing(client.stream(request)) as items:
                 while True:
-                    with within(scope, private=private):
+                    with switched_to(scope, private=private):
                         item = await anext(items, None)
                     if item is None:
                         break
@@ -125,7 +125,9 @@ class RequestScreens:
         """Count the screens' own requests, and a reply that was paid for and then blocked."""
         if self._blocked:
             step.usage = total_usage([*passed, *self._blocked])
-        await charge(step, [made for place in self._places for made in place.take_requests()])
+        await charge(
+            step, [made for place in self._private_scopes for made in place.take_requests()]
+        )
 
 
 @attrs.frozen
@@ -148,7 +150,7 @@ def _has_seen_the_input(layer: Layer, scope: Scope) -> bool:
 
 
 async def _screened_message(
-    layer: Layer, private: Private, message: RathLLMMessage
+    layer: Layer, private: PrivateScope, message: RathLLMMessage
 ) -> RathLLMMessage:
     given = message.parts or (Text(message.content or ""),)
     if (parts := await screened_parts([layer], private, given, remember=True)) == given:
@@ -160,7 +162,7 @@ async def _screened_message(
 
 async def _one_screen(
     layer: Layer,
-    private: Private,
+    private: PrivateScope,
     step: ActiveStep[Any],
     request: RathLLMChatRequest,
     source: AsyncIterator[Item],

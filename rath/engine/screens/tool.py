@@ -13,7 +13,7 @@ from rath._base.threads import cancel_and_wait
 from rath.engine.middleware import Layer, ToolRequest
 from rath.engine.real_calls import RealCall
 from rath.engine.scope import find_error
-from rath.engine.screens.private import Private, charge, checked, halt
+from rath.engine.screens.private import PrivateScope, charge, checked, halt
 from rath.engine.step import ActiveStep
 from rath.errors import Paused, StopRun
 from rath.events import Event, ToolProgress
@@ -28,7 +28,7 @@ class ToolScreens:
         self, layers: Sequence[Layer], step: ActiveStep[Any], call: ToolRequest, ctx: Context[Any]
     ) -> None:
         self._layers, self._step, self._call, self._given = layers, step, call, ctx
-        self._private = Private(step.scope)
+        self._private = PrivateScope(step.scope)
         own = self._private.context
         self._context = attrs.evolve(ctx, _emit=own._emit, _ask=own._ask)
         self._passed: list[tuple[Any, str]] = []

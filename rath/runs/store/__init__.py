@@ -164,7 +164,7 @@ class Store:
         self._runs.cancel(id)
 
     def decide(self, id: str, verdicts: Mapping[str, Verdict]) -> None:
-        """Record all of these verdicts or none. The run goes on when it is resumed.
+        """Record these verdicts, either all or none. The run continues when it is resumed.
 
         Args:
             verdicts: For each approval's id, `True`, `False`, the reason for denying it or a
@@ -172,8 +172,9 @@ class Store:
 
         Raises:
             ConfigError: An id is unknown, a verdict is for the other kind of pause or contradicts
-                an earlier one, or a reason is only a word for yes. Or an answer or a reason is for
-                a run with an input guard, which only `Runner.decide` can apply.
+                an earlier one, or a reason for denying is just a word such as "yes". It is also
+                raised for an answer or a reason if the run has an input guard. Use `Runner.decide`
+                for those, since it applies the guard.
             DataError: An answer or a changed argument does not fit its schema.
         """
         check_verdicts(verdicts)

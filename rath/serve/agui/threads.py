@@ -26,18 +26,18 @@ _PREFIX = "ag-ui-"
 
 
 async def run_thread(
-    service: Service, caller: Caller, workflow: str, asked: AgUiRequest, hear: Listener
+    service: Service, caller: Caller, workflow: str, asked: AgUiRequest, on_event: Listener
 ) -> None:
     """Answer a thread's new message, or go on with its run that was interrupted."""
     if asked.resume:
         turns = [t for t in await _turns(service, caller, asked) if t.workflow == workflow]
-        return await _resume(service, caller, asked, turns, hear)
+        return await _resume(service, caller, asked, turns, on_event)
     place, start = None, 0
     if service.store is not None:
         place, start = _place(asked, await _turns(service, caller, asked))
     prompt = await in_thread(partial(asked.prompt, workflow, start))
     del asked  # It is a second copy of the conversation, which the run does not need.
-    return await execute(service, caller, prompt, place, hear, can_wait=True)
+    return await execute(service, caller, prompt, place, on_event, can_wait=True)
 
 
 async def _turns(service: Service, caller: Caller, asked: AgUiRequest) -> list[RunInfo]:
@@ -63,7 +63,11 @@ def _place(asked: AgUiRequest, turns: Sequence[RunInfo]) -> tuple[Place, int]:
 
 
 async def _resume(
-    service: Service, caller: Caller, asked: AgUiRequest, turns: Sequence[RunInfo], hear: Listener
+    service: Service,
+    caller: Caller,
+    asked: AgUiRequest,
+    turns: Sequence[RunInfo],
+    on_event: Listener,
 ) -> None:
     """Resume the thread's run. An interrupt that someone else has settled takes no verdict."""
     stems = [_stem(message.id) for message in asked.messages if message.role == "user"]
@@ -86,7 +90,7 @@ async def _resume(
             verdicts[pause.id] = False
         elif cancelled and (pause or run.status == "failed"):
             await in_thread(lambda: service.rows.cancel(row.id))
-            return await resume(service, caller, row, {}, hear)
+            return await resume(service, caller, row, {}, on_event)
         elif pause and (entry.payload is not None or not isinstance(pause, Approval)):
             verdicts[pause.id] = verdict_of(entry, pause)
-    return await resume(service, caller, row, verdicts, hear)
+    return await resume(service, caller, row, verdicts, on_event)

@@ -106,7 +106,7 @@ async def _answer(
 
     async def report(ping: bool) -> None:
         nonlocal latest
-        for text in filter(None, map(_progress_text, turn.answer.news())):
+        for text in filter(None, map(_progress_text, turn.answer.new_events())):
             if not text == latest == _WRITING:
                 await progress(latest := text)
         if ping:  # A client may time a call out unless it keeps getting progress.

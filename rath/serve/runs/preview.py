@@ -26,7 +26,7 @@ class Preview:
     drafts: dict[str, Draft] = attrs.field(factory=dict)
     latest: dict[str, ToolProgress | PartialOutput] = attrs.field(factory=dict)
 
-    def hear(self, event: Event) -> None:
+    def handle(self, event: Event) -> None:
         """Handle an event. Listeners are called inside the step that emits it, on any thread."""
         step = current_scope().step
         while step and keys.is_real_call(step.key):

@@ -151,13 +151,15 @@ class BackgroundRuns:
         # Unlike `Runner.resume`, do not wait for another process's attempt, or retry its failure.
         with suppress(NotFoundError):  # It was deleted.
             while lease := await attempt_runner.claim(info, LEASE_SECONDS, {}, only_if_due=True):
-                hear = partial(self._hear, info.id, self.previews.setdefault(info.id, Preview()))
-                info = await attempt_runner.attempt(lease, {}, hear=hear)
+                on_event = partial(
+                    self._on_event, info.id, self.previews.setdefault(info.id, Preview())
+                )
+                info = await attempt_runner.attempt(lease, {}, on_event=on_event)
                 if not info.ready or service.draining:
                     break
 
-    def _hear(self, id: str, preview: Preview, event: Event) -> None:
-        preview.hear(event)
+    def _on_event(self, id: str, preview: Preview, event: Event) -> None:
+        preview.handle(event)
         if not isinstance(event, ReasoningDelta):
             self.watch.ring(
                 id, stale=not isinstance(event, TextDelta | ToolProgress | PartialOutput)
