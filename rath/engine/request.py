@@ -52,7 +52,9 @@ class Model:
 def resolve_model(own: Provider | str | None, session: Session) -> Model:
     """The model for a workflow with this provider of its own, on this session."""
     scope = current_scope()
-    provider = choose_provider(*(line := scope.providers(as_provider(own), session)))
+    provider = choose_provider(
+        *(line := scope.providers(as_provider(own), session)), path=scope.path
+    )
     if scope.branch.run.journal:
         named = layered(*line[1:])  # Without the override, which a replay itself is.
         scope.model = named.model if named and named.client is None else None

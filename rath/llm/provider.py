@@ -227,15 +227,17 @@ def layered(*line: Provider | None) -> Provider | None:
     return top
 
 
-def choose_provider(*line: Provider | None) -> Provider:
+def choose_provider(*line: Provider | None, path: tuple[str, ...] = ()) -> Provider:
     """Like `layered`, but fall back on `RATH_MODEL`, and raise `ConfigError` if that is unset."""
     provider = layered(*line)
     if provider is None or not can_answer(provider):
         if not (model := os.environ.get("RATH_MODEL", "").strip()):
+            whose = f" for {'/'.join(path)!r}" if path else ""
+            routed = " A router's own provider= only chooses the route." if path[1:] else ""
             raise ConfigError(
-                "No provider is set. Pass provider='openai/gpt-5.2' (agent_provider= in the "
-                "session layer), bind one with session.to(...), or set RATH_MODEL (--model on "
-                "the command line)."
+                f"No provider is set{whose}. Pass provider='openai/gpt-5.2' (agent_provider= in "
+                "the session layer), bind one with session.to(...), or set RATH_MODEL (--model on "
+                f"the command line).{routed}"
             )
         return choose_provider(provider, Provider(model))
     return provider

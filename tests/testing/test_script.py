@@ -60,6 +60,10 @@ def test_routes_serve_nested_routers_and_hops():
             lambda: rath.Router([Agent(name="a")]).run("Hi", provider=scripted("The answer.")),
             r"Script its choice before the answer, as in route\('a'\)",
         ),
+        (
+            lambda: rath.Router([Agent(name="a")], provider=scripted(route("a"))).run("Hi"),
+            "No provider is set for 'router/a'.*own provider= only chooses the route",
+        ),
         (lambda: override(None).__enter__(), "needs a provider"),
     ],
 )
