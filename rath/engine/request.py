@@ -50,13 +50,13 @@ class Model:
 
 
 def resolve_model(own: Provider | str | None, session: Session) -> Model:
-    """The model for a workflow with this provider of its own, on this session."""
+    """Resolve the model for this session, given the workflow's own provider."""
     scope = current_scope()
     provider = choose_provider(
         *(line := scope.providers(as_provider(own), session)), path=scope.path
     )
     if scope.branch.run.journal:
-        named = layered(*line[1:])  # Without the override, which a replay itself is.
+        named = layered(*line[1:])  # Ignore the override, since a replay is itself an override.
         scope.model = named.model if named and named.client is None else None
     return Model(provider, client_for(provider))
 
@@ -93,12 +93,12 @@ def ask(
 
     Args:
         session: The conversation so far, if that is more than the workflow's input.
-        key: The session by which a journal knows the request. By default, the workflow's input.
-        middleware: In place of the run's.
+        key: The session that identifies the request in a journal. By default, the workflow's input.
+        middleware: Used instead of the run's middleware.
         emit_deltas: With `False`, text is not streamed to listeners.
         prepare: Changes the response before it is recorded.
         validate: Raises if the response is unusable.
-        menu: A router's, which a replay compares as part of the prompt.
+        menu: A router's menu, which a replay compares as part of the prompt.
     """
     layers = scope.middleware if middleware is None else middleware
     work = _Request(client, request, session or scope.input, layers, emit_deltas, prepare, validate)
@@ -149,14 +149,15 @@ class _RealRequest(_Reply):
 
 @attrs.define
 class _Request(_Reply):
-    """Middleware, and then the client.
+    """The work of one request: middleware, and then the client.
 
     Attributes:
-        replies: What the client really gave.
-        streamed: The text that listeners have been sent, and that no `Retrying` has voided.
-        speaking: A request is streaming to the listeners now.
-        heard: The whole text of the reply that was streamed.
-        screens: They stand between the client and everything else.
+        replies: The responses that the client actually returned.
+        streamed: The text sent to listeners since the last `Retrying` event, which discards earlier
+            text.
+        is_streaming: Whether a real call is streaming to the listeners now.
+        streamed_reply: The whole text of the reply that was streamed.
+        screens: The screens between the client and everything else.
     """
 
     client: ChatClient
@@ -168,12 +169,12 @@ class _Request(_Reply):
     validator: Validator | None
     replies: list[Response] = attrs.field(init=False, factory=list)
     streamed: list[str] = attrs.field(init=False, factory=list)
-    speaking: bool = attrs.field(init=False, default=False)
-    heard: str | None = attrs.field(init=False, default=None)
+    is_streaming: bool = attrs.field(init=False, default=False)
+    streamed_reply: str | None = attrs.field(init=False, default=None)
     screens: RequestScreens | None = attrs.field(init=False, default=None)
 
     def encode(self, result: Response) -> Saved:
-        """A stream that is made from the journal leaves out the text of a quiet request."""
+        """Mark a request without deltas as quiet, so a stream from the journal omits its text."""
         value, reply = _Reply.encode(self, result)
         return (value if self.emit_deltas else value | {"quiet": True}), reply
 
@@ -186,11 +187,13 @@ class _Request(_Reply):
             else:
                 response = await self._send(step, self.request, self.emit_deltas, step)
         finally:
-            recall_screening(step)
+            if step.journal:
+                recall_screening(step)
             if self.screens:
                 await self.screens.charge(step, [reply.usage for reply in self.replies])
         step.usage = total_usage(reply.usage for reply in self.replies)
-        if step.scope.steps or response.usage is not step.usage:  # A session has what was spent.
+        # The session must record all that was spent.
+        if step.scope.steps or response.usage is not step.usage:
             response = attrs.evolve(response, usage=total_usage([step.usage, step.inner_usage]))
         step.title, step.error = response.model or step.title, None
         step.detail |= {"finish_reason": response.primary_choice.finish_reason}
@@ -231,7 +234,7 @@ class _Request(_Reply):
                 choice = attrs.evolve(response.primary_choice, message=said)
                 response = attrs.evolve(response, primary_choice=choice)
             if self.screens:
-                screened.append(response := await self.screens.made_up(step, response))
+                screened.append(response := await self.screens.screen_replacement(step, response))
             return response
 
         context, screened = step.scope.context(self.session), list[Response]()
@@ -264,17 +267,19 @@ class _Request(_Reply):
             await call.begin()
             if "requests" in step.detail:
                 step.detail["requests"] += 1
-            if speaks := emit_deltas and not self.speaking:  # Of several at once, only the first.
-                self._void_the_stream(step, step.error)
-                self.speaking = True
+            # Of several concurrent calls, only the first streams.
+            if streams := emit_deltas and not self.is_streaming:
+                self._discard_streamed_text(step, step.error)
+                self.is_streaming = True
             try:
-                response = await self._stream(step, client, request, speaks)
+                response = await self._stream(step, client, request, streams)
             finally:
-                self.speaking = self.speaking and not speaks
-            if speaks:  # A screen's deltas need not add up to the reply that it gives.
+                self.is_streaming = self.is_streaming and not streams
+            if streams:  # A screen's deltas need not add up to the reply that it gives.
                 text = response.primary_choice.message.content
-                self.heard = "".join(self.streamed) if self.screens else text
-            # A user's executor may have asked through rath's own, which has counted that.
+                self.streamed_reply = "".join(self.streamed) if self.screens else text
+            # A user's executor may have delegated to rath's own, which has already counted the
+            # usage.
             return attrs.evolve(response, usage=NO_USAGE) if call.scope.steps else response
 
         if layers := step.scope.innermost:
@@ -315,16 +320,16 @@ class _Request(_Reply):
             raise IncompleteError("cut")
         return priced(as_response(response), request.provider)
 
-    def _void_the_stream(self, step: ActiveStep[Response], why: str | None) -> None:
+    def _discard_streamed_text(self, step: ActiveStep[Response], why: str | None) -> None:
         if self.streamed:
             self.streamed.clear()
             error = RunError(why or "Middleware replaced the reply.")
             step.scope.emit(Retrying(max(step.retries, 1), error))
 
     def _complete_the_stream(self, step: ActiveStep[Response], response: Response) -> None:
-        """Send the text that listeners have not had, as from a cache or a client with no deltas."""
-        if (text := response.primary_choice.message.content) != self.heard:
-            self._void_the_stream(step, None)
+        """Send any text that listeners lack, as with a cache or a client that does not stream."""
+        if (text := response.primary_choice.message.content) != self.streamed_reply:
+            self._discard_streamed_text(step, None)
         if text and not self.streamed:
             step.scope.emit(TextDelta(text))
 
@@ -361,7 +366,7 @@ def _checked(returned: object, middleware: str) -> Response:
 
 
 def require_whole(choice: RathLLMChoice) -> None:
-    """Raise unless the model ended its reply of its own accord."""
+    """Raise unless the model finished its reply normally."""
     text, reason = choice.message.content or "", choice.finish_reason
     if choice.message.refusal:
         raise IncompleteError("refusal", choice.message.refusal)

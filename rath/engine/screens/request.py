@@ -71,7 +71,7 @@ class RequestScreens:
         """The client behind the reply screens."""
         return _Screened(self, step, client) if self._replies else client
 
-    async def made_up(
+    async def screen_replacement(
         self, step: ActiveStep[Any], response: RathLLMChatResponse
     ) -> RathLLMChatResponse:
         """Screen a reply that middleware has made or changed."""
