@@ -41,7 +41,7 @@ class EndpointEncoder:
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """A vector for each text, or a `ProviderError`."""
-        module = "openai.sdk" if on_openai_sdk(self.provider) else "litellm.client"
+        module = "openai.json_requests" if on_openai_sdk(self.provider) else "litellm.client"
         ask = import_slow(f"rath.llm.{module}").embeddings  # Now, and not on the event loop.
         cut = [clipped(text) for text in texts]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rath._base.jsonvalue import dumps
+from rath._base.jsonvalue import dumps, freeze
 from rath.errors import DataError
 from rath.llm.messages import RathLLMMessage
 from rath.llm.openai.wire import part_dict
@@ -53,7 +53,7 @@ def _chunk(message: Any) -> Chunk:
 
 def _call(call: Mapping[str, Any]) -> ToolCall:
     arguments = call["function"].get("arguments") or "{}"
-    text = arguments if isinstance(arguments, str) else dumps(arguments)
+    text = arguments if isinstance(arguments, str) else dumps(freeze(arguments))
     return ToolCall(call["id"], call["function"]["name"], text)
 
 

@@ -9,7 +9,7 @@ import ssl
 import sys
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -19,18 +19,17 @@ import httpx2
 import openai
 
 from rath._base.http_logs import logged_url
-from rath._base.jsonvalue import dumps, loads
 from rath._base.loops import loop_local
-from rath.errors import ConfigError, DataError
+from rath.errors import ConfigError
 from rath.llm.failures import Failures
 from rath.llm.openai.own_client import BlockingExchange, for_this_loop
-from rath.llm.openai.transport import DirectTransport
 from rath.llm.provider import Provider, ambient_headers, public_url
 
 _AZURE_VERSION = "2024-10-21"
 _PROXY_NAMES = [f"{kind}_proxy" for kind in ("http", "https", "all", "no")]
 _PROXY_NAMES += [name.upper() for name in _PROXY_NAMES]
 _CONNECT_SECONDS = _KEEPALIVE_SECONDS = 30
+_PIECE_BYTES = 2**14
 
 
 @functools.cache
@@ -184,6 +183,70 @@ class _Http(openai.DefaultAioHttpClient):
         return made
 
 
+class _DirectTransport(httpx2.AsyncBaseTransport):
+    """Sends requests that need no proxy. Redirects, cookies and decoding are left to httpx2.
+
+    The openai package's own aiohttp transport imports a second HTTP stack and reads the system's
+    certificates again, which costs a process 3 MiB and its first request about 80 ms.
+    """
+
+    def __init__(self, tls: ssl.SSLContext | bool, keepalive_seconds: float) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=keepalive_seconds, ssl=tls),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+        )
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        limits = request.extensions.get("timeout", {})
+        timeout = aiohttp.ClientTimeout(
+            sock_connect=limits.get("connect"), sock_read=limits.get("read")
+        )
+        try:
+            body: bytes | httpx2.AsyncByteStream | httpx2.SyncByteStream = request.content
+        except httpx2.RequestNotRead:  # An upload, which aiohttp frames by itself.
+            body = request.stream
+            request.headers.pop("transfer-encoding", None)
+        try:
+            response = await self._session.request(
+                request.method,
+                str(request.url),
+                headers=request.headers.multi_items(),
+                data=body or None,
+                allow_redirects=False,
+                timeout=timeout,
+            )
+        except aiohttp.ClientError as error:
+            raise _translated(error) from error
+        return httpx2.Response(
+            response.status, headers=response.raw_headers, stream=_Body(response), request=request
+        )
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            while piece := await self._response.content.read(_PIECE_BYTES):
+                yield piece
+        except aiohttp.ClientError as error:
+            raise _translated(error) from error
+
+    async def aclose(self) -> None:
+        self._response.release()  # This drops the connection unless the body has ended.
+        await self._response.wait_for_close()
+
+
+def _translated(error: aiohttp.ClientError) -> httpx2.TransportError:
+    kind = httpx2.TimeoutException if isinstance(error, TimeoutError) else httpx2.NetworkError
+    return kind(str(error) or type(error).__name__)
+
+
 class _Pool:
     """One loop's connections, and its latest SDK instances, which all share them."""
 
@@ -191,7 +254,7 @@ class _Pool:
         # Reading the certificates takes 30 ms, which a server without TLS need not wait for.
         verify = _tls() if secure else True
         if urllib.request.getproxies().keys().isdisjoint(("http", "https", "all")):
-            self.http = _Http(transport=DirectTransport(verify, _KEEPALIVE_SECONDS))
+            self.http = _Http(transport=_DirectTransport(verify, _KEEPALIVE_SECONDS))
         else:
             # To aiohttp, 0 is no limit. `None` would mean 100.
             limits = httpx2.Limits(max_connections=0, keepalive_expiry=_KEEPALIVE_SECONDS)
@@ -301,35 +364,3 @@ async def post(
             raise failure
         async with aclosing(response), aclosing(response.aiter_bytes()) as pieces:
             yield pieces
-
-
-async def fetch(
-    provider: Provider,
-    endpoint: Endpoint,
-    path: str,
-    body: bytes | Mapping[str, Any] | None,
-    headers: Mapping[str, str],
-) -> Any:
-    """`post`, for a response that is one JSON object."""
-    failures, failure = endpoint.failures(provider, path), None
-    async with post(endpoint, path, body, failures, headers) as pieces:
-        try:
-            async with asyncio.timeout(provider.timeout):
-                reply = b"".join([piece async for piece in pieces])
-        except Exception as error:
-            failure = failures.unreachable(error)
-    if failure:
-        raise failure
-    with suppress(DataError):
-        if isinstance(value := loads(reply.decode(errors="replace")), dict):
-            if value.get("error"):
-                raise failures.reported(value)
-            return value
-    raise failures.unreadable(reply)
-
-
-async def embeddings(provider: Provider, texts: list[str]) -> Any:
-    """One attempt at the vectors of `texts`: the reply as JSON, or a `ProviderError`."""
-    endpoint, headers = endpoint_of(provider), {"Content-Type": "application/json"}
-    body = dumps({"model": endpoint.model, "input": texts, **provider.extra}).encode()
-    return await fetch(provider, endpoint, "/embeddings", body, headers)

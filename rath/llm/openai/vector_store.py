@@ -5,7 +5,8 @@ from urllib.parse import quote
 
 from rath._base.jsonvalue import dumps
 from rath.llm.client import retried
-from rath.llm.openai.sdk import endpoint_of, fetch
+from rath.llm.openai.json_requests import fetch
+from rath.llm.openai.sdk import endpoint_of
 from rath.llm.provider import Provider
 
 
