@@ -38,12 +38,13 @@ def walk(
     suffixes: tuple[str, ...] = tuple(READERS),
     *,
     follow_links: bool = True,
+    outside_links: bool = False,
 ) -> Iterator[tuple[str, Stamp]]:
     """Yield each document's relative path and its stamp, for detecting changes.
 
     Hidden files are skipped. A file with an unsupported extension, or one that cannot be examined,
     is added to `problems` under its path. Without `follow_links`, a link to a folder counts as a
-    file.
+    file. Without `outside_links`, a link that leads out of the folder is a problem too.
 
     Raises:
         ConfigError: The folder itself cannot be listed.
@@ -69,7 +70,12 @@ def walk(
             if (name := entry.name).startswith((".", "~$")):  # Word's lock files start with ~$.
                 continue
             try:
-                if entry.is_dir(follow_symlinks=follow_links):
+                if entry.is_symlink() and not outside_links and _leads_out(entry.path, folder):
+                    problems[prefix + name] = (
+                        "is a link that leads out of the folder. Copy what it points to, or to "
+                        "search it in place, pass outside_links=True."
+                    )
+                elif entry.is_dir(follow_symlinks=follow_links):
                     # Visit links last, so that a folder is indexed under its real name.
                     enqueue = waiting.append if entry.is_symlink() else waiting.appendleft
                     enqueue(f"{prefix}{name}/")
@@ -80,6 +86,10 @@ def walk(
                     problems[prefix + name] = not_read(name)
             except OSError as error:
                 problems[prefix + name] = f"cannot be read ({error.strerror})."
+
+
+def _leads_out(link: str, folder: Path) -> bool:
+    return not Path(os.path.realpath(link)).is_relative_to(os.path.realpath(folder))
 
 
 def _no_folder(folder: Path, error: OSError) -> ConfigError:

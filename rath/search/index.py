@@ -49,10 +49,16 @@ class Index:
     """The index of one folder. It is opened at first use, and threads can share it."""
 
     def __init__(
-        self, folder: Path, encoder: str | Encoder | None, home: Path | None, progress: bool
+        self,
+        folder: Path,
+        encoder: str | Encoder | None,
+        home: Path | None,
+        progress: bool,
+        *,
+        outside_links: bool,
     ) -> None:
         self._folder, self._encoder, self._home, self._progress = folder, encoder, home, progress
-        self._may_move = home is None
+        self._may_move, self._outside_links = home is None, outside_links
         self._lock = threading.Lock()
         self._vectors: PassageVectors | None = None
         self._version: int | None = None  # The index file's version when it was last loaded.
@@ -95,6 +101,7 @@ class Index:
                 self._vectors = _vectors(load_embedder(self._encoder, "File search"))
                 self._encoder = None
             key = hashlib.sha256(os.fsencode(os.path.realpath(self._folder))).hexdigest()[:32]
+            key += "+links" * self._outside_links  # No other search may find those passages.
             for retries in (2, 1, 0):
                 self._home = self._home or cache_dir() / "search"
                 path = self._home / f"{key}-{FORMAT}.sqlite"
@@ -136,7 +143,7 @@ class Index:
         self._next_scan = 0.0
         problems: dict[str, str] = {}
         began = time.monotonic()
-        files = dict(walk(self._folder, problems))
+        files = dict(walk(self._folder, problems, outside_links=self._outside_links))
         large = len(files) + len(problems) > _LARGE_FOLDER
         rest = max(1, 10 * (time.monotonic() - began)) if large else 0
         if files != self._seen or store.version() != self._version:

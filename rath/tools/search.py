@@ -40,6 +40,8 @@ class FileSearch:
             default model if the `search` extra is installed.
         index_dir: Where the index is kept. By default, in rath's cache folder.
         progress: Whether long indexing shows a bar, if stderr is a terminal.
+        outside_links: Whether to follow symbolic links that lead out of the folder. The model can
+            then read whatever they point to.
 
     Raises:
         ConfigError: An option is wrong, or the folder is missing or holds no document.
@@ -56,6 +58,7 @@ class FileSearch:
         encoder: str | Encoder | None = "auto",
         index_dir: str | os.PathLike[str] | None = None,
         progress: bool = True,
+        outside_links: bool = False,
     ) -> None:
         self._limit = checked_limit(limit)
         self._name, self._description = name, description
@@ -75,10 +78,10 @@ class FileSearch:
         embedder.check_encoder(encoder)
         root = checked_folder(folder, "FileSearch")
         problems: dict[str, str] = {}
-        if not any(documents.walk(root, problems)):
+        if not any(documents.walk(root, problems, outside_links=outside_links)):
             raise documents.no_text(root, documents.in_words(problems))
         home = None if index_dir is None else checked_folder(index_dir, "index_dir=")
-        self._index = index.Index(root, encoder, home, progress)
+        self._index = index.Index(root, encoder, home, progress, outside_links=outside_links)
 
     @staticmethod
     def upload(
@@ -92,7 +95,8 @@ class FileSearch:
         """Upload a folder to a provider's vector store, and report the files that failed.
 
         Args:
-            folder: Uploaded with its subfolders. Hidden files and folders are left out.
+            folder: Uploaded with its subfolders. Hidden files and folders are left out, and so are
+                links that lead out of it.
             provider: OpenAI or Azure. By default `RATH_MODEL` if that is on Azure, and else OpenAI.
             name: The name of the new store. By default, the folder's.
             vector_store_id: A store to add to, in place of a new one.

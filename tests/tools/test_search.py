@@ -128,6 +128,21 @@ def test_unreadable_file_is_named_and_the_rest_works(tmp_path, caplog):
     assert "binary.txt" in caplog.text
 
 
+def test_a_link_out_of_the_folder_is_followed_only_when_that_is_allowed(tmp_path):
+    (private := tmp_path / "private").mkdir()
+    (private / "secret.md").write_text("parking code")
+    (docs := tmp_path / "docs").mkdir()
+    (docs / "file.md").symlink_to(private / "secret.md")
+    (docs / "folder").symlink_to(private)
+    (docs / "near.md").symlink_to("a.md")
+    search = search_over(docs, {"a.md": "parking"})
+    allowed = rath.FileSearch(docs, outside_links=True)
+    found = {hit.filename for hit in allowed.search("code")}
+    assert (found, search.search("code")) == ({"file.md", "folder/secret.md"}, [])
+    assert {hit.filename for hit in search.search("parking")} == {"a.md", "near.md"}
+    assert [reason.split(" is a link")[0] for reason in search.index()] == ["file.md", "folder"]
+
+
 def test_bad_folder_or_limit_is_a_config_error(tmp_path):
     (tmp_path / "blank.md").write_text("\n")
     (tmp_path / "empty").mkdir()

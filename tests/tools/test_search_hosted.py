@@ -50,6 +50,15 @@ def test_an_upload_skips_linked_folders_and_lock_files_and_names_a_broken_link(f
     }
 
 
+def test_an_upload_sends_no_file_from_outside_its_folder(folder, tmp_path_factory):
+    (secret := tmp_path_factory.mktemp("private") / "secret.md").write_text("Made up.")
+    (folder / "notes.md").symlink_to(secret)
+    with ResponsesServer() as server:
+        upload = rath.FileSearch.upload(folder, provider=server.provider())
+    assert "notes.md" not in upload.indexed
+    assert "leads out of the folder" in upload.failed["notes.md"]
+
+
 def test_an_upload_adds_to_a_store_through_the_users_own_client(folder):
     with ResponsesServer() as server, openai.OpenAI(base_url=server.url, api_key="k") as client:
         provider = Provider(client=client)
