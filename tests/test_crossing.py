@@ -87,14 +87,15 @@ def assert_usage_adds_up(tree, usage, session):
 
 
 def assert_agrees_after_a_stop(tree, run, expected):
-    """A judge that had been paid is asked again. If it was cut off, its text is withheld."""
+    assert_usage_adds_up(tree, run.trace.usage, run.session)
     chunks, usage, artifacts = outcome(run.session)
-    if "judge" not in tree.features:
-        assert (chunks, usage, artifacts) == expected
-    elif not any("its result was withheld" in (step.error or "") for step in run.trace):
+    if any("its result was withheld" in (step.error or "") for step in run.trace):
+        assert tree.features & {"guard", "guarded"}, "Only a check that was cut off withholds one."
+    elif "judge" in tree.features:  # One that had been paid may be asked again.
         assert (chunks, artifacts) == expected[::2]
         assert usage.total_tokens >= expected[1].total_tokens
-    assert_usage_adds_up(tree, run.trace.usage, run.session)
+    else:
+        assert (chunks, usage, artifacts) == expected
 
 
 def assert_every_call_has_a_result(session):

@@ -263,3 +263,21 @@ def test_what_inner_middleware_adds_is_checked_before_outer_middleware_has_it(in
     agent.run("Go.", middleware=[Reads(), Adds(), rath.Guard(output=check, tool_result=check)])
     assert read == ["", ["Tea", "[hidden]"], "[hidden]"]
     assert not any("[hidden]" in text for text in checked), "A judge would be paid twice."
+
+
+def test_a_request_whose_middleware_then_failed_counts_once_after_a_resume(store):
+    class Rejects(rath.Middleware):
+        async def model(self, request, ctx, call_next):
+            await call_next(request)
+            rath.step(report)
+            raise LookupError("Not good enough.")
+
+    def forward(session):
+        with pytest.raises(LookupError):
+            rath.Agent(provider=scripted("No."), middleware=[Rejects()]).run(session)
+        rath.current_context().ask("Go on?")
+        return rath.Agent(provider=scripted("Yes.")).run(session)
+
+    runner = rath.Runner(workflow(forward), store=store)
+    run = runner.run("Go.", budget=rath.Budget(requests=2))
+    assert answered(runner, run, "Yes.").session.text == "Yes."

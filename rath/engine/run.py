@@ -25,6 +25,7 @@ from rath.engine.scope import (
 )
 from rath.errors import ConfigError, LimitError, Paused, RunError
 from rath.events import ArtifactProduced, Done, Event, Failed
+from rath.journal import keys
 from rath.journal.journal import Journal, diverged
 from rath.journal.trace import steps_of, still_unfinished, wasted_before, wasted_so_far
 from rath.llm.provider import Provider, as_provider, layered
@@ -138,7 +139,13 @@ def spent_before(scope: Scope) -> tuple[list[Step], float]:
     if (journal := scope.branch.run.journal) is None:
         return [], 0.0
     recorded = journal.inside(scope.branch.key)
-    steps = [step for entry in recorded for step in steps_of(entry)]
+    # A step that failed keeps the entries of its real calls, and its own entry counts those too.
+    counted = (
+        entry
+        for entry in recorded
+        if not (keys.is_real_call(entry.key) and entry.key.rpartition("/")[0] in journal.entries)
+    )
+    steps = [step for entry in counted for step in steps_of(entry)]
     below = f"{scope.branch.key}/"
     left = [entry for key, entry in list(journal.unfinished.items()) if key.startswith(below)]
     wasted = [usage for entry in recorded for usage in wasted_before(entry)]
