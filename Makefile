@@ -1,7 +1,9 @@
 # Each target builds what it needs in .venv, from the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
-PARALLEL := -q -n auto --maxprocesses 4 --dist loadfile
+# One worker more than there are cores, since many tests wait for a process or a timeout.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 4))')
+PARALLEL = -q -n $(WORKERS) --dist loadfile
 PINS := pyproject.toml constraints.txt
 # Many tests start a process, which would compile rath again.
 unexport PYTHONDONTWRITEBYTECODE

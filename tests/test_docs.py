@@ -50,14 +50,16 @@ def run_block(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize(
-    "blocks",
-    [
-        pytest.param(blocks, id=f"{path.parent.name}-{name}")
-        for path in sorted(ROOT.glob("tests/fixtures/released/*/manual.json"))
-        for name, blocks in json.loads(path.read_text()).items()
-    ],
-)
+def released_pages():
+    """Without those whose examples are still the same, since the current page's test runs them."""
+    current = [BLOCK.findall(path.read_text(encoding="utf-8")) for path in PAGES]
+    for path in sorted(ROOT.glob("tests/fixtures/released/*/manual.json")):
+        for name, blocks in json.loads(path.read_text()).items():
+            if blocks not in current:
+                yield pytest.param(blocks, id=f"{path.parent.name}-{name}")
+
+
+@pytest.mark.parametrize("blocks", list(released_pages()))
 def test_every_example_of_a_released_manual_still_runs(blocks, run_block):
     for block in blocks:
         run_block(block, "released")

@@ -42,7 +42,8 @@ def test_pickled_values_open(folder, store):
     session, trace, pending = pickle.loads((folder / "run.pickle").read_bytes())
     run = store.get_run("routed")
     assert (session, pending) == (run.session, run.pending)
-    assert list(trace) == [attrs.evolve(step, id="") for step in run.trace] != []
+    without_ids = {"id": ""} if folder.name == "0.1.0" else {}
+    assert list(trace) == [attrs.evolve(step, **without_ids) for step in run.trace] != []
 
 
 @pytest.mark.parametrize("folder", FACTS, ids=lambda folder: folder.name)

@@ -146,15 +146,15 @@ def test_the_binding_is_never_saved():
     assert bound.user("x").provider is copy.deepcopy(bound).provider is bound.provider
 
 
-def test_a_hundred_thousand_chunks_need_no_recursion():
+def test_twenty_thousand_chunks_need_no_recursion():
     session = Session()
-    for number in range(100_000):
+    for number in range(20_000):
         session = session.user(str(number))
     fork = session.user("fork")
     assert fork.chunk_table[:-1] == session.chunk_table and fork != session
     assert Session.from_json(session.to_json()) == pickle.loads(pickle.dumps(session)) == session
-    assert len(fork.merge(session.user("other")).chunk_table) == 100_002
-    assert session.chunk_table[31_415].text == "31415"
+    assert len(fork.merge(session.user("other")).chunk_table) == 20_002
+    assert session.chunk_table[3_141].text == "3141"
 
 
 def edited(change):

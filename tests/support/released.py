@@ -38,9 +38,9 @@ def every_part():
     chunks.append(Chunk("note", [Summary("So far.", 6, Session(chunks).id)]))
     # Release 0.1.0 ends here.
     source = rath.Citation(url="https://example.com", filename="a.md", title="A")
-    return Session(
-        [*chunks, Chunk("assistant", [source], usage=rath.Usage(9, cache_write_tokens=5))]
-    )
+    chunks.append(Chunk("assistant", [source], usage=rath.Usage(9, cache_write_tokens=5)))
+    # Release 0.2.0 ends here.
+    return Session(chunks)
 
 
 def desk(ran):
