@@ -8,7 +8,6 @@ import json
 import resource
 import sys
 from pathlib import Path
-from statistics import median
 
 from report import caption
 from rig import figure, machine, publish, serving, table
@@ -26,7 +25,7 @@ LINES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1, help="default: %(default)s")
+    parser.add_argument("--repeats", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--peers", type=Path, help="a virtual environment that has peers.txt")
     parser.add_argument("--write", action="store_true", help="update the manual's table")
     args = parser.parse_args()
@@ -51,7 +50,7 @@ def main() -> None:
                 versions |= json.loads(packages)
     rows = []
     for key, (title, must) in LINES.items():
-        ours, theirs = (median(sample[key] for sample in samples[name]) for name in pythons)
+        ours, theirs = (min(sample[key] for sample in samples[name]) for name in pythons)
         verdict = f"{must}: {'pass' if ours / theirs <= must else 'miss'}"
         rows.append([title, figure(ours), figure(theirs), f"**{ours / theirs:.3f}**", verdict])
     head = ["", "rath", "LangGraph", "rath / LangGraph", "Must"]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 driver = import_module(f"drivers.{sys.argv[1]}_driver")
 Turn = Callable[[str, str], Awaitable[str]]  # A conversation's name and a prompt give the answer.
-RUNS, ROUNDS, CROWD, TURNS = 20, 10, 1000, 200
+BATCHES, RUNS, ROUNDS, CROWD, TURNS = 3, 20, 10, 1000, 200
 
 
 async def ask(turn: Turn, name: str, rounds: int, earlier: int = 0, delay_ms: int = 0) -> None:
@@ -24,10 +24,13 @@ async def measure() -> dict[str, float]:
     figures = {}
     async with driver.durable("rounds.db") as turn:
         await ask(turn, "warm", ROUNDS)
-        start = time.process_time()
-        for number in range(RUNS):
-            await ask(turn, f"run {number}", ROUNDS)
-        figures["round_ms"] = (time.process_time() - start) / (RUNS * ROUNDS) * 1e3
+        seconds = []
+        for batch in range(BATCHES):
+            start = time.process_time()
+            for number in range(RUNS):
+                await ask(turn, f"run {batch} {number}", ROUNDS)
+            seconds.append(time.process_time() - start)
+        figures["round_ms"] = min(seconds) / (RUNS * ROUNDS) * 1e3
         start = time.perf_counter()
         await asyncio.gather(*(ask(turn, f"crowd {n}", 3, delay_ms=50) for n in range(CROWD)))
         figures["concurrent_s"] = time.perf_counter() - start

@@ -34,21 +34,21 @@ LINES = {
 }
 
 
-def ratios(medians: dict[str, Row]) -> Row:
+def ratios(figures: dict[str, Row]) -> Row:
     """rath's figure over the best peer's on each line. Empty unless both were measured."""
-    peers = [row for name, row in medians.items() if name in PEERS]
-    if not peers or "rath" not in medians:
+    peers = [row for name, row in figures.items() if name in PEERS]
+    if not peers or "rath" not in figures:
         return {}
     measured = {key: [peer[key] for peer in peers if key in peer] for key in LINES}
     best = {key: min(figures) for key, figures in measured.items() if figures}
     # A difference of two noisy times can be negative, and must not pass for that.
-    return {k: medians["rath"][k] / best[k] if best[k] > 0 else float("inf") for k in best}
+    return {k: figures["rath"][k] / best[k] if best[k] > 0 else float("inf") for k in best}
 
 
-def tables(medians: dict[str, Row]) -> str:
-    head, shares, rows = ["", *(LIBRARIES[name] for name in medians)], ratios(medians), []
+def tables(figures: dict[str, Row]) -> str:
+    head, shares, rows = ["", *(LIBRARIES[name] for name in figures)], ratios(figures), []
     for key, line in LINES.items():
-        rows.append([line.title, *(figure(r[key]) if key in r else "" for r in medians.values())])
+        rows.append([line.title, *(figure(r[key]) if key in r else "" for r in figures.values())])
         if key in shares:
             verdicts = (f"{x}: {'pass' if shares[key] <= x else 'miss'}" for x in line[1:])
             rows[-1] += [f"**{shares[key]:.3f}**", *verdicts]
@@ -57,13 +57,13 @@ def tables(medians: dict[str, Row]) -> str:
 
 def caption(machine: str, versions: dict[str, str], repeats: int) -> str:
     listed = ", ".join(f"{name} {version}" for name, version in versions.items())
-    text = f"Medians of {repeats}. {machine}. {listed}".strip().removesuffix(".") + "."
+    text = f"Best of {repeats}. {machine}. {listed}".strip().removesuffix(".") + "."
     return textwrap.fill(text, 100, break_on_hyphens=False)
 
 
-def plot(medians: dict[str, Row]) -> str:
+def plot(figures: dict[str, Row]) -> str:
     """One bar chart for each line, as SVG. It has no background, so its colours suit any."""
-    height = 44 + 20 * len(medians)
+    height = 44 + 20 * len(figures)
     whole = (len(LINES) + 1) // 2 * height
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 {whole}" width="820" '
@@ -73,7 +73,7 @@ def plot(medians: dict[str, Row]) -> str:
     for at, (key, line) in enumerate(LINES.items()):
         x, y = 10 + at % 2 * 410, 20 + at // 2 * height
         parts.append(f'<text x="{x}" y="{y}" font-weight="bold" font-size="14">{line.title}</text>')
-        rows = {name: row for name, row in medians.items() if key in row}
+        rows = {name: row for name, row in figures.items() if key in row}
         longest = max(row[key] for row in rows.values())
         for name, row in rows.items():
             y, width = y + 20, max(1, 200 * row[key] / longest)

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -57,11 +56,19 @@ def measure(pythons: dict[str, str], port: int, repeats: int) -> dict[str, Any]:
             print(f"{repeat}/{repeats} {name}", file=sys.stderr)
             (seconds, first), (_, last) = output(python, port, "worker.py", name)
             samples[name].append({"cold_ms": seconds * 1e3} | json.loads(first) | json.loads(last))
-    medians = {
-        name: {key: median(row[key] for row in rows) for key in LINES if key in rows[0]}
-        for name, rows in samples.items()
-    }
-    return {"medians": medians, "ratios": ratios(medians), "samples": samples, "versions": versions}
+        for name, python in pythons.items():  # A start is short, so noise affects it the most.
+            samples[name].append(
+                {"cold_ms": output(python, port, "worker.py", name, "--cold")[0][0] * 1e3}
+            )
+    best = {name: best_of(rows) for name, rows in samples.items()}
+    return {"best": best, "ratios": ratios(best), "samples": samples, "versions": versions}
+
+
+def best_of(samples: list[Row]) -> Row:
+    """The lowest figure on each line, since other work on the machine can only add to a time."""
+    best = {key: min(row[key] for row in samples if key in row) for key in samples[0]}
+    best["history_ms"] = best["long_round_ms"] - best["round_ms"]
+    return {key: best[key] for key in LINES if key in best}
 
 
 def packages(versions: dict[str, dict[str, str]]) -> dict[str, str]:
@@ -98,12 +105,12 @@ def main() -> None:
     with serving() as port:
         report = measure(pythons, port, args.repeats) | {"machine": machine()}
         note = caption(report["machine"], packages(report["versions"]), args.repeats)
-        print(text := f"{tables(report['medians'])}\n\n{note}", flush=True)
+        print(text := f"{tables(report['best'])}\n\n{note}", flush=True)
         if args.json:
             args.json.write_text(json.dumps(report, indent=2) + "\n")
         if args.write:
             (image := PAGE.parents[1] / "images/overhead.svg").parent.mkdir(exist_ok=True)
-            image.write_text(plot(report["medians"]), encoding="utf-8")
+            image.write_text(plot(report["best"]), encoding="utf-8")
             publish("peers", f"{text}\n\n![The table as bar charts](../images/overhead.svg)")
         if args.profile:
             print(*(line for _, line in output(sys.executable, port, "hot.py", "rath")), sep="")

@@ -71,13 +71,16 @@ def long_history() -> Any:
 
 
 async def cpu_seconds(work: Callable[[], Awaitable[None]]) -> float:
-    """Mean CPU time of `work` in all threads, after a warm-up, over a second and at least twice."""
+    """Mean CPU time of `work` in all threads, in the fastest of four spells after a warm-up."""
     await work()
-    count, start, deadline = 0, time.process_time(), time.perf_counter() + 1
-    while count < 2 or time.perf_counter() < deadline:
-        await work()
-        count += 1
-    return (time.process_time() - start) / count
+    means = []
+    for _ in range(4):
+        count, start, deadline = 0, time.process_time(), time.perf_counter() + 0.25
+        while not count or time.perf_counter() < deadline:
+            await work()
+            count += 1
+        means.append((time.process_time() - start) / count)
+    return min(means)
 
 
 async def main() -> None:
@@ -103,9 +106,9 @@ async def main() -> None:
         await crowd()
         batches.append(time.process_time() - start)
     metrics = {
-        "concurrent_s": sorted(batches)[1],
+        "concurrent_s": min(batches),
         "round_ms": short / ROUNDS * 1e3,
-        "history_ms": (long - short) / ROUNDS * 1e3,
+        "long_round_ms": long / ROUNDS * 1e3,
         "token_us": streamed / WORDS * 1e6,
     }
     if wrapped is not None:

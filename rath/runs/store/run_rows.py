@@ -132,7 +132,7 @@ class RunRows:
             lease = Lease(self, row, lease_seconds, asked, new_with=insertion.input)
             return lease.info, lease
 
-        return self.writer.submit(write)
+        return self.writer.submit(write, new_run=True)
 
     def store_id(self) -> str:
         with self.database.transaction("read") as connection:

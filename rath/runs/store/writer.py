@@ -24,6 +24,7 @@ OUTAGE_SECONDS = 30.0
 _BATCH_SECONDS = 0.05  # Other processes, and the renewal of leases, wait for a batch.
 _RETRY_SECONDS = 0.2
 _POSTGRES_THREADS = 8
+_NEW_RUNS_A_BATCH = 2
 
 
 class NotYet(StoreError):
@@ -59,6 +60,7 @@ class Writer:
         self._changed = threading.Condition(threading.Lock())
         self._threads, self._attempts, self._idle = 0, 0, False
         self._queue: deque[_Write] = deque()
+        self._new_runs: deque[_Write] = deque()
 
     @contextmanager
     def expecting(self) -> Iterator[None]:
@@ -73,20 +75,25 @@ class Writer:
                 if not self._attempts:
                     self._changed.notify()
 
-    def submit(self, work: Callable[[sa.Connection], T], *, patient: bool = False) -> Future[T]:
+    def submit(
+        self, work: Callable[[sa.Connection], T], *, patient: bool = False, new_run: bool = False
+    ) -> Future[T]:
         """Queue `work` for a "link" transaction. The future completes once that is durable.
 
         `work` may be called again after a rollback. With `patient`, it is also retried through an
         outage, so it must cope with a commit whose acknowledgement was lost.
+
+        On SQLite, only a few writes that add a `new_run` join each batch. Otherwise a burst of new
+        runs would hold up every step of the runs that are in progress.
         """
         write = _Write(work, patient)
         write.outcome.set_running_or_notify_cancel()
-        self._enqueue(write)
+        self._enqueue(write, new_run=new_run and self._database.is_sqlite)
         return write.outcome
 
-    def _enqueue(self, write: _Write) -> None:
+    def _enqueue(self, write: _Write, *, new_run: bool = False) -> None:
         with self._changed:
-            self._queue.append(write)
+            (self._new_runs if new_run else self._queue).append(write)
             if self._idle:
                 self._idle = False
                 self._changed.notify()
@@ -102,10 +109,12 @@ class Writer:
     def _drain(self) -> None:
         while True:
             with self._changed:
-                while not self._queue and self._attempts and not self._idle:
+                while not (self._queue or self._new_runs) and self._attempts and not self._idle:
                     self._idle = True
                     self._changed.wait()
                     self._idle = False
+                for _ in range(min(len(self._new_runs), _NEW_RUNS_A_BATCH)):
+                    self._queue.append(self._new_runs.popleft())
                 if not self._queue:
                     self._threads -= 1
                     return

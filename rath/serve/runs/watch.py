@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rath.runs.store.run_rows import RunRows
 
 POLL_SECONDS = 0.2
-_RUNS_A_SECOND = 1000  # With many runs to look at, it polls less often.
+_RUNS_A_SECOND = 500  # With many runs to look at, it polls less often.
 
 
 class Alarm:
