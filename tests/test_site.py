@@ -15,7 +15,7 @@ FIRST_RESULTS = {
     "Memory": "api/runs.html#rath.Memory",  # A guide has the same title.
     "TextDelta": "api/events.html#rath.events.TextDelta",
     "Runner.resume": "api/runs.html#rath.Runner.resume",
-    "type checking": "guides/typing.html",
+    "type checking": "reference/typing.html",
 }
 
 

@@ -58,6 +58,7 @@ def test_the_first_action_in_an_open_tab_works_after_a_restart(app, model, visit
     settled(first, "Some.", "Heard.")
     button(waiting, "Approve").first.click()
     expect(waiting.locator(".rath-approval")).to_have_count(1)
+    expect(button(waiting, "Deny")).to_have_count(1)  # Old buttons stay until the redraw ends.
     button(waiting, "Deny").click()
     settled(waiting, "It is booked.")
     assert "Too late." in sent(model.requests[-1])[-1]
