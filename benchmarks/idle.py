@@ -23,7 +23,7 @@ import rath
 from rath.runs.store import rows_of
 from rath.testing import call, scripted
 
-STREAMS, BACKLOG, SECONDS, LIMIT = 1000, 10_000, 15, 0.05  # 15 s holds one keep-alive each.
+STREAMS, BACKLOG, SECONDS, LIMIT = 1000, 10_000, 25, 0.05  # 25 s holds one keep-alive each.
 pay = rath.tool(lambda: "Paid.", name="pay", description="Pay.", approval=True)
 desk = rath.Agent(name="desk", tools=[pay], provider=scripted(*[call("pay")] * STREAMS))
 

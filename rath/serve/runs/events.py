@@ -25,7 +25,7 @@ from rath.serve.runs.watch import Alarm
 if TYPE_CHECKING:
     from rath.runs.store.run_rows import RunRows
 
-KEEP_ALIVE_SECONDS = 15.0
+KEEP_ALIVE_SECONDS = 25.0  # Proxies commonly close a connection after 30 to 60 quiet seconds.
 _TICK_SECONDS = 0.05
 
 
