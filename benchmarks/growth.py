@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from statistics import median
+from statistics import fmean
 from typing import Any
 
 from peers.rig import figure, machine, publish, serving, table
@@ -23,6 +23,7 @@ GROWTH_LIMIT = 12.5  # Ten times the job, and a quarter more for noise.
 BLOCKING_LIMIT = 1.3
 MEMORY_LIMIT = 1.02
 OPEN_FILES = 4096
+SPELL_SECONDS, SECONDS_A_REPEAT = 0.15, 2.5
 Work = Callable[[], object]
 
 
@@ -103,20 +104,30 @@ class Jobs:
         return lambda: self.wait(awaited()), blocking
 
 
-def cpu_ms(works: tuple[Work, Work], repeats: int) -> list[float]:
-    """The median CPU time of each work. They take turns, so that a slow spell hits both."""
-    samples: list[list[float]] = [[], []]
-    for work in works:
+def spell(work: Work, seconds: float) -> float:
+    """The mean CPU seconds of `work`, when it is repeated for at least this long."""
+    gc.collect()
+    calls, start, deadline = 0, time.process_time(), time.perf_counter() + seconds
+    while not calls or time.perf_counter() < deadline:
         work()
-    for _ in range(repeats):
-        for work, found in zip(works, samples, strict=True):
-            gc.collect()
-            calls, start, deadline = 0, time.process_time(), time.perf_counter() + 0.3
-            while not calls or time.perf_counter() < deadline:
-                work()
-                calls += 1
-            found.append((time.process_time() - start) / calls * 1e3)
-    return [median(found) for found in samples]
+        calls += 1
+    return (time.process_time() - start) / calls
+
+
+def cpu_ms(base: Work, other: Work, repeats: int) -> list[float]:
+    """The mean CPU time of each work.
+
+    A shared host changes speed every few seconds. So each spell of `other` lies between two of
+    `base`, and short works take many turns.
+    """
+    base()
+    seconds = max(spell(other, 0) / 2, SPELL_SECONDS)
+    bases, others = [spell(base, seconds)], []
+    deadline = time.perf_counter() + repeats * SECONDS_A_REPEAT
+    while len(others) < repeats or time.perf_counter() < deadline:
+        others.append(spell(other, SPELL_SECONDS))
+        bases.append(spell(base, seconds))
+    return [fmean(bases) * 1e3, fmean(others) * 1e3]
 
 
 def memory(jobs: Jobs, runs: int) -> tuple[list[float], list[float]]:
@@ -155,11 +166,11 @@ def measure(jobs: Jobs, repeats: int, shrink: int) -> list[tuple[list[str], list
         ("Streamed arguments of {} bytes", jobs.arguments, 100_000),
     ):
         size //= shrink
-        pair = cpu_ms((job(size), job(10 * size)), repeats)
+        pair = cpu_ms(job(size), job(10 * size), repeats)
         grown.append(row(title.format(f"{size:,}"), pair, GROWTH_LIMIT))
     blocked = []
     for title, rounds, batch in (("One request", 0, 100), ("Ten tool rounds", 10, 10)):
-        pair = cpu_ms(jobs.awaited_and_blocking(rounds, batch), 2 * repeats - 1)
+        pair = cpu_ms(*jobs.awaited_and_blocking(rounds, batch), repeats)
         blocked.append(row(title, [ms / batch for ms in pair], BLOCKING_LIMIT))
     return [
         (["Job", "CPU ms", "At ten times the size"], grown),

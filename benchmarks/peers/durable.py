@@ -4,16 +4,16 @@ Exits with 1 if rath misses a "must".
 """
 
 import argparse
-import json
 import resource
 import sys
 from pathlib import Path
 
-from report import caption
+from report import Row, caption
 from rig import figure, machine, publish, serving, table
-from run import installed_peers, output
+from workers import best_of, installed_peers, started, take_turns
 
 OPEN_FILES = 4096
+JOBS = [*["tool_round"] * 8, "concurrent", "conversation"]  # The rounds are short, and so noisy.
 # Each line's title, and the share of LangGraph's figure that rath must reach.
 LINES = {
     "round_ms": ("CPU for a durable tool round, ms", 0.5),
@@ -39,18 +39,19 @@ def main() -> None:
 
     peers = (args.peers or installed_peers()).absolute()
     pythons = {"rath": sys.executable, "langgraph": str(peers / "bin/python")}
-    samples: dict[str, list[dict[str, float]]] = {name: [] for name in pythons}
+    samples: dict[str, list[Row]] = {name: [] for name in pythons}
     versions: dict[str, str] = {}
     with serving() as port:
         for repeat in range(1, args.repeats + 1):
-            for name, python in pythons.items():
-                print(f"{repeat}/{args.repeats} {name}, durable", file=sys.stderr)
-                (_, figures), (_, packages) = output(python, port, "durable_worker.py", name)
-                samples[name].append(json.loads(figures))
-                versions |= json.loads(packages)
+            print(f"Durable runs, process {repeat} of {args.repeats}", file=sys.stderr)
+            with started(pythons, port, "durable_worker.py") as workers:
+                for job in JOBS:
+                    take_turns(workers, job, samples)
+                for worker in workers.values():
+                    versions |= worker.do("versions")
     rows = []
     for key, (title, must) in LINES.items():
-        ours, theirs = (min(sample[key] for sample in samples[name]) for name in pythons)
+        ours, theirs = (best_of(samples[name])[key] for name in pythons)
         verdict = f"{must}: {'pass' if ours / theirs <= must else 'miss'}"
         rows.append([title, figure(ours), figure(theirs), f"**{ours / theirs:.3f}**", verdict])
     head = ["", "rath", "LangGraph", "rath / LangGraph", "Must"]

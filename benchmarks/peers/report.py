@@ -40,7 +40,7 @@ def ratios(figures: dict[str, Row]) -> Row:
     if not peers or "rath" not in figures:
         return {}
     measured = {key: [peer[key] for peer in peers if key in peer] for key in LINES}
-    best = {key: min(figures) for key, figures in measured.items() if figures}
+    best = {key: min(values) for key, values in measured.items() if values}
     # A difference of two noisy times can be negative, and must not pass for that.
     return {k: figures["rath"][k] / best[k] if best[k] > 0 else float("inf") for k in best}
 

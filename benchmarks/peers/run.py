@@ -5,75 +5,43 @@ Exits with 1 if rath misses a "must".
 
 import argparse
 import json
-import os
-import subprocess
 import sys
-import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from report import LIBRARIES, LINES, PEERS, Row, caption, plot, ratios, tables
-from rig import HERE, PAGE, machine, publish, serving
+from rig import PAGE, machine, publish, serving
+from workers import best_of, installed_peers, process, started, take_turns
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rath-bench"
-
-
-def installed_peers() -> Path:
-    """An environment with the pins in peers.txt, which is built again when they change."""
-    venv, pins = CACHE / "venv", HERE / "peers.txt"
-    stamp = venv / pins.name
-    if not stamp.exists() or stamp.read_text() != sys.version + pins.read_text():
-        print(f"Installing the peers in {venv}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", venv], check=True)
-        subprocess.run([venv / "bin/pip", "install", "-qr", pins], check=True, stdout=sys.stderr)
-        stamp.write_text(sys.version + pins.read_text())
-    return venv
-
-
-def output(python: str, port: int, script: str, *args: str) -> list[tuple[float, str]]:
-    """The lines that a fresh process prints, each with the seconds since its start."""
-    # Nothing else is inherited: no key, proxy or tracing switch can reach a library.
-    env = {k: os.environ[k] for k in ("PATH", "HOME", "LD_LIBRARY_PATH") if k in os.environ}
-    env |= {"BENCH_PORT": str(port), "PYTHONPYCACHEPREFIX": str(CACHE / "bytecode")}
-    command = [python, HERE / script, *args]
-    with TemporaryDirectory() as cwd:
-        start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=env, cwd=cwd, text=True) as job:
-            lines = [(time.perf_counter() - start, line) for line in job.stdout]
-    if job.returncode:
-        sys.exit(f"{script} {' '.join(args)} failed with status {job.returncode}.")
-    return lines
+TURNS = 4  # For each job, in each process.
 
 
 def measure(pythons: dict[str, str], port: int, repeats: int) -> dict[str, Any]:
-    versions = {}
-    for name, python in pythons.items():  # This untimed start also fills the bytecode cache.
-        versions[name] = json.loads(output(python, port, "worker.py", name, "--cold")[1][1])
+    # This untimed start also fills the bytecode cache.
+    with started(pythons, port, "worker.py") as workers:
+        versions = {name: worker.do("versions") for name, worker in workers.items()}
     samples: dict[str, list[Row]] = {name: [] for name in pythons}
     for repeat in range(1, repeats + 1):
-        for name, python in pythons.items():
-            print(f"{repeat}/{repeats} {name}", file=sys.stderr)
-            (seconds, first), (_, last) = output(python, port, "worker.py", name)
-            samples[name].append({"cold_ms": seconds * 1e3} | json.loads(first) | json.loads(last))
-        for name, python in pythons.items():  # A start is short, so noise affects it the most.
-            samples[name].append(
-                {"cold_ms": output(python, port, "worker.py", name, "--cold")[0][0] * 1e3}
-            )
-    best = {name: best_of(rows) for name, rows in samples.items()}
+        with started(pythons, port, "worker.py") as workers:
+            for turn in range(1, TURNS + 1):
+                print(f"Process {repeat} of {repeats}, turn {turn} of {TURNS}", file=sys.stderr)
+                for job in ("tool_round", "middleware", "token", "long_round", "concurrent"):
+                    take_turns(workers, job, samples)
+                with started(pythons, port, "worker.py") as fresh:
+                    for name, worker in fresh.items():
+                        samples[name].append(worker.start)
+    best = {name: lines_of(best_of(rows)) for name, rows in samples.items()}
     return {"best": best, "ratios": ratios(best), "samples": samples, "versions": versions}
 
 
-def best_of(samples: list[Row]) -> Row:
-    """The lowest figure on each line, since other work on the machine can only add to a time."""
-    best = {key: min(row[key] for row in samples if key in row) for key in samples[0]}
-    best["history_ms"] = best["long_round_ms"] - best["round_ms"]
-    return {key: best[key] for key in LINES if key in best}
+def lines_of(best: Row) -> Row:
+    figures = best | {"history_ms": best["long_round_ms"] - best["round_ms"]}
+    return {key: figures[key] for key in LINES if key in figures}
 
 
 def packages(versions: dict[str, dict[str, str]]) -> dict[str, str]:
     """Each package's version, or its versions if the two environments differ."""
-    names = dict.fromkeys(name for found in versions.values() for name in found if name != "python")
+    names = dict.fromkeys(name for found in versions.values() for name in found)
     return {n: " and ".join(sorted({v[n] for v in versions.values() if n in v})) for n in names}
 
 
@@ -104,7 +72,7 @@ def main() -> None:
         pythons |= dict.fromkeys(peers, str(venv / "bin/python"))
     with serving() as port:
         report = measure(pythons, port, args.repeats) | {"machine": machine()}
-        note = caption(report["machine"], packages(report["versions"]), args.repeats)
+        note = caption(report["machine"], packages(report["versions"]), args.repeats * TURNS)
         print(text := f"{tables(report['best'])}\n\n{note}", flush=True)
         if args.json:
             args.json.write_text(json.dumps(report, indent=2) + "\n")
@@ -113,7 +81,8 @@ def main() -> None:
             image.write_text(plot(report["best"]), encoding="utf-8")
             publish("peers", f"{text}\n\n![The table as bar charts](../images/overhead.svg)")
         if args.profile:
-            print(*(line for _, line in output(sys.executable, port, "hot.py", "rath")), sep="")
+            with process(sys.executable, port, "hot.py", "rath") as profile:
+                print(profile.stdout.read(), end="")
     if missed := [LINES[k].title for k, ratio in report["ratios"].items() if ratio > LINES[k].must]:
         sys.exit(f"rath missed a must: {'; '.join(missed)}.")
 

@@ -1,4 +1,4 @@
-"""`worker.py NAME [--cold]` measures one driver. Prints JSON at the first answer, and at the end.
+"""`worker.py NAME` measures one driver, for run.py.
 
 A driver has `load(messages)`, which builds its library's own form of a history, `run(prompt,
 history)`, which gives the answer, `stream(prompt)`, which yields text deltas, and `PACKAGES`.
@@ -7,15 +7,16 @@ If its library has middleware, `run_wrapped` is `run` through three that pass ev
 
 import asyncio
 import gc
-import json
 import resource
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 import task
+from jobs import serve
 
 ROUNDS, HISTORY, WORDS, CONCURRENT = 10, 1000, 2000, 200
 EXPECTED_DELTAS = ["0:0", *(f" w{i}" for i in range(1, WORDS))]
@@ -65,56 +66,57 @@ async def start_afresh() -> None:
     gc.collect()
 
 
+@cache
 def long_history() -> Any:
     roles, text = ("user", "assistant"), "Some earlier words of the conversation. " * 4
     return driver.load([{"role": roles[i % 2], "content": f"{text}{i}"} for i in range(HISTORY)])
 
 
 async def cpu_seconds(work: Callable[[], Awaitable[None]]) -> float:
-    """Mean CPU time of `work` in all threads, in the fastest of four spells after a warm-up."""
+    """Mean CPU time of `work` in all threads, over a quarter of a second after a warm-up."""
     await work()
-    means = []
-    for _ in range(4):
-        count, start, deadline = 0, time.process_time(), time.perf_counter() + 0.25
-        while not count or time.perf_counter() < deadline:
-            await work()
-            count += 1
-        means.append((time.process_time() - start) / count)
-    return min(means)
+    count, start, deadline = 0, time.process_time(), time.perf_counter() + 0.25
+    while not count or time.perf_counter() < deadline:
+        await work()
+        count += 1
+    return (time.process_time() - start) / count
+
+
+async def tool_round() -> dict[str, float]:
+    return {"round_ms": await cpu_seconds(lambda: converse(ROUNDS)) / ROUNDS * 1e3}
+
+
+async def long_round() -> dict[str, float]:
+    history = long_history()
+    return {"long_round_ms": await cpu_seconds(lambda: converse(ROUNDS, history)) / ROUNDS * 1e3}
+
+
+async def middleware() -> dict[str, float]:
+    if not hasattr(driver, "run_wrapped"):
+        return {}
+    return {"middleware_ms": await cpu_seconds(converse_wrapped) / ROUNDS * 1e3}
+
+
+async def token() -> dict[str, float]:
+    return {"token_us": await cpu_seconds(listen) / WORDS * 1e6}
+
+
+async def concurrent() -> dict[str, float]:
+    await start_afresh()
+    start = time.process_time()
+    await crowd()
+    seconds = time.process_time() - start
+    await start_afresh()  # A pool with 200 idle connections would slow down the other jobs.
+    return {"concurrent_s": seconds}
 
 
 async def main() -> None:
     await converse(1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(json.dumps({"rss_mib": peak / 2 ** (20 if sys.platform == "darwin" else 10)}), flush=True)
-    if "--cold" in sys.argv:
-        from importlib.metadata import distributions  # late, to stay out of the cold start
-
-        found = {d.name: d.version for p in driver.PACKAGES for d in distributions(name=p)}
-        print(json.dumps(found | {"python": sys.version.split()[0]}))
-        return
-
-    short = await cpu_seconds(lambda: converse(ROUNDS))
-    wrapped = await cpu_seconds(converse_wrapped) if hasattr(driver, "run_wrapped") else None
-    streamed = await cpu_seconds(listen)
-    history = long_history()
-    long = await cpu_seconds(lambda: converse(ROUNDS, history))
-    batches = []
-    for _ in range(3):
-        await start_afresh()
-        start = time.process_time()
-        await crowd()
-        batches.append(time.process_time() - start)
-    metrics = {
-        "concurrent_s": min(batches),
-        "round_ms": short / ROUNDS * 1e3,
-        "long_round_ms": long / ROUNDS * 1e3,
-        "token_us": streamed / WORDS * 1e6,
-    }
-    if wrapped is not None:
-        metrics["middleware_ms"] = wrapped / ROUNDS * 1e3
-    print(json.dumps(metrics))
+    first = {"rss_mib": peak / 2 ** (20 if sys.platform == "darwin" else 10)}
+    jobs = {job.__name__: job for job in (tool_round, middleware, token, long_round, concurrent)}
+    await serve(first, jobs, driver.PACKAGES)
 
 
 if __name__ == "__main__":
-    asyncio.run(asyncio.wait_for(main(), timeout=600))
+    asyncio.run(main())
