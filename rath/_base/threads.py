@@ -32,14 +32,21 @@ async def cancel_and_wait(tasks: Collection[asyncio.Future[Any]]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def together(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Run coroutines concurrently. The first failure cancels the rest, and is raised as it is."""
+async def together(
+    works: Iterable[Coroutine[Any, Any, T]], *, spares: Callable[[int], bool] = lambda _: False
+) -> list[T]:
+    """Run coroutines concurrently. The first failure cancels the rest, and is raised as it is.
+
+    If `spares` then accepts a coroutine's index, that one is awaited instead.
+    """
     tasks = [asyncio.create_task(work) for work in works]
     try:
         return await asyncio.gather(*tasks)
-    except BaseException:
-        # A cancelled `gather` has passed the cancel on, and a second would cut their clean-up.
-        await cancel_and_wait([task for task in tasks if not task.cancelling()])
+    except BaseException as error:
+        for at, task in enumerate(tasks):
+            # A cancelled `gather` has passed the cancel on, and a second would cut their clean-up.
+            if not (task.cancelling() or (isinstance(error, Exception) and spares(at))):
+                task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         raise
 

@@ -93,7 +93,9 @@ class Round:
             await steps[0]
         elif steps:
             slots = asyncio.Semaphore(max_parallel) if max_parallel < len(steps) else None
-            await together(_run_in_batch(*self._steps[call.id], slots) for call in batch)
+            calls = [self._steps[call.id] for call in batch]
+            works = (_run_in_batch(*call, slots) for call in calls)
+            await together(works, spares=lambda at: _outlasts_a_failure(*calls[at]))
             if waiting := self.scope.branch.halt:
                 raise waiting
         for call in batch:
@@ -122,6 +124,16 @@ class _WithTargets(Mapping[str, Tool]):
 
     def __len__(self) -> int:
         return len(self._offered)
+
+
+def _outlasts_a_failure(work: ToolWork, call: ActiveStep[Chunk]) -> bool:
+    """Whether a call that has waited for a person may finish although another call has failed.
+
+    A resume retries the other call too. If that fails again at once, the verdict would be lost.
+    """
+    if not (call.earlier and call.journal) or call.journal.unmatched or call.branch.run.stop:
+        return False
+    return call.earlier.data["step"]["status"] == "waiting" and (work.has_slot or not work.slots)
 
 
 async def _run_in_batch(

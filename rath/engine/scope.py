@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import attrs
 
-from rath._base.jsonvalue import digest
+from rath._base.jsonvalue import digest, fields_of
 from rath._base.loops import running_loop
 from rath._base.threads import Job, strand
 from rath.errors import ConfigError, Paused, StopRun
@@ -54,6 +54,7 @@ class RunState:
         gate: On a resume, it holds new steps back until the recorded ones have been reached.
         stop: The error after which no step may begin.
         pauses: One `Paused` error for each approval or question that the run waits for.
+        overriding: The errors that ended an inner run in which a call was waiting for a person.
         open: The scopes that have been entered and not yet exited.
         tasks: The tasks that user code started and that have called rath, with their branches.
         providers: The providers whose models have called tools, by `id()`. Their keys are masked in
@@ -65,6 +66,7 @@ class RunState:
         self.lock = threading.Lock()
         self.stop: Exception | None = None
         self.pauses: list[Paused] = []
+        self.overriding: list[Exception] = []
         self.open: set[Scope] = set()
         self.tasks: dict[asyncio.Task[Any], Branch] = {}
         self.step_numbers = itertools.count(1)
@@ -82,6 +84,7 @@ class Branch:
 
     Attributes:
         halt: The sticky error that halted this branch, if any.
+        pause: A pause inside it that a person must decide, even if another error is its `halt`.
         contained: The sticky errors that end this branch but not its parent, such as that of its
             own budget.
         detached: It runs in the background, so its errors reach only those who read its result.
@@ -96,6 +99,7 @@ class Branch:
         self.count = 0
         self.strand: object = None
         self.halt: Exception | None = None
+        self.pause: Exception | None = None
         self.contained: list[Exception] = []
         self.detached = False
         self.end: Literal["returned", "raised", "cancelled"] | None = None
@@ -158,8 +162,11 @@ class Branch:
         """Halt the branch with a sticky error. Any other error takes priority over a pause."""
         if self.halt is None or isinstance(self.halt, Paused):
             self.halt = error
+        if error in self.run.pauses:
+            self.pause = error
         if self.namespace and self.parent:
             self.parent._halt_beside = self.halt
+            self.parent.pause = self.parent.pause or self.pause
 
     def stop_run(self, error: Exception) -> NoReturn:
         """Raise an error after which no branch of the run takes another step."""
@@ -242,7 +249,7 @@ class Scope:
 
     def child(self, branch: Branch, **changes: Any) -> Scope:
         """A scope inside this one, which inherits all but the `changes`."""
-        return attrs.evolve(self, parent=self, branch=branch, **changes)
+        return Scope(**fields_of(self) | changes | {"parent": self, "branch": branch})
 
     def fork(self, identity: Identity) -> Scope:
         """A scope for a nested workflow, whose position in the order of steps is reserved now."""
@@ -272,8 +279,16 @@ class Scope:
         branch.end = "cancelled" if not ordinary else "raised" if error or halt else "returned"
         if halt is None:
             return
-        if branch.parent and not (branch.detached or halt in branch.contained):
-            branch.parent.halt_with(halt)
+        if branch.parent and not branch.detached:
+            if branch.pause:
+                # The verdict will change this branch's session, so no later step may build on it.
+                branch.parent.halt_with(branch.pause)
+            if halt not in branch.contained:
+                branch.parent.halt_with(halt)
+            elif branch.pause:
+                branch.run.overriding.append(halt)
+        if isinstance(halt, Paused) and error in branch.run.overriding:
+            return  # If nobody catches it, the run fails instead of waiting.
         if error is not halt and ordinary:
             if error is not None and (so_far := partial_session(error)):
                 # The sticky error's own session may hold only one branch's work.
