@@ -115,6 +115,8 @@ class Journal:
         self._keys = sorted(self._places)
 
     def _keys_inside(self, key: str) -> list[str]:
+        if not self._keys:  # A first attempt.
+            return []
         first, last = (bisect.bisect_left(self._keys, key + end) for end in "/0")
         return sorted(self._keys[first:last], key=self._places.__getitem__)
 

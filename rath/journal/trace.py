@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from rath._base.jsonvalue import FrozenDict
+from rath._base.jsonvalue import FrozenDict, fields_of
 from rath.journal import keys
 from rath.journal.entry import Entry
 from rath.llm.parts import Artifact
@@ -17,8 +17,8 @@ from rath.session.trace import Step, Trace
 def step_to_json(step: Step) -> dict[str, Any]:
     """Serialise a step, without what can be derived from its entry's key and chunks."""
     detail = {name: fact for name, fact in step.detail.items() if name != "result"}
-    usage = None if step.usage is None else attrs.asdict(step.usage)
-    data = attrs.asdict(step, recurse=False) | {"detail": detail, "usage": usage}
+    usage = None if step.usage is None else fields_of(step.usage)
+    data = fields_of(step) | {"detail": detail, "usage": usage}
     del data["id"]
     return data
 
@@ -27,12 +27,11 @@ def steps_of(entry: Entry) -> Iterator[Step]:
     """Yield the entry's trace step, and then one step for each artifact."""
     data = entry.data["step"]
     usage = None if data["usage"] is None else Usage(**data["usage"])
-    step = Step(**{**data, "path": tuple(data["path"]), "usage": usage}, id=keys.step_id(entry.key))
-    if step.kind != "tool" or "value" not in entry.data:
-        yield step
-        return
-    yield attrs.evolve(step, detail=FrozenDict(step.detail, result=entry.chunks[0].text))
-    if not entry.data["value"]["in_tool"]:
+    fields = {**data, "path": tuple(data["path"]), "usage": usage}
+    if has_result := data["kind"] == "tool" and "value" in entry.data:
+        fields["detail"] = FrozenDict(data["detail"], result=entry.chunks[0].text)
+    yield (step := Step(**fields, id=keys.step_id(entry.key)))
+    if has_result and not entry.data["value"]["in_tool"]:
         yield from artifact_steps(step, entry.chunks[0])
 
 

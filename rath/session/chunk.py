@@ -45,12 +45,13 @@ _TYPES: dict[str, type[Part]] = {
     "server_history": ServerHistory,
 }
 _NAMES = {kind: name for name, kind in _TYPES.items()}
+PART_FIELDS = {kind: attrs.fields(kind) for kind in _NAMES}
 
 
 def part_to_json(part: Part, *, content_only: bool = False) -> dict[str, Any]:
     """A part as a JSON object. `content_only` leaves out the fields that ids ignore."""
     data: dict[str, Any] = {"type": _NAMES[type(part)]}
-    for field in attrs.fields(type(part)):
+    for field in PART_FIELDS[type(part)]:
         value = getattr(part, field.name)
         if isinstance(value, bytes):
             data["base64"] = base64.b64encode(value).decode()

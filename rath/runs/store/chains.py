@@ -16,13 +16,13 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 import sqlalchemy as sa
 
-from rath._base.jsonvalue import dumps, loads
+from rath._base.jsonvalue import dumps, fields_of, loads
 from rath.errors import DataError
 from rath.llm.parts import Artifact, Opaque
 from rath.runs.store.database import try_alone
 from rath.runs.store.schema import HEADS, contents, links, released
 from rath.runs.store.statements import insert_new
-from rath.session.chunk import Chunk, part_to_json
+from rath.session.chunk import PART_FIELDS, Chunk, part_to_json
 from rath.session.session import Session
 from rath.session.session_json import Lineage, chunk_from_json
 from rath.session.table import ChunkTable, _Link
@@ -34,6 +34,7 @@ _LINK_BYTES = 1500
 _LINK_COLUMNS = ("id", "parent", "content", "extras")
 _CONTENT = ("kind", "author", "parts")
 _EXTRAS = [f.name for f in attrs.fields(Chunk) if f.init and f.name not in _CONTENT]
+_PART_EXTRAS = {kind: [f.name for f in fields if not f.eq] for kind, fields in PART_FIELDS.items()}
 _HAS_LINK = sa.select(links.c.id).where(links.c.id == sa.bindparam("link"))
 
 
@@ -61,14 +62,10 @@ def _content_id(chunk: Chunk, body: str) -> str:
 def _extras(chunk: Chunk) -> str:
     extras = {name: value for name in _EXTRAS if (value := getattr(chunk, name)) is not None}
     if chunk.usage is not None:
-        extras["usage"] = attrs.asdict(chunk.usage, recurse=False)
+        extras["usage"] = fields_of(chunk.usage)
     parts = [
         # Leave out an empty tuple, so that links from before the field existed keep their ids.
-        {
-            f.name: v
-            for f in attrs.fields(type(part))
-            if not f.eq and (v := getattr(part, f.name)) != ()
-        }
+        {name: value for name in _PART_EXTRAS[type(part)] if (value := getattr(part, name)) != ()}
         for part in chunk.parts
     ]
     if any(parts):

@@ -106,7 +106,7 @@ class Lease:
             self._check(connection)
             for entry in added:
                 self._insert(connection, entry)
-            if any(unused := self._delete(connection, replaced)):
+            if replaced and any(unused := self._delete(connection, replaced)):
                 release(connection, unused)
             # A resume needs to know that the run continued past an unfinished step.
             values = self._unfinished() if self._journal and self._journal.unfinished else {}

@@ -14,13 +14,14 @@ from typing import Any, cast
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
+Encoder = Callable[[Any], Any]
+
 _SQLITE = sqlite.dialect(paramstyle="named")
 
 
 def sqlite_driver(connection: sa.Connection) -> sqlite3.Connection | None:
-    if connection.dialect.name != "sqlite":
-        return None
-    return cast(sqlite3.Connection, connection.connection.dbapi_connection)
+    driver = connection.connection.dbapi_connection
+    return driver if isinstance(driver, sqlite3.Connection) else None
 
 
 class Lookup:
@@ -45,12 +46,12 @@ def _postgres_insert(table: sa.Table) -> sa.Insert:
 
 
 @functools.cache
-def _sqlite_insert(table: sa.Table, *columns: str) -> tuple[str, dict[str, Callable[[Any], Any]]]:
+def _sqlite_insert(table: sa.Table, *columns: str) -> tuple[str, list[tuple[str, Encoder]]]:
     """The SQL, and the encoder of each column that has one."""
     insert = sqlite.insert(table).on_conflict_do_nothing().inline()
     encoders = {name: table.c[name].type.bind_processor(_SQLITE) for name in columns}
     sql = str(insert.compile(dialect=_SQLITE, column_keys=columns))
-    return sql, {name: encode for name, encode in encoders.items() if encode}
+    return sql, [(name, encode) for name, encode in encoders.items() if encode]
 
 
 def insert_new(connection: sa.Connection, table: sa.Table, *rows: dict[str, Any]) -> bool:
@@ -60,5 +61,6 @@ def insert_new(connection: sa.Connection, table: sa.Table, *rows: dict[str, Any]
     if (driver := sqlite_driver(connection)) is None:
         return connection.execute(_postgres_insert(table), rows).rowcount > 0
     sql, encoders = _sqlite_insert(table, *rows[0])
-    encoded = [row | {name: encode(row[name]) for name, encode in encoders.items()} for row in rows]
-    return driver.executemany(sql, encoded).rowcount > 0
+    if encoders:
+        rows = tuple(row | {name: encode(row[name]) for name, encode in encoders} for row in rows)
+    return driver.executemany(sql, rows).rowcount > 0
