@@ -28,8 +28,8 @@ def facts(folder):
 
 
 @pytest.fixture
-def store(folder):
-    with rath.open_store(folder / "rath.db") as store:
+def store(folder, open_copy):
+    with open_copy(folder / "rath.db") as store:
         yield store
 
 
@@ -81,7 +81,7 @@ def test_an_exported_run_and_a_stored_one_replay(folder, store, facts):
             assert (desk(ran := []).run(QUESTION).id, ran) == (facts["done"], [])
 
 
-def test_an_opened_store_has_the_tables_of_a_new_one(store):
+def test_an_opened_store_has_the_tables_of_a_new_one(store, store_url, request):
     """If not, the schema has changed without a step in MIGRATIONS."""
 
     def shape(store):
@@ -96,7 +96,9 @@ def test_an_opened_store_has_the_tables_of_a_new_one(store):
                 for table in schema.metadata.tables
             }
 
-    with rath.open_store(":memory:") as new:
+    on_sqlite = store_url.startswith("sqlite")
+    empty = ":memory:" if on_sqlite else request.getfixturevalue("postgres").new_database()
+    with rath.open_store(empty) as new:
         assert shape(store) == shape(new)
 
 

@@ -25,19 +25,18 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def store(path):
-    with rath.open_store(path) as store:
+def store(open_copy):
+    with open_copy(FOLDER / "0.1.0" / "chats.db") as store:
         yield store
 
 
-def test_a_terminal_chat_goes_on_and_its_session_stays(path, store):
+def test_a_terminal_chat_goes_on_and_its_session_stays(path):
     command = ["chat", "tests.support.released_chats:desk", "--store", path]
     assert CliRunner().invoke(app, command, input="three").stdout == "Heard one+two+three.\n"
-    assert store.load("chat/desk").text == "Heard one+two."
-    assert {each.name: each.title for each in store.list_conversations()} == {
-        "desk": "one",
-        "cut": "one",
-    }
+    with rath.open_store(path) as store:
+        assert store.load("chat/desk").text == "Heard one+two."
+        titles = {each.name: each.title for each in store.list_conversations()}
+    assert titles == {"desk": "one", "cut": "one"}
 
 
 def test_a_terminal_chat_that_ended_within_a_turn_is_closed(store):
@@ -68,13 +67,14 @@ def test_a_browser_keeps_its_own_and_its_failed_request_is_not_sent_again(store)
     assert "The model is down." in shown(page) and "Heard one+hi." in ask(page, "hi")
 
 
-def test_an_owner_who_has_not_come_back_is_deleted_too(store, tmp_path):
+def test_an_owner_who_has_not_come_back_is_deleted_too(path, tmp_path):
     def stored():
         return b"".join(file.read_bytes() for file in tmp_path.glob("chats.db*"))
 
-    assert b"ann-one" in stored() and b"carry over" in stored()
-    store.delete_owner("ann")
-    assert b"ann-one" not in stored() and b"carry over" not in stored()
+    with rath.open_store(path) as store:
+        assert b"ann-one" in stored() and b"carry over" in stored()
+        store.delete_owner("ann")
+        assert b"ann-one" not in stored() and b"carry over" not in stored()
 
 
 def test_served_runs_are_joined_by_what_they_continued(store):

@@ -1,7 +1,6 @@
 """The conversations, memories and traffic of a release must open. Mend the code, not the files."""
 
 import json
-import shutil
 
 import pytest
 
@@ -22,8 +21,8 @@ def facts(folder):
 
 
 @pytest.fixture
-def store(folder, tmp_path):
-    with rath.open_store(shutil.copy(folder / "owners.db", tmp_path)) as store:
+def store(folder, open_copy):
+    with open_copy(folder / "owners.db") as store:
         yield store
 
 

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import shutil
 
 import attrs
 import pytest
@@ -20,8 +19,8 @@ RUNS = [
 
 
 @pytest.fixture
-def store(folder, tmp_path):
-    with rath.open_store(shutil.copy(folder / "waiting.db", tmp_path)) as store:
+def store(folder, open_copy):
+    with open_copy(folder / "waiting.db") as store:
         yield store
 
 

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 
 
-def _program(name):
+def program(name):
     debian = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
     found = shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), *debian]))
     if found is None:
@@ -21,7 +21,7 @@ def _program(name):
 
 class Cluster:
     def __init__(self):
-        self._initdb, self._pg_ctl = _program("initdb"), _program("pg_ctl")
+        self._initdb, self._pg_ctl = program("initdb"), program("pg_ctl")
         # Not under pytest's folder, which is private and too long for a socket's name.
         self.folder = tempfile.mkdtemp(prefix="rath-pg-")
         self._numbers = itertools.count()

@@ -7,14 +7,13 @@ never change, so neither may what these workflows do.
 import json
 import shutil
 import sys
-from pathlib import Path
 
 import rath
 from rath.routing import Classifier
 from rath.testing import call, scripted
 from tests.support.hashing_encoder import HashingEncoder
+from tests.support.released import FOLDER
 
-FOLDER = Path(__file__).parents[1] / "fixtures" / "released"
 OWNERS = "first-owner", "second-owner"
 EXAMPLES = [("where is my invoice", "billing"), ("the reader is broken", "repairs")]
 WAITING = "question", "edit", "code", "long"
