@@ -25,9 +25,8 @@ from rath.engine.scope import (
 )
 from rath.errors import ConfigError, LimitError, Paused, RunError
 from rath.events import ArtifactProduced, Done, Event, Failed
-from rath.journal import keys
 from rath.journal.journal import Journal, diverged
-from rath.journal.trace import steps_of, still_unfinished, wasted_before, wasted_so_far
+from rath.journal.trace import paid_for
 from rath.llm.provider import Provider, as_provider, layered
 from rath.session.approval import Answerer, Approver
 from rath.session.session import Session
@@ -138,18 +137,9 @@ def spent_before(scope: Scope) -> tuple[list[Step], float]:
     """The steps that a scope paid for before this attempt, and the seconds that they ran."""
     if (journal := scope.branch.run.journal) is None:
         return [], 0.0
-    recorded = journal.inside(scope.branch.key)
-    # A step that failed keeps the entries of its real calls, and its own entry counts those too.
-    counted = (
-        entry
-        for entry in recorded
-        if not (keys.is_real_call(entry.key) and entry.key.rpartition("/")[0] in journal.entries)
-    )
-    steps = [step for entry in counted for step in steps_of(entry)]
     below = f"{scope.branch.key}/"
     left = [entry for key, entry in list(journal.unfinished.items()) if key.startswith(below)]
-    wasted = [usage for entry in recorded for usage in wasted_before(entry)]
-    wasted += [u for entry in still_unfinished(left, recorded) for u in wasted_so_far(entry)]
+    steps, wasted = paid_for(journal.inside(scope.branch.key), left)
     # A resume is a retry, so only the tokens of its failed tries count.
     spent = [(usage, 0) for usage in wasted]
     unrecorded = not scope.parent and journal.log and INPUT_COST not in journal.entries

@@ -1,6 +1,6 @@
 """Entries as the steps of a trace, and back."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -45,6 +45,22 @@ def wasted_so_far(unfinished: Entry) -> list[Usage]:
     [step] = steps_of(unfinished)
     usage = step.usage if (step.kind, step.status) == ("request", "failed") else None
     return wasted_before(unfinished) + ([usage] if usage and usage.total_tokens else [])
+
+
+def paid_for(
+    recorded: Sequence[Entry], unfinished: Iterable[Entry]
+) -> tuple[list[Step], list[Usage]]:
+    """The steps that earlier attempts paid for, and the usage of replies that they wasted."""
+    known = {entry.key for entry in recorded}
+    # A step that failed keeps the entries of its real calls, and its own entry counts those too.
+    counted = (
+        entry
+        for entry in recorded
+        if not (keys.is_real_call(entry.key) and entry.key.rpartition("/")[0] in known)
+    )
+    wasted = [usage for entry in recorded for usage in wasted_before(entry)]
+    wasted += [u for entry in still_unfinished(unfinished, recorded) for u in wasted_so_far(entry)]
+    return [step for entry in counted for step in steps_of(entry)], wasted
 
 
 def artifact_steps(call: Step, result: Chunk) -> list[Step]:

@@ -44,7 +44,7 @@ class _Write:
 
 
 class Writer:
-    """Executes writes in order of arrival. It keeps a thread only while writes are expected.
+    """Executes queued writes. It keeps a thread only while writes are expected.
 
     SQLite allows one writer at a time, so queued writes share one transaction and one fsync.
     PostgreSQL groups its fsyncs by itself. There, each write has its own transaction, since a batch
