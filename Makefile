@@ -3,12 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 # One worker more than there are cores, since many tests wait for a process or a timeout.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 4))')
-PARALLEL = -q -n $(WORKERS) --dist loadfile
+# The files keep their order, since xdist would put those with a few long tests last.
+PARALLEL = -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 PINS := pyproject.toml constraints.txt
 # Many tests start a process, which would compile rath again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-trees test-services test-real test-lowest test-vendors coverage lint docs bench pins
+.PHONY: demo test test-slow test-trees test-services test-real test-lowest test-vendors coverage lint docs bench pins
 
 demo: .venv/.demo
 	$(BIN)/rath demo
@@ -16,6 +17,9 @@ demo: .venv/.demo
 # `make test ARGS="-p randomly"` shuffles the order. Warnings are always errors.
 test: .venv/.test
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+test-slow: .venv/.test
+	$(BIN)/pytest $(PARALLEL) --dist load -m "slow and not service" $(ARGS)
 
 TREES ?= 40
 test-trees: .venv/.test
@@ -28,7 +32,7 @@ test-services: .venv/.all
 test-real: .venv/.all
 	$(BIN)/pytest -q -m real
 
-# The tests of `make test`, on the lowest version of each dependency that pyproject.toml allows.
+# The quick and the slow tests, on the lowest version of each dependency that pyproject.toml allows.
 test-lowest: .venv/.test
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv/lowest
 	$(BIN)/uv pip compile -q pyproject.toml --extra all --resolution lowest-direct \
@@ -37,7 +41,7 @@ test-lowest: .venv/.test
 	.venv/lowest/bin/pytest $(PARALLEL) -m "not (real or service or pinned)" $(ARGS)
 
 # The tests of the model clients, on the lowest and on the newest litellm and openai that
-# pyproject.toml allows. `make test` has the pinned ones.
+# pyproject.toml allows. `make test` and `make test-slow` have the pinned ones.
 VENDOR_TESTS := $(filter-out tests/llm/test_local% tests/llm/test_encoder% %_fuzz_local.py,$(wildcard tests/llm/test_*.py))
 test-vendors: test-vendors-lowest-direct test-vendors-highest
 test-vendors-%: .venv/.test
@@ -50,7 +54,7 @@ test-vendors-%: .venv/.test
 	grep == .venv/vendors-$*/pins.txt
 	.venv/vendors-$*/bin/pytest $(PARALLEL) -m "not (real or service or pinned)" $(VENDOR_TESTS) $(ARGS)
 
-# Of the quick and the service tests together.
+# Of the quick, the slow and the service tests together.
 coverage: .venv/.all
 	$(BIN)/coverage erase
 	$(BIN)/coverage run -m pytest $(PARALLEL) -m "not real"
@@ -67,7 +71,7 @@ lint: .venv/.all
 docs: .venv/.docs
 	$(BIN)/mkdocs build --strict -f docs/config/mkdocs.yml
 
-# About 13 minutes, on an idle machine. `make bench ARGS=--write` also updates docs/explanation/performance.md.
+# About 16 minutes, on an idle machine. `make bench ARGS=--write` also updates docs/explanation/performance.md.
 bench: .venv/.test
 	$(BIN)/python benchmarks/peers/run.py $(ARGS); peers=$$?; \
 		$(BIN)/python benchmarks/idle.py || peers=1; \

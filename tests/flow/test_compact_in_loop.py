@@ -181,6 +181,7 @@ def test_only_a_compact_is_taken():
         Agent(compact=60_000)
 
 
+@pytest.mark.slow
 def test_200_rounds_of_large_results_survive_kills_and_no_request_is_refused(tmp_path):
     chance, effects = random.Random(7), tmp_path / "effects"
     widths = [chance.choice([1, 1, 1, 1, 1, 2, 3]) for _ in range(200)]

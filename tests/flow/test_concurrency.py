@@ -66,6 +66,7 @@ def python(code, server):
     return subprocess.Popen(command, text=True, **pipes)
 
 
+@pytest.mark.slow
 def test_two_hundred_threads_and_tasks_share_one_router():
     def whoami(ctx: rath.Context[int]) -> int:
         return ctx.deps
@@ -227,6 +228,7 @@ def test_a_failed_workflow_stops_what_it_started():
         "asyncio.run(main(lambda text: list(agent.stream(text))))",
     ],
 )
+@pytest.mark.slow
 def test_ctrl_c_stops_the_request_and_the_next_run_works(waiting):
     code = f"""
         class Outer(rath.Workflow):

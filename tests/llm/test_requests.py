@@ -290,6 +290,7 @@ for model in sys.argv[2:]:
 """
 
 
+@pytest.mark.slow
 def test_runs_on_several_loops_print_nothing():
     with ChatServer(lambda body: "Hello") as server:
         command = [sys.executable, "-Wdefault", "-c", SIX_RUNS, server.url, OPENAI, LITELLM]

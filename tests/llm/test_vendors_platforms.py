@@ -183,6 +183,7 @@ print(*(rath.Agent().run("Hi", provider=model).text for _ in "ab"))
 """
 
 
+@pytest.mark.slow
 def test_such_a_vendor_is_also_found_out_by_its_first_reply():
     with CohereServer(lambda _: "Hello") as server:  # In a process, since litellm leaves it open.
         command = [sys.executable, "-c", UNLISTED, server.model, server.url]

@@ -119,6 +119,7 @@ def at_write(number, moment, fault):
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.slow
 def test_a_process_killed_at_any_write_resumes_to_the_same_session(store, tmp_path, moment):
     expected, steps = uninterrupted(store)
     notes, recorded = tmp_path / "notes", set()
@@ -155,6 +156,7 @@ def fail_each_write(store, fault, mend):
     assert set(recorded) == set(range(len(steps) + 1))
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_any_write_raises_and_the_run_resumes(tmp_path):
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     with rath.open_store(tmp_path / "rath.db") as store:

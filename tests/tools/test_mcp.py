@@ -205,6 +205,7 @@ def test_process_that_dies_while_idle_costs_no_call():
 
 
 @pytest.mark.parametrize("flags", [[], ["legacy"]])
+@pytest.mark.slow
 def test_dead_http_server_is_an_error_until_it_is_back(tmp_path, flags):
     log = tmp_path / "log"
     with http_server(0, *flags) as port, over_http(port) as server:
