@@ -15,7 +15,7 @@ from rath.runs.store import rows_of
 from rath.runs.temporal.client import Fleet
 from rath.testing import call, scripted
 from tests.support.postgres import Cluster
-from tests.support.stores import sql
+from tests.support.stores import create_run, sql
 from tests.support.temporal import Workers, temporal_server
 
 RUNS = 300
@@ -50,7 +50,7 @@ def measure(address: str, url: str, count: int) -> None:
 
         async def queue() -> None:
             for id in map(str, range(RUNS)):
-                rows.create(id, desk.name, rath.Session().user("Order 7?"), None, None, None)
+                create_run(store, id, desk.name, rath.Session().user("Order 7?"), None, None, None)
                 await fleet.dispatch(id)
 
         asyncio.run(queue())

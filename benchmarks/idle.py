@@ -20,6 +20,7 @@ from pathlib import Path
 import aiohttp
 
 import rath
+from rath.runs.records import NewRun
 from rath.runs.store import rows_of
 from rath.testing import call, scripted
 
@@ -71,7 +72,7 @@ async def backlog(store: Path) -> float:
         asked = rath.Session.from_user_message("Hi.")
         for n in range(BACKLOG):
             new = f"default/r{n}", "retired", asked, None, None, "default"
-            rows_of(opened).create(*new, executor="server")
+            rows_of(opened).begin(NewRun(*new, executor="server")).result()
     with server(store) as (_, pid):
         return await share_of_a_core(pid)
 

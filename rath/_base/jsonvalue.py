@@ -97,7 +97,7 @@ def _field_reader(kind: type) -> tuple[tuple[str, ...], Callable[[object], tuple
     return names, operator.attrgetter(*names)
 
 
-def fields_of(record: object) -> dict[str, Any]:
+def fields_of(record: Any) -> dict[str, Any]:
     """The fields that construct an attrs instance of two or more fields, in order.
 
     Every step of a run needs this several times, and `attrs.asdict` takes five times as long.

@@ -249,7 +249,8 @@ class Scope:
 
     def child(self, branch: Branch, **changes: Any) -> Scope:
         """A scope inside this one, which inherits all but the `changes`."""
-        return Scope(**fields_of(self) | changes | {"parent": self, "branch": branch})
+        changes |= {"parent": self, "branch": branch}
+        return Scope(**fields_of(self) | changes)
 
     def fork(self, identity: Identity) -> Scope:
         """A scope for a nested workflow, whose position in the order of steps is reserved now."""

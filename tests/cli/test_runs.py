@@ -17,6 +17,7 @@ from rath.session.trace.tree import tree
 from rath.testing import call, scripted
 from tests.support import pausing_app
 from tests.support.leaks import CARD, assert_clean
+from tests.support.stores import create_run
 
 ESCAPES = "\x1b[2J\x9b\u202e\u200b\ud800"
 ARGUMENTS = {"note": "é" * 500 + ESCAPES + "\r\nend"}
@@ -30,7 +31,7 @@ def runs(*arguments):
 def store(project):
     with open_store() as store:
         for id in (f"old{ESCAPES}", "t7"):
-            store._runs.create(id, ESCAPES, Session().user(ESCAPES), [ESCAPES], None, None)
+            create_run(store, id, ESCAPES, Session().user(ESCAPES), [ESCAPES], None, None)
         lease = store._runs.claim("t7", 60).result()
         call = {"name": "refund", "arguments": ARGUMENTS, "call_id": "c", "path": ["desk"]}
         lease.save(

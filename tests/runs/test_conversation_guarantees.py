@@ -12,7 +12,7 @@ import rath
 from rath.runs.store import schema
 from rath.testing import call, scripted
 from tests.support.processes import Child
-from tests.support.stores import sql
+from tests.support.stores import create_run, sql
 
 
 class Echo(rath.Workflow):
@@ -122,7 +122,7 @@ def test_no_copy_of_an_owners_rows_stays_in_a_page_that_sqlite_rearranged(tmp_pa
         for number in range(400):
             owner = chance.choice(owners)
             text = rath.Session().user(f"{owner} {number} " * chance.choice([1, 3, 9, 40, 100]))
-            store._runs.create(str(number), "echo", text, None, None, owner)
+            create_run(store, str(number), "echo", text, None, None, owner)
         for owner in owners:
             store.delete_owner(owner)
             assert everything(url).count(owner.encode()) == 0

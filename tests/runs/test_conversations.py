@@ -6,7 +6,7 @@ import pytest
 import rath
 from rath import ConfigError, ConflictError, NotFoundError
 from rath.testing import call, scripted
-from tests.support.stores import stored
+from tests.support.stores import create_run, stored
 
 
 class Echo(rath.Workflow):
@@ -95,7 +95,7 @@ def test_a_waiting_or_live_turn_keeps_the_next_one_out(runner, store):
     asker.resume(waiting.id, {waiting.pending[0].id: True})
     hello = rath.Session().user("hello")
     name = runner.workflow.name
-    store._runs.create("queued", name, hello, None, None, None, conversation="c")
+    create_run(store, "queued", name, hello, None, None, None, conversation="c")
     with pytest.raises(ConflictError, match="is running"):
         runner.run("hi", conversation="c")
     assert texts(runner.resume("queued").session)[-3:] == ["Paid.", "hello", "got hello"]

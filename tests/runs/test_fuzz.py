@@ -13,7 +13,7 @@ import rath
 from rath.runs.store.engines import locate
 from rath.testing import replay
 from tests.support.released import FOLDER, desk
-from tests.support.stores import sql
+from tests.support.stores import create_run, sql
 
 MANY = int(os.environ.get("RATH_FUZZ", 0))
 NEWEST = max(FOLDER.iterdir())
@@ -157,7 +157,7 @@ def test_any_name_or_cursor_is_kept_exactly_or_refused(store, seed):
     chance, session = random.Random(seed), rath.Session().user("hi")
     for name in [*[spliced(pieces, chance) for _ in range(25)], *JUNK]:
         with suppress(rath.ConfigError):
-            assert store._runs.create(name, "w", session, None, None, name).id == name
+            assert create_run(store, name, "w", session, None, None, name).id == name
             assert [run.id for run in store.list_runs(owner=name)] == [name]
             store.save(session, name)
             assert store.list_sessions(prefix=name)[0].name == name

@@ -22,13 +22,13 @@ from rath.runs.temporal.steps import StepReader
 from rath.testing import call, scripted
 from tests.support.leaks import reply
 from tests.support.processes import in_child
-from tests.support.stores import sql
+from tests.support.stores import create_run, sql
 
 HELLO = Session.from_user_message("hello")
 
 
 def claimed(store, id, **options):
-    store._runs.create(id, "desk", HELLO, None, None, None)
+    create_run(store, id, "desk", HELLO, None, None, None)
     return store._runs.claim(id, 60, **options).result()
 
 
@@ -129,7 +129,7 @@ def test_a_run_that_keeps_killing_its_process_is_failed_until_it_is_resumed(stor
         return in_child(lambda: asyncio.run(attempt()))
 
     agent = Agent(tools=[convert])
-    info = store._runs.create("p", agent.name, HELLO, None, None, None)
+    info = create_run(store, "p", agent.name, HELLO, None, None, None)
     assert [take_up() for _ in range(5)] == [-signal.SIGKILL] * 3 + [None] * 2
     assert "died 3 times" in store.get_run("p").error
     store._runs.reopen("p")
@@ -177,7 +177,7 @@ def test_the_events_made_from_a_journal_are_those_of_the_attempt(store):
         return rath.ToolResult("drawn", rath.Artifact("a.png", b"x"))
 
     desk = rath.Router([Agent(name="other"), Agent(name="painter", tools=[draw])])
-    info = store._runs.create("r", desk.name, HELLO, None, None, None)
+    info = create_run(store, "r", desk.name, HELLO, None, None, None)
     reader = StepReader(store._runs, info, desk, print)
     model = scripted("1", call("draw", what="a cat"), "Here.")
     *live, _ = Runner(desk, store=store, provider=model).stream_resume("r")

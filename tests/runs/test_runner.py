@@ -13,7 +13,7 @@ from rath import Agent, Budget, Runner, events
 from rath.llm import ToolCall
 from rath.testing import call, scripted
 from tests.support.replies import Hang, reply
-from tests.support.stores import sql
+from tests.support.stores import create_run, sql
 
 DOWN = rath.ProviderError("down", status=503)
 agent = Agent(name="inner")
@@ -423,10 +423,10 @@ def test_a_waiting_caller_does_not_take_up_a_later_run_with_the_same_id(store, m
     def replace(*args, **options):
         monkeypatch.undo()
         store.delete_run("a")
-        store._runs.create("a", agent.name, rath.Session().user("other"), None, None, None)
+        create_run(store, "a", agent.name, rath.Session().user("other"), None, None, None)
         return store._runs.claim(*args, **options)
 
-    store._runs.create("a", agent.name, rath.Session().user("hi"), None, None, None)
+    create_run(store, "a", agent.name, rath.Session().user("hi"), None, None, None)
     monkeypatch.setattr(store._runs, "claim", replace)
     with pytest.raises(rath.NotFoundError, match="another has its id"):
         Runner(agent, store=store, provider=scripted("ok")).run("hi", id="a")

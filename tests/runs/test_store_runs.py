@@ -8,7 +8,7 @@ from rath.journal.entry import Entry, Pause
 from rath.runs.records import LeaseLost
 from rath.session.approval import Approval
 from tests.support.sessions import answer, grown
-from tests.support.stores import sql, stored
+from tests.support.stores import create_run, sql, stored
 
 ASKED = Session.from_user_message("refund order 7")
 ANSWERED = grown(ASKED, answer("done"))
@@ -16,7 +16,7 @@ ODD = "\0\ud800\\é"
 
 
 def started(store, id="r", seconds=60, owner=None):
-    store._runs.create(id, "desk", ASKED, None, None, owner)
+    create_run(store, id, "desk", ASKED, None, None, owner)
     return store._runs.claim(id, seconds).result()
 
 
@@ -26,8 +26,8 @@ def pause(id, state="pending", path=("desk",)):
 
 
 def test_creating_again_returns_the_first_run(store, store_url):
-    first = store._runs.create(ODD, ODD, ASKED, {ODD: [1]}, Budget(tokens=5), ODD)
-    assert store._runs.create(ODD, "other", ANSWERED, None, None, None) == first
+    first = create_run(store, ODD, ODD, ASKED, {ODD: [1]}, Budget(tokens=5), ODD)
+    assert create_run(store, ODD, "other", ANSWERED, None, None, None) == first
     run = store.get_run(ODD)
     assert (run.id, run.workflow, run.owner, run.context) == (ODD, ODD, ODD, {ODD: [1]})
     assert (run.input, run.session, first.message_id) == (ASKED, ASKED, ASKED.id)
@@ -54,7 +54,7 @@ def test_entries_keep_their_order_and_a_key_is_written_once(store):
 
 
 def test_one_of_many_claims_wins(store):
-    store._runs.create("r", "desk", ASKED, None, None, None)
+    create_run(store, "r", "desk", ASKED, None, None, None)
     with ThreadPoolExecutor(8) as pool:
         leases = list(pool.map(lambda _: store._runs.claim("r", 60).result(), range(8)))
     [lease] = filter(None, leases)

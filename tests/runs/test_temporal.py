@@ -15,7 +15,7 @@ from rath.events import Done, Failed, Waiting
 from rath.testing import scripted
 from tests.support import temporal_app as app
 from tests.support.postgres import Cluster
-from tests.support.stores import sql
+from tests.support.stores import create_run, sql
 from tests.support.temporal import ROOT, Workers, behind_tls, histories, temporal_server, until
 
 pytestmark = [pytest.mark.service, pytest.mark.timeout(300)]
@@ -86,7 +86,7 @@ def submit(runner, context, *ids):
     async def each():
         for id in ids:
             asked = rath.Session().user(id)
-            runner.store._runs.create(id, runner.workflow.name, asked, context, None, None)
+            create_run(runner.store, id, runner.workflow.name, asked, context, None, None)
             await runner._fleet.dispatch(id)
 
     asyncio.run(each())

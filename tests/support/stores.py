@@ -3,6 +3,8 @@
 import sqlite3
 from contextlib import closing
 
+from rath.runs.records import NewRun
+
 
 def sql(url, statement):
     """Run one statement over a connection of its own, and return its rows."""
@@ -15,6 +17,11 @@ def sql(url, statement):
     with closing(connection):
         cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else []
+
+
+def create_run(store, *fields, **more):
+    """Store a run that no process has claimed. The arguments are those of `NewRun`."""
+    return store._runs.begin(NewRun(*fields, **more)).result()[0]
 
 
 def stored(url):

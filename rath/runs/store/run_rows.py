@@ -19,7 +19,6 @@ from rath.journal.journal import Journal
 from rath.journal.keys import is_real_call
 from rath.runs.records import (
     FINAL,
-    Executor,
     NewRun,
     Page,
     Run,
@@ -50,7 +49,6 @@ from rath.runs.store.schema import Now, approvals, checked_name, runs, versions
 from rath.runs.store.stored_run import StoredRun, is_leased
 from rath.runs.store.writer import Writer
 from rath.session.approval import Verdict
-from rath.session.budget import Budget
 from rath.session.session import Session
 
 MAX_CRASHES = 3
@@ -94,34 +92,14 @@ class RunRows:
             raise NotFoundError(f"The run {id!r} was deleted, and another has its id now.")
         return row
 
-    def create(
-        self,
-        id: str,
-        workflow: str,
-        message: Session,
-        context: Any,
-        budget: Budget | None,
-        owner: str | None,
-        *,
-        conversation: str | None = None,
-        after: str | None = None,
-        executor: Executor = "program",
-    ) -> RunRow:
-        """Create an unclaimed run, or return the run that already has this id.
-
-        The arguments are those of `NewRun`.
-
-        Raises:
-            ConflictError: The turn that it would follow is live or waiting.
-            NotFoundError: `after` is no turn of this conversation.
-        """
-        new = NewRun(id, workflow, message, context, budget, owner, conversation, after, executor)
-        return self.begin(new).result()[0]
-
     def begin(
         self, new: NewRun, lease_seconds: float | None = None, *, has_deps: bool = False
     ) -> Future[tuple[RunRow, Lease | None]]:
-        """As `create`, without blocking. With `lease_seconds`, a run that is new is claimed too."""
+        """Create a run, or give the one that has its id. `lease_seconds` also claims a new run.
+
+        The future fails with `ConflictError` if the turn that it would follow is live or waiting,
+        and with `NotFoundError` if `after` is no turn of its conversation.
+        """
         insertion = Insertion(self.database, new, lease_seconds, has_deps)
 
         def write(connection: sa.Connection) -> tuple[RunRow, Lease | None]:
