@@ -23,7 +23,7 @@ GROWTH_LIMIT = 12.5  # Ten times the job, and a quarter more for noise.
 BLOCKING_LIMIT = 1.3
 MEMORY_LIMIT = 1.02
 OPEN_FILES = 4096
-SPELL_SECONDS, SECONDS_A_REPEAT = 0.15, 2.5
+SPELL_SECONDS, SECONDS_A_REPEAT = 0.15, 1.5
 Work = Callable[[], object]
 
 

@@ -13,7 +13,10 @@ from report import LIBRARIES, LINES, PEERS, Row, caption, plot, ratios, tables
 from rig import PAGE, machine, publish, serving
 from workers import best_of, installed_peers, process, started, take_turns
 
-TURNS = 4  # For each job, in each process.
+TURNS = 2  # In each process.
+# One turn. The long job comes first, since a process that has slept is slow for a while. The tool
+# round is the shortest, and so the noisiest.
+JOBS = "concurrent tool_round middleware tool_round token tool_round long_round tool_round"
 
 
 def measure(pythons: dict[str, str], port: int, repeats: int) -> dict[str, Any]:
@@ -25,7 +28,7 @@ def measure(pythons: dict[str, str], port: int, repeats: int) -> dict[str, Any]:
         with started(pythons, port, "worker.py") as workers:
             for turn in range(1, TURNS + 1):
                 print(f"Process {repeat} of {repeats}, turn {turn} of {TURNS}", file=sys.stderr)
-                for job in ("tool_round", "middleware", "token", "long_round", "concurrent"):
+                for job in JOBS.split():
                     take_turns(workers, job, samples)
                 with started(pythons, port, "worker.py") as fresh:
                     for name, worker in fresh.items():
