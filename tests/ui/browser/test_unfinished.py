@@ -49,6 +49,22 @@ def test_a_stopped_tool_keeps_its_row_and_the_runs_view_shows_it_hanging(app, mo
     assert app.read("effects.txt") == "export\n"
 
 
+def test_a_click_right_after_the_switch_to_the_chat_does_not_undo_it(app, model, visit):
+    model.replies += ["One."]
+    page = visit(app.link)
+    say(page, "Tell me")
+    for milliseconds in (1, 2, 5, 10):
+        settled(page, "One.")
+        button(page, "Open run").click()
+        refresh = button(page, "Refresh").element_handle()
+        settled(page)
+        page.get_by_role("radio", name="Chat").evaluate(
+            "(chat, [refresh, ms]) => { chat.click(); setTimeout(() => refresh.click(), ms) }",
+            [refresh, milliseconds],
+        )
+    settled(page, "One.")
+
+
 def test_an_answer_that_reaches_the_token_limit_stays_until_a_retry(app, model, visit):
     model.replies += [events(chunk("length", content="Most of an"), usage(), DONE), "All of it."]
     page = visit(app.link)
