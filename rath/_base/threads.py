@@ -11,7 +11,7 @@ import functools
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Collection, Coroutine, Iterable
+from collections.abc import Callable, Collection, Container, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -33,19 +33,21 @@ async def cancel_and_wait(tasks: Collection[asyncio.Future[Any]]) -> None:
 
 
 async def together(
-    works: Iterable[Coroutine[Any, Any, T]], *, spares: Callable[[int], bool] = lambda _: False
+    works: Iterable[Coroutine[Any, Any, T]], *, on_failure: Callable[[], Container[int]] = set
 ) -> list[T]:
     """Run coroutines concurrently. The first failure cancels the rest, and is raised as it is.
 
-    If `spares` then accepts a coroutine's index, that one is awaited instead.
+    Args:
+        on_failure: Returns the positions of the coroutines to await instead of cancelling them.
     """
     tasks = [asyncio.create_task(work) for work in works]
     try:
         return await asyncio.gather(*tasks)
     except BaseException as error:
+        spared = on_failure() if isinstance(error, Exception) else ()
         for at, task in enumerate(tasks):
             # A cancelled `gather` has passed the cancel on, and a second would cut their clean-up.
-            if not (task.cancelling() or (isinstance(error, Exception) and spares(at))):
+            if not (task.cancelling() or at in spared):
                 task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         raise

@@ -92,10 +92,7 @@ class Round:
         if len(steps) == 1:
             await steps[0]
         elif steps:
-            slots = asyncio.Semaphore(max_parallel) if max_parallel < len(steps) else None
-            calls = [self._steps[call.id] for call in batch]
-            works = (_run_in_batch(*call, slots) for call in calls)
-            await together(works, spares=lambda at: _outlasts_a_failure(*calls[at]))
+            await _Batch([self._steps[call.id] for call in batch], max_parallel).run()
             if waiting := self.scope.branch.halt:
                 raise waiting
         for call in batch:
@@ -126,24 +123,47 @@ class _WithTargets(Mapping[str, Tool]):
         return len(self._offered)
 
 
-def _outlasts_a_failure(work: ToolWork, call: ActiveStep[Chunk]) -> bool:
+class _Batch:
+    """Calls that run concurrently, up to a limit. A failure cancels the others."""
+
+    def __init__(
+        self, calls: Sequence[tuple[ToolWork, ActiveStep[Chunk]]], max_parallel: int
+    ) -> None:
+        self._calls, self._has_failed = calls, False
+        self._slots = asyncio.Semaphore(max_parallel) if max_parallel < len(calls) else None
+
+    async def run(self) -> None:
+        await together((self._run(*call) for call in self._calls), on_failure=self._on_failure)
+
+    async def _run(self, work: ToolWork, call: ActiveStep[Chunk]) -> None:
+        work.slots, went_well = self._slots, False
+        try:
+            await _until_done_or_halted(work, call)
+            went_well = True
+        finally:
+            # The first failure keeps its slot, so that no call begins before it is cancelled.
+            if self._slots and work.has_slot and (went_well or self._has_failed):
+                self._slots.release()
+
+    def _on_failure(self) -> set[int]:
+        """Free the failed call's slot, and return the positions of the calls that go on."""
+        self._has_failed = True
+        if self._slots:
+            self._slots.release()
+        return {at for at, (_, call) in enumerate(self._calls) if _outlasts_a_failure(call)}
+
+
+def _outlasts_a_failure(call: ActiveStep[Chunk]) -> bool:
     """Whether a call that has waited for a person may finish although another call has failed.
 
     A resume retries the other call too. If that fails again at once, the verdict would be lost.
     """
     if not (call.earlier and call.journal) or call.journal.unmatched or call.branch.run.stop:
         return False
-    return call.earlier.data["step"]["status"] == "waiting" and (work.has_slot or not work.slots)
+    return bool(call.earlier.data["step"]["status"] == "waiting")
 
 
-async def _run_in_batch(
-    work: ToolWork, call: ActiveStep[Chunk], slots: asyncio.Semaphore | None
-) -> None:
-    """Run one call of a batch.
-
-    A call that fails keeps its slot, so that no other call begins before all are cancelled.
-    """
-    work.slots = slots
+async def _until_done_or_halted(work: ToolWork, call: ActiveStep[Chunk]) -> None:
     try:
         await call
     except Paused:
@@ -151,5 +171,3 @@ async def _run_in_batch(
     except LimitError as error:  # The others also continue if a budget refuses this call.
         if work.running or error is not call.branch.halted:
             raise
-    if slots and work.has_slot:
-        slots.release()

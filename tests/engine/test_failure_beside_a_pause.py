@@ -120,3 +120,42 @@ def test_an_uncaught_error_fails_the_run_instead_of_asking(cause, kind, store):
         rath.Runner(Flow(Flow(desk.fail).arun), store=store).run("Pay.", id="a")
     assert store.get_run("a").status == "failed"
     assert desk.paid == 0
+
+
+@pytest.mark.parametrize("limit", [1, 2])
+def test_approved_calls_that_queue_for_a_slot_finish_too(limit, store):
+    running, paid = set(), []
+
+    @rath.tool(approval=True)
+    async def pay(order: int) -> str:
+        """Pay."""
+        running.add(order)
+        await asyncio.sleep(0.05)  # Longer than `look` takes to fail again.
+        paid.append((order, len(running) <= limit))
+        running.remove(order)
+        return "Paid."
+
+    async def look() -> str:
+        """Look."""
+        while not resumed and len(store.get_run("a").pending) < 4:
+            await asyncio.sleep(0.05)
+        return "Seen."
+
+    def runner(limit):
+        calls = scripted([call("look"), *(call("pay", order=order) for order in range(4))])
+        desk = rath.Agent(tools=[pay, look], provider=calls, max_parallel_calls=limit)
+
+        async def forward(session):
+            try:
+                return await desk.arun(session, middleware=[Refuse()])
+            except LookupError as error:
+                return await rath.Agent(provider=scripted("Sorry.")).arun(error.session)
+
+        return rath.Runner(Flow(forward), store=store)
+
+    resumed = False
+    run = runner(2).run("Pay.", id="a")
+    resumed = True
+    run = runner(limit).resume("a", {approval.id: True for approval in run.pending})
+    assert (run.status, run.session.text) == ("done", "Sorry.")
+    assert sorted(paid) == [(order, True) for order in range(4)]
