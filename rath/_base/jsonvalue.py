@@ -1,11 +1,9 @@
 """Strict JSON: reading it, writing it, and holding it as a value that cannot change."""
 
 import base64
-import functools
 import hashlib
 import json
 import math
-import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -89,21 +87,6 @@ def freeze(value: object, depth: int = 0, convert: Callable[[Any], object] | Non
         return FrozenList(sorted((freeze(item, depth + 1, convert) for item in value), key=dumps))
     converted = convert(value) if convert else value
     return freeze(_simpler(value) if converted is value else converted, depth + 1, convert)
-
-
-@functools.cache
-def _field_reader(kind: type) -> tuple[tuple[str, ...], Callable[[object], tuple[Any, ...]]]:
-    names = tuple(field.name for field in attrs.fields(kind) if field.init)
-    return names, operator.attrgetter(*names)
-
-
-def fields_of(record: Any) -> dict[str, Any]:
-    """The fields that construct an attrs instance of two or more fields, in order.
-
-    Every step of a run needs this several times, and `attrs.asdict` takes five times as long.
-    """
-    names, read = _field_reader(record.__class__)
-    return dict(zip(names, read(record), strict=True))
 
 
 def as_tuple(items: Iterable[Any] | None) -> tuple[Any, ...]:

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import attrs
 
-from rath._base.jsonvalue import digest, fields_of
+from rath._base.jsonvalue import digest
 from rath._base.loops import running_loop
 from rath._base.threads import Job, strand
 from rath.errors import ConfigError, Paused, StopRun
@@ -249,8 +249,7 @@ class Scope:
 
     def child(self, branch: Branch, **changes: Any) -> Scope:
         """A scope inside this one, which inherits all but the `changes`."""
-        changes |= {"parent": self, "branch": branch}
-        return Scope(**fields_of(self) | changes)
+        return attrs.evolve(self, parent=self, branch=branch, **changes)
 
     def fork(self, identity: Identity) -> Scope:
         """A scope for a nested workflow, whose position in the order of steps is reserved now."""

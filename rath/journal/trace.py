@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from rath._base.jsonvalue import FrozenDict, fields_of
+from rath._base.jsonvalue import FrozenDict
 from rath.journal import keys
 from rath.journal.entry import Entry
 from rath.llm.parts import Artifact
@@ -17,8 +17,8 @@ from rath.session.trace import Step, Trace
 def step_to_json(step: Step) -> dict[str, Any]:
     """Serialise a step, without what can be derived from its entry's key and chunks."""
     detail = {name: fact for name, fact in step.detail.items() if name != "result"}
-    usage = None if step.usage is None else fields_of(step.usage)
-    data = fields_of(step) | {"detail": detail, "usage": usage}
+    usage = None if step.usage is None else attrs.asdict(step.usage, recurse=False)
+    data = attrs.asdict(step, recurse=False) | {"detail": detail, "usage": usage}
     del data["id"]
     return data
 

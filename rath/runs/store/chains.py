@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 import sqlalchemy as sa
 
-from rath._base.jsonvalue import dumps, fields_of, loads
+from rath._base.jsonvalue import dumps, loads
 from rath.errors import DataError
 from rath.llm.parts import Artifact, Opaque
 from rath.runs.store.database import try_alone
@@ -62,7 +62,7 @@ def _content_id(chunk: Chunk, body: str) -> str:
 def _extras(chunk: Chunk) -> str:
     extras = {name: value for name in _EXTRAS if (value := getattr(chunk, name)) is not None}
     if chunk.usage is not None:
-        extras["usage"] = fields_of(chunk.usage)
+        extras["usage"] = attrs.asdict(chunk.usage, recurse=False)
     parts = [
         # Leave out an empty tuple, so that links from before the field existed keep their ids.
         {name: value for name in _PART_EXTRAS[type(part)] if (value := getattr(part, name)) != ()}
