@@ -57,7 +57,8 @@ def tables(figures: dict[str, Row]) -> str:
 
 def caption(machine: str, versions: dict[str, str], repeats: int) -> str:
     listed = ", ".join(f"{name} {version}" for name, version in versions.items())
-    text = f"Best of {repeats}. {machine}. {listed}".strip().removesuffix(".") + "."
+    processes = f"{repeats} process{'es' * (repeats > 1)}"
+    text = f"Best sample from {processes}. {machine}. {listed}".strip().removesuffix(".") + "."
     return textwrap.fill(text, 100, break_on_hyphens=False)
 
 

@@ -14,9 +14,9 @@ from rig import PAGE, machine, publish, serving
 from workers import best_of, installed_peers, process, started, take_turns
 
 TURNS = 2  # In each process.
-# One turn. The long job comes first, since a process that has slept is slow for a while. The tool
-# round is the shortest, and so the noisiest.
-JOBS = "concurrent tool_round middleware tool_round token tool_round long_round tool_round"
+# One turn. The long job comes first, since a process that has slept is slow for a while. The rounds
+# are the noisiest. One is subtracted from the other, so both need the same number of samples.
+JOBS = "concurrent middleware token" + " tool_round long_round" * 4
 
 
 def measure(pythons: dict[str, str], port: int, repeats: int) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def main() -> None:
         pythons |= dict.fromkeys(peers, str(venv / "bin/python"))
     with serving() as port:
         report = measure(pythons, port, args.repeats) | {"machine": machine()}
-        note = caption(report["machine"], packages(report["versions"]), args.repeats * TURNS)
+        note = caption(report["machine"], packages(report["versions"]), args.repeats)
         print(text := f"{tables(report['best'])}\n\n{note}", flush=True)
         if args.json:
             args.json.write_text(json.dumps(report, indent=2) + "\n")

@@ -52,8 +52,8 @@ class Worker:
         start: The figures of that first answer.
     """
 
-    def __init__(self, library: str, job: subprocess.Popen[str]) -> None:
-        self._library, self._job, began = library, job, time.perf_counter()
+    def __init__(self, library: str, job: subprocess.Popen[str], began: float) -> None:
+        self._library, self._job = library, job
         self.start: Row = self._reply() | {"cold_ms": (time.perf_counter() - began) * 1e3}
 
     def do(self, job: str) -> dict[str, Any]:
@@ -70,10 +70,12 @@ class Worker:
 def started(pythons: Mapping[str, str], port: int, script: str) -> Iterator[dict[str, Worker]]:
     """One worker for each library. They start one after another."""
     with ExitStack() as stack:
-        yield {
-            library: Worker(library, stack.enter_context(process(python, port, script, library)))
-            for library, python in pythons.items()
-        }
+        workers = {}
+        for library, python in pythons.items():
+            began = time.perf_counter()
+            job = stack.enter_context(process(python, port, script, library))
+            workers[library] = Worker(library, job, began)
+        yield workers
 
 
 def take_turns(workers: Mapping[str, Worker], job: str, samples: dict[str, list[Row]]) -> None:
