@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -29,6 +30,18 @@ def private_cache(no_ambient_provider, request, monkeypatch, tmp_path_factory):
     if not request.node.get_closest_marker("real"):
         monkeypatch.setenv("RATH_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
         monkeypatch.setenv("RATH_SEARCH_ENCODER", "none")
+
+
+@pytest.fixture(autouse=True)
+def own_main_module(monkeypatch):
+    """Streamlit leaves its script as `__main__`, which multiprocessing would run in a child."""
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+
+
+@pytest.fixture
+def no_component_scan(monkeypatch):
+    """For each `AppTest`, Streamlit would search every installed package for components."""
+    monkeypatch.setattr("streamlit.components.v2.manifest_scanner.scan_component_manifests", list)
 
 
 def pytest_configure():

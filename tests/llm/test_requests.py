@@ -249,7 +249,9 @@ def many_open_files():
 
 
 # By default, aiohttp allows 100 connections, and litellm 500 to a host.
-@pytest.mark.parametrize(("model", "count"), [(OPENAI, 300), (LITELLM, 510)])
+@pytest.mark.parametrize(
+    ("model", "count"), [(OPENAI, 300), pytest.param(LITELLM, 510, marks=pytest.mark.slow)]
+)
 def test_no_pool_caps_the_requests_in_flight(model, count, many_open_files):
     everyone = threading.Barrier(count, timeout=60)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 from typing import get_args
 
 import attrs
@@ -18,8 +17,8 @@ from tests.support.released import FOLDER, QUESTION, desk, every_part, temporal_
 
 
 @pytest.fixture(params=sorted(path.name for path in FOLDER.iterdir()))
-def folder(request, tmp_path):
-    return shutil.copytree(FOLDER / request.param, tmp_path / "released")
+def folder(request):
+    return FOLDER / request.param
 
 
 @pytest.fixture

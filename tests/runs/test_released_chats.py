@@ -16,6 +16,8 @@ from tests.support.serving import serving
 from tests.support.stores import sql
 from tests.ui.test_chat_page import ask, open_page, press, shown, steady_path  # noqa: F401
 
+pytestmark = pytest.mark.usefixtures("no_component_scan")
+
 LINKS = json.loads((FOLDER / "0.1.0" / "chats.json").read_text())
 
 

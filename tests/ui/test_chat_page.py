@@ -13,6 +13,8 @@ from tests.support.chat_server import DONE, ChatServer, chunk, events
 from tests.support.documents import search_over
 from tests.support.shop import Shout
 
+pytestmark = pytest.mark.usefixtures("no_component_scan")
+
 
 def own_page(workflow, options):
     import streamlit as st

@@ -7,6 +7,8 @@ import pydantic
 import pytest
 from streamlit.testing.v1 import AppTest
 
+pytestmark = pytest.mark.usefixtures("no_component_scan")
+
 
 def script(schema, initial):
     import streamlit as st

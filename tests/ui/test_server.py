@@ -13,6 +13,8 @@ import rath
 from rath.testing import call, scripted
 from rath.ui import server
 
+pytestmark = pytest.mark.usefixtures("no_component_scan")
+
 
 @pytest.fixture
 def start(monkeypatch):
