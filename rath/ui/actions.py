@@ -59,10 +59,10 @@ class Actions:
 
     def run_queued(self) -> None:
         """Act on what was clicked since the last script run."""
-        while self.tab.actions:
+        while self.tab.clicks:
             self.tab.problem = self.tab.card_problem = self.tab.refusal = None
             try:
-                self.tab.actions.popleft()(self)
+                self.tab.clicks.popleft().action(self)
             except RathError as error:  # Such as a turn that another tab has deleted.
                 self.tab.problem = str(error)
         if sending := self.tab.sending:

@@ -32,18 +32,17 @@ def draw_runs(store: Store) -> None:
         labels.setdefault(id, one_line(id))
         with st.container(horizontal=True, vertical_alignment="bottom"):
             # The browser sends a label back, so it gets a new widget whenever one has changed.
+            key = f"rath-run-{digest([id, labels])}"
             chosen = st.selectbox(
                 "Run",
                 list(labels),
                 index=list(labels).index(id),
                 format_func=labels.__getitem__,
-                key=f"rath-run-{digest([id, labels])}",
+                key=key,
+                on_change=lambda: st.query_params.update(run=st.session_state[key]),
             )
             st.button("Refresh", icon=":material/refresh:")
-        if chosen != id:
-            st.query_params["run"] = chosen
-            st.rerun()
-        _draw_run(store.get_run(id))
+        _draw_run(store.get_run(chosen))  # After a quick second click, the URL may be behind.
     except RathError as error:
         draw_error(str(error))
 

@@ -18,6 +18,15 @@ if TYPE_CHECKING:
 Action = Callable[["Actions"], None]
 
 
+@attrs.frozen
+class Click:
+    """One use of a widget, and what to do about it."""
+
+    key: str
+    value: object
+    action: Action = attrs.field(eq=False)
+
+
 @attrs.define
 class Tab:
     """The state of one chat. It lasts until Streamlit's session ends or the user changes.
@@ -51,7 +60,7 @@ class Tab:
     unsent: tuple[Attachment, ...] = ()
     download: tuple[str, bytes] | None = None
     scroll: dict[str, str] | None = None
-    actions: deque[Action] = attrs.Factory(deque)
+    clicks: deque[Click] = attrs.Factory(deque)
     _queued: set[str] = attrs.Factory(set)
 
     def key(self, *parts: object) -> str:
@@ -69,13 +78,18 @@ class Tab:
             make: Builds the action from the widget's value.
         """
 
+        def queue(value: object) -> None:
+            # A timed redraw can carry a click just before the click's own request does.
+            if (click := Click(key, value, make(value))) not in self.clicks:
+                self.clicks.append(click)
+
         def callback() -> None:
-            self.actions.append(make(st.session_state[key]))
+            queue(st.session_state[key])
             self._queued.add(key)
 
         # After a restart, the new session receives the click before it has a callback for it.
         if (value := draw(callback)) and key not in self._queued:
-            self.actions.append(make(value))
+            queue(value)
             st.rerun()
         self._queued.discard(key)
 

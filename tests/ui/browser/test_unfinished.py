@@ -65,6 +65,48 @@ def test_a_click_right_after_the_switch_to_the_chat_does_not_undo_it(app, model,
     settled(page, "One.")
 
 
+def test_a_switch_back_before_the_other_view_is_drawn_holds(app, model, visit):
+    model.replies += ["One."]
+    page = visit(app.link)
+    say(page, "Tell me")
+    settled(page, "One.")
+    for milliseconds in (5, 20, 50, 100):
+        page.get_by_role("radio", name="Runs").evaluate(
+            """(runs, ms) => new Promise((done) => {
+                runs.click();
+                setTimeout(() => done(document.querySelector("[role=radio]").click()), ms);
+            })""",
+            milliseconds,
+        )
+        page.wait_for_timeout(500)
+        settled(page, "One.")
+    button(page, "Open run").click()
+    expect(button(page, "Refresh")).to_be_visible()
+    page.reload()
+    expect(button(page, "Refresh")).to_be_visible()
+    assert "run=" in page.url
+
+
+def test_a_click_that_a_redraw_of_the_live_turn_also_carries_counts_once(app, model, visit):
+    model.replies += [["I will export it.", call("export")]]
+    page = visit(app.link)
+    say(page, "Tell me the export")
+    expect(page.get_by_text("export is running… 1 of 2 sheets")).to_be_visible()
+    # Streamlit sends a click from a timer. On a busy machine, that of a redraw can come first.
+    button(page, "Open run").evaluate(
+        """(button) => {
+            const real = setTimeout;
+            window.setTimeout = (work, ms, ...more) => real(work, ms || 600, ...more);
+            button.click();
+            window.setTimeout = real;
+        }"""
+    )
+    expect(button(page, "Refresh")).to_be_visible()
+    page.get_by_role("radio", name="Chat").click()
+    button(page, "Stop").click()
+    expect(page.get_by_text("Stopped.")).to_be_visible()
+
+
 def test_an_answer_that_reaches_the_token_limit_stays_until_a_retry(app, model, visit):
     model.replies += [events(chunk("length", content="Most of an"), usage(), DONE), "All of it."]
     page = visit(app.link)
