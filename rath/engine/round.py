@@ -131,36 +131,43 @@ class _Batch:
     ) -> None:
         self._calls, self._has_failed = calls, False
         self._slots = asyncio.Semaphore(max_parallel) if max_parallel < len(calls) else None
+        self._failed: list[ToolWork] = []
 
     async def run(self) -> None:
         await together((self._run(*call) for call in self._calls), on_failure=self._on_failure)
 
     async def _run(self, work: ToolWork, call: ActiveStep[Chunk]) -> None:
-        work.slots, went_well = self._slots, False
+        work.slots = self._slots
         try:
             await _until_done_or_halted(work, call)
-            went_well = True
-        finally:
-            # The first failure keeps its slot, so that no call begins before it is cancelled.
-            if self._slots and work.has_slot and (went_well or self._has_failed):
-                self._slots.release()
+        except BaseException:
+            if self._has_failed:
+                work.free_slot()
+            else:  # It keeps its slot, so that no other call begins before it is cancelled.
+                self._failed.append(work)
+            raise
+        work.free_slot()
 
     def _on_failure(self) -> set[int]:
-        """Free the failed call's slot, and return the positions of the calls that go on."""
+        """Return the positions of the calls that go on: those that have waited for a person.
+
+        A resume retries the failed call too. If that fails again at once, their verdicts would be
+        lost. They cannot go on while the run has records to reach that are not inside them.
+        """
         self._has_failed = True
-        if self._slots:
-            self._slots.release()
-        return {at for at, (_, call) in enumerate(self._calls) if _outlasts_a_failure(call)}
+        for work in self._failed:
+            work.free_slot()
+        run = self._calls[0][1].branch.run
+        if run.stop or (journal := run.journal) is None:
+            return set()
+        waited = {at: call for at, (_, call) in enumerate(self._calls) if _has_waited(call)}
+        with journal.lock:
+            inside = sum(len(journal.unmatched_inside(call.key)) for call in waited.values())
+            return set(waited) if inside == len(journal.unmatched) else set()
 
 
-def _outlasts_a_failure(call: ActiveStep[Chunk]) -> bool:
-    """Whether a call that has waited for a person may finish although another call has failed.
-
-    A resume retries the other call too. If that fails again at once, the verdict would be lost.
-    """
-    if not (call.earlier and call.journal) or call.journal.unmatched or call.branch.run.stop:
-        return False
-    return bool(call.earlier.data["step"]["status"] == "waiting")
+def _has_waited(call: ActiveStep[Chunk]) -> bool:
+    return call.earlier is not None and call.earlier.data["step"]["status"] == "waiting"
 
 
 async def _until_done_or_halted(work: ToolWork, call: ActiveStep[Chunk]) -> None:

@@ -122,40 +122,78 @@ def test_an_uncaught_error_fails_the_run_instead_of_asking(cause, kind, store):
     assert desk.paid == 0
 
 
-@pytest.mark.parametrize("limit", [1, 2])
-def test_approved_calls_that_queue_for_a_slot_finish_too(limit, store):
-    running, paid = set(), []
+class Queue:
+    """One reply calls `look`, which fails, and then pays four orders, which each need a person."""
 
-    @rath.tool(approval=True)
-    async def pay(order: int) -> str:
+    def __init__(self, store, way="approval"):
+        self.store, self.way, self.is_resumed = store, way, False
+        self.running, self.most, self.paid, self.stop_at = 0, 0, [], None
+
+    async def pay(self, order: int) -> str:
         """Pay."""
-        running.add(order)
+        self.running += 1
+        self.most = max(self.most, self.running)
         await asyncio.sleep(0.05)  # Longer than `look` takes to fail again.
-        paid.append((order, len(running) <= limit))
-        running.remove(order)
+        self.running -= 1
+        self.paid.append(order)
+        if order == self.stop_at:
+            raise rath.StopRun("Enough.")
         return "Paid."
 
-    async def look() -> str:
-        """Look."""
-        while not resumed and len(store.get_run("a").pending) < 4:
-            await asyncio.sleep(0.05)
-        return "Seen."
+    async def ask_and_pay(self, order: int, ctx: rath.Context[None]) -> str:
+        """Pay."""
+        await ctx.aask("Pay?", bool)
+        return await self.pay(order)
 
-    def runner(limit):
-        calls = scripted([call("look"), *(call("pay", order=order) for order in range(4))])
-        desk = rath.Agent(tools=[pay, look], provider=calls, max_parallel_calls=limit)
+    async def look(self) -> str:
+        """Look."""
+        while not self.is_resumed and len(self.store.get_run("a").pending) < 4:
+            await asyncio.sleep(0.05)
+        raise LookupError("Refused.")
+
+    def runner(self, limit):
+        def clerk(request):
+            last = request.messages[-1]
+            return "Paid." if last.role == "tool" else call("pay", order=int(last.content))
+
+        pay = rath.tool(self.pay, approval=True)
+        calls = [call("pay", order=order) for order in range(4)]
+        if self.way == "question":
+            pay = rath.tool(self.ask_and_pay, name="pay")
+        elif self.way == "workflow":
+            pay = rath.Agent(tools=[pay], provider=scripted(*[clerk] * 8)).as_tool(name="pay")
+            calls = [call("pay", input=str(order)) for order in range(4)]
+        tools = [pay, rath.tool(self.look, on_error="raise")]
+        model = scripted([call("look"), *calls])
+        desk = rath.Agent(tools=tools, provider=model, max_parallel_calls=limit)
 
         async def forward(session):
             try:
-                return await desk.arun(session, middleware=[Refuse()])
+                return await desk.arun(session)
             except LookupError as error:
                 return await rath.Agent(provider=scripted("Sorry.")).arun(error.session)
 
-        return rath.Runner(Flow(forward), store=store)
+        return rath.Runner(Flow(forward), store=self.store)
 
-    resumed = False
-    run = runner(2).run("Pay.", id="a")
-    resumed = True
-    run = runner(limit).resume("a", {approval.id: True for approval in run.pending})
+    def grant_all(self, limit):
+        run = self.runner(2).run("Pay.", id="a")
+        self.is_resumed = True
+        yes = rath.Answer(True) if self.way == "question" else True
+        return self.runner(limit).resume("a", {pause.id: yes for pause in run.pending})
+
+
+@pytest.mark.parametrize("way", ["approval", "question", "workflow"])
+@pytest.mark.parametrize("limit", [1, 2])
+def test_calls_that_waited_and_now_queue_for_a_slot_finish_too(limit, way, store):
+    queue = Queue(store, way)
+    run = queue.grant_all(limit)
     assert (run.status, run.session.text) == ("done", "Sorry.")
-    assert sorted(paid) == [(order, True) for order in range(4)]
+    assert (sorted(queue.paid), queue.most) == ([0, 1, 2, 3], limit)
+
+
+def test_none_of_them_begins_once_the_run_is_stopped(store):
+    queue = Queue(store)
+    queue.stop_at = 1
+    with pytest.raises(rath.StopRun):
+        queue.grant_all(1)
+    assert queue.paid == [0, 1]

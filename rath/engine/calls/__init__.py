@@ -114,7 +114,7 @@ class ToolWork(Work[Chunk]):
         self.transparent = _runs_a_workflow(self._tool)
         self.chunk: Chunk | None = None
         self.slots: asyncio.Semaphore | None = None
-        self.has_slot = self._announced = self.running = False
+        self._has_slot = self._announced = self.running = False
         self.handoff: Handoff | None = None
         self._check_handoff = check_handoff
         self._first: ToolCall | None = None
@@ -127,7 +127,8 @@ class ToolWork(Work[Chunk]):
             check_approvals(step, self._tools)
         recall_screening(step)
         if self.slots:
-            self.has_slot = await step.queue_for(self.slots)
+            self._has_slot = await step.queue_for(self.slots)
+            step.branch.check()  # The run may have been stopped meanwhile.
         layers = wrapping(self._layers, "tool")
         # Middleware may have effects, so skip it and use the call that it made.
         if step.is_rehearsal:
@@ -144,6 +145,10 @@ class ToolWork(Work[Chunk]):
         if isinstance(value, Handoff):
             value = self._hand_off(value, step)
         return self._returned(step, value, extras)
+
+    def free_slot(self) -> None:
+        if self.slots and self._has_slot:
+            self.slots.release()
 
     def _returned(
         self, step: ActiveStep[Chunk], value: Any, extras: Sequence[Artifact | Citation]
