@@ -57,9 +57,8 @@ def tables(figures: dict[str, Row]) -> str:
 
 def caption(machine: str, versions: dict[str, str], repeats: int) -> str:
     listed = ", ".join(f"{name} {version}" for name, version in versions.items())
-    processes = f"{repeats} process{'es' * (repeats > 1)}"
-    text = f"Best sample from {processes}. {machine}. {listed}".strip().removesuffix(".") + "."
-    return textwrap.fill(text, 100, break_on_hyphens=False)
+    text = f"Best samples, with `--repeats {repeats}`. {machine}. {listed}".strip()
+    return textwrap.fill(text.removesuffix(".") + ".", 100, break_on_hyphens=False)
 
 
 def plot(figures: dict[str, Row]) -> str:
