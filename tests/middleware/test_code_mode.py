@@ -65,6 +65,7 @@ def pay(paid):
     return pay
 
 
+@pytest.mark.slow
 def test_fifty_orders_and_three_approvals_end_rightly_across_three_restarts(tmp_path):
     command = [sys.executable, "-m", "tests.support.refund_job", str(tmp_path)]
     ends = [subprocess.run(command, cwd=ROOT, capture_output=True, text=True) for _ in range(4)]

@@ -22,6 +22,7 @@ class Echo(rath.Workflow):
 
 @pytest.mark.parametrize("each", [5, pytest.param(100, marks=pytest.mark.service)])
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_eight_processes_that_are_killed_at_random_lose_no_turn(store, store_url, tmp_path, each):
     def acknowledged(number):
         return (tmp_path / f"{number}.txt").read_text().split()
@@ -116,6 +117,7 @@ def test_a_deleted_owner_leaves_nothing_and_takes_nothing_of_others(store, store
         assert others(again) == before and len(before[0]) == 4
 
 
+@pytest.mark.slow
 def test_no_copy_of_an_owners_rows_stays_in_a_page_that_sqlite_rearranged(tmp_path):
     chance, owners = random.Random(1), [f"OWNER{n:02}" for n in range(20)]
     with rath.open_store(url := f"sqlite:///{tmp_path / 'a.db'}") as store:

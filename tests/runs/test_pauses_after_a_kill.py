@@ -21,6 +21,7 @@ def all_asked(store, id):
 
 
 @pytest.mark.parametrize("order", ORDERS[::2])
+@pytest.mark.slow
 def test_on_sqlite_they_are_answered_in_any_order_from_other_processes(tmp_path, order):
     def runner():
         store = tmp_path / "rath.db"

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.chat_server import ChatServer
 
 PROGRAM = """
@@ -15,6 +17,7 @@ print(*sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_a_server_on_sqlite_loads_nothing_large_that_it_does_not_use():
     with ChatServer("Hello") as server:
         loaded = subprocess.check_output([sys.executable, "-c", PROGRAM, server.url], text=True)

@@ -139,6 +139,7 @@ def test_indexing_goes_on_from_where_it_was_killed(tmp_path):
     assert 0 < len(encoder.passages) < len(MANY)
 
 
+@pytest.mark.slow
 def test_processes_and_threads_fill_one_index(tmp_path):
     search = search_over(tmp_path, MANY, encoder=Topics())
     with start(tmp_path) as one, start(tmp_path) as two:

@@ -72,6 +72,7 @@ def test_a_failure_never_gives_the_previous_stats_and_the_next_call_works(
     assert stats(engine.compute(ring(2)))["ColdResist"] == 20
 
 
+@pytest.mark.slow
 def test_a_hang_is_stopped(tmp_path):
     with Engine(stand_in(tmp_path), timeout=3) as engine:
         with pytest.raises(EngineError, match="over 3 s"):
