@@ -1,6 +1,6 @@
 """Every way to run a random tree of workflows must give the same session and usage.
 
-`make test-trees` tries more of them.
+`make test-trees` runs these, and `TREES` says how many.
 """
 
 import asyncio

@@ -278,6 +278,7 @@ def test_a_stored_conversation_is_continued_by_name(pipe):
     assert CliRunner().invoke(app, ["chat", "shop.py:agent", "--name", "other"]).exit_code == 2
 
 
+@pytest.mark.slow
 def test_two_chats_with_one_name_keep_each_others_turns(project, pipe):
     terminal = Terminal(project, ["--store", "chat.db"])
     try:
@@ -291,6 +292,7 @@ def test_two_chats_with_one_name_keep_each_others_turns(project, pipe):
         os.close(terminal.fd)
 
 
+@pytest.mark.slow
 def test_the_default_target_is_the_hr_desk_on_the_given_model():
     main = "import sys; sys.modules['onnxruntime'] = None; from rath.cli import main; main()"
     with ChatServer("0", ToolCall("a", "leave_balance", '{"type": "vacation"}'), "14.") as server:

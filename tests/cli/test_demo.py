@@ -110,6 +110,7 @@ def test_debug_lets_the_error_through(demo):
     assert isinstance(demo("--debug", " ").exception, ConfigError)
 
 
+@pytest.mark.slow
 def test_failed_tool_and_ctrl_c_leave_stderr_empty(demo, monkeypatch):
     code = f"import sys; sys.modules['onnxruntime'] = None; {MAIN}"
     backwards = '{"type": "sick", "start": "2030-01-02", "end": "2030-01-01"}'

@@ -217,6 +217,7 @@ def test_a_bad_conversation_is_named_by_its_line(server, project, line, message)
     assert (result.exit_code, message in result.stderr) == (1, True), result.output
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_run(server):
     server.replies += [stall()]
     main = "from rath.cli import main; main()"

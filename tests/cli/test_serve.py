@@ -115,6 +115,7 @@ def current_loop():
 
 
 @pytest.mark.usefixtures("current_loop")
+@pytest.mark.slow
 def test_three_real_clients_each_hold_a_streamed_conversation_with_the_hr_desk():
     with ChatServer(*REPLIES * 3) as model:
         variables = {
@@ -128,6 +129,7 @@ def test_three_real_clients_each_hold_a_streamed_conversation_with_the_hr_desk()
                 assert client(url) == answers, client.__name__
 
 
+@pytest.mark.slow
 def test_sigterm_lets_runs_finish_and_ends_the_overdue_with_an_error(project):
     Path("slow.py").write_text(SLOW)
     with (

@@ -1,6 +1,6 @@
 """Random trees of workflows are paused, their code is changed at random, and they are resumed.
 
-`make test-trees` tries more of them.
+`make test-trees` runs these, and `TREES` says how many.
 """
 
 import asyncio

@@ -145,6 +145,7 @@ def test_a_judge_that_blocks_an_answer():
     assert "Go away." not in run.session.to_json() + blocked.value.session.to_json()
 
 
+@pytest.mark.slow
 def test_a_rewrite_of_an_mcp_tools_arguments():
     class OwnTenant(rath.Middleware):
         async def tool(self, call, ctx, call_next):

@@ -98,6 +98,7 @@ def test_two_hundred_threads_and_tasks_share_one_router():
     assert found == [(f"{n}={n}", ("even", "odd")[n % 2], 5) for n in range(400)]
 
 
+@pytest.mark.slow
 def test_blocking_and_async_runs_mix_and_survive_a_fork():
     code = """
         said = [agent.run("hi").text for _ in range(3)]
@@ -250,6 +251,7 @@ def test_ctrl_c_stops_the_request_and_the_next_run_works(waiting):
         assert (process.communicate("then\n"), hung_up) == (("1 then Again.\n", ""), True)
 
 
+@pytest.mark.slow
 def test_the_process_exits_quietly_with_a_stream_left_open():
     code = "stream = agent.stream('hi'); print(next(stream).text)"
     with ChatServer(stall()) as server, python(code, server) as process:

@@ -243,6 +243,7 @@ def test_python_exits_cleanly_while_code_is_running():
     assert (ended.returncode, ended.stderr) == (0, b"")
 
 
+@pytest.mark.slow
 def test_the_code_calls_an_mcp_server_and_spans_name_the_real_tool(spans):
     command = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
     with rath.MCP(command, include=["add"]) as server:

@@ -94,6 +94,7 @@ def test_a_process_frozen_past_its_lease_cannot_write(store, thawed):
 
 @pytest.mark.parametrize("each", [5, pytest.param(100, marks=pytest.mark.service)])
 @pytest.mark.timeout(300)  # 15 s on two idle cores, and many times that on busy ones.
+@pytest.mark.slow
 def test_eight_processes_on_one_new_sqlite_file_lose_nothing(tmp_path, capfd, each):
     path, together = tmp_path / "rath.db", forking.Barrier(8)
     rath.open_store(":memory:").close()  # Imports it, once for all.

@@ -42,6 +42,7 @@ def limited(model, limit, **settings):
     return dataclasses.replace(model, rate_limit=limit, **settings)
 
 
+@pytest.mark.slow
 def test_three_worker_processes_never_exceed_one_limit(store_url):
     def worker(url):
         with rath.open_store(store_url) as store:

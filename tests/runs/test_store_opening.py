@@ -218,6 +218,7 @@ in_children("kl", lambda name: write(store, name), store.close)
 """
 
 
+@pytest.mark.slow
 def test_processes_open_a_new_store_at_once_and_inherit_an_open_one(store_url):
     done = subprocess.run(
         [sys.executable, "-c", FORKING, store_url], capture_output=True, text=True

@@ -143,6 +143,7 @@ def process(folder):
                 server.kill()
 
 
+@pytest.mark.slow
 def test_after_sigkill_a_new_server_finishes_the_run_and_the_stream_goes_on(tmp_path):
     with process(tmp_path) as runs:
         runs.start("a", workflow=runs.get("/v1/models").json()["data"][0]["id"])

@@ -187,6 +187,7 @@ def test_close_fails_a_call_in_flight(server, tmp_path):
         assert "outcome is unknown" in pending.result().result
 
 
+@pytest.mark.slow
 def test_dead_process_is_an_error_with_no_repeat_and_the_next_call_reconnects(tmp_path):
     log = tmp_path / "log"
     with rath.MCP(COMMAND) as server:
@@ -248,6 +249,7 @@ def test_command_gets_its_env_and_cwd_and_no_shell_and_ends_when_collected(tmp_p
     wait_until(lambda: not exists(seen["pid"]))
 
 
+@pytest.mark.slow
 def test_building_imports_no_sdk_and_exit_ends_a_stubborn_server():
     script = f"""
 import asyncio, sys, rath
@@ -410,6 +412,7 @@ def test_code_gets_structured_content_as_a_value(content, value):
     assert result.value == value
 
 
+@pytest.mark.slow
 def test_a_key_in_the_url_is_not_logged(port, caplog):
     caplog.set_level("DEBUG")
     origin = f"http://127.0.0.1:{port}"

@@ -45,6 +45,7 @@ def test_an_edit_needs_no_load_with_either_form_of_constructor(tmp_path, version
         assert stats(engine.compute(BUILD)) == {"ColdResist": 18, "Loads": 2}
 
 
+@pytest.mark.slow
 def test_threads_each_get_the_stats_of_their_own_build(engine):
     with ThreadPoolExecutor(4) as pool:
         found = pool.map(lambda n: stats(engine.compute(ring(n)))["ColdResist"], range(20))
