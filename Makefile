@@ -5,6 +5,7 @@ BIN := .venv/bin
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 4))')
 # The files keep their order, since xdist would put those with a few long tests last.
 PARALLEL = -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder
+TREE_TESTS := tests/test_crossing.py tests/engine/test_random_deploys.py
 PINS := pyproject.toml constraints.txt
 # Many tests start a process, which would compile rath again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -16,15 +17,14 @@ demo: .venv/.demo
 
 # `make test ARGS="-p randomly"` shuffles the order. Warnings are always errors.
 test: .venv/.test
-	$(BIN)/pytest $(PARALLEL) $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(addprefix --ignore=,$(TREE_TESTS)) $(ARGS)
 
 test-slow: .venv/.test
 	$(BIN)/pytest $(PARALLEL) --dist load -m "slow and not service" $(ARGS)
 
 TREES ?= 40
 test-trees: .venv/.test
-	TREES=$(TREES) $(BIN)/pytest $(PARALLEL) --dist load tests/test_crossing.py \
-		tests/engine/test_random_deploys.py
+	TREES=$(TREES) $(BIN)/pytest $(PARALLEL) --dist load $(TREE_TESTS)
 
 test-services: .venv/.all
 	$(BIN)/pytest $(PARALLEL) -m service
@@ -94,5 +94,7 @@ $(BIN)/pip:
 .venv/.docs: EXTRAS = docs
 .venv/.all: EXTRAS = all,dev
 .venv/.demo .venv/.test .venv/.docs .venv/.all: $(PINS) | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e ".[$(EXTRAS)]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[$(EXTRAS)]"
+	@# pip would compile on one core. Some packages ship files that are not valid Python.
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	@touch $@
