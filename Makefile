@@ -26,7 +26,7 @@ TREES ?= 40
 test-trees: .venv/.test
 	TREES=$(TREES) $(BIN)/pytest $(PARALLEL) --dist load $(TREE_TESTS)
 
-test-services: .venv/.all
+test-services: .venv/.all .venv/.docs
 	$(BIN)/pytest $(PARALLEL) -m service
 
 test-real: .venv/.all
@@ -55,7 +55,7 @@ test-vendors-%: .venv/.test
 	.venv/vendors-$*/bin/pytest $(PARALLEL) -m "not (real or service or pinned)" $(VENDOR_TESTS) $(ARGS)
 
 # Of the quick, the slow and the service tests together.
-coverage: .venv/.all
+coverage: .venv/.all .venv/.docs
 	$(BIN)/coverage erase
 	$(BIN)/coverage run -m pytest $(PARALLEL) -m "not real"
 	$(BIN)/coverage combine -q
