@@ -166,10 +166,13 @@ def test_the_message_box_keeps_its_focus_and_its_text_and_a_new_turn_is_seen(app
     box = page.get_by_placeholder("Message")
     expect(box).to_be_focused()
     page.mouse.move(700, 300)
-    for _ in range(3):  # Streamlit pulls the page back down for a moment after new content.
+    first = page.locator(".rath-plain").first
+    for tries in range(1, 50):  # Streamlit pulls the page back down for a while after new content.
         page.mouse.wheel(0, -10_000)
         page.wait_for_timeout(400)
-    expect(page.locator(".rath-plain").first).to_be_in_viewport()
+        if tries >= 3 and first.bounding_box()["y"] >= 0:
+            break
+    expect(first).to_be_in_viewport()
     page.keyboard.type("Tell me more\n")
     expect(page.get_by_text("export is running… 1 of 2 sheets")).to_be_in_viewport()
 
