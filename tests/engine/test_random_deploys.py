@@ -18,7 +18,7 @@ import rath
 from rath.testing import call
 from tests.support.shop import following, workflow
 
-SEEDS = range(5 * int(os.environ["TREES"]) if "TREES" in os.environ else 8)
+SEEDS = range(5 * int(os.environ["TREES"]) if "TREES" in os.environ else 24)
 KINDS = ("sequence", "parallel", "gather", "threads", "start", "router", "delegate")
 CHANGES = (
     *("add idle", "remove", "add agent", "swap", "rename", "other input", "other kind"),
