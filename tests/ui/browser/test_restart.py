@@ -72,18 +72,14 @@ def test_the_first_action_in_an_open_tab_works_after_a_restart(app, model, visit
 
 @pytest.mark.parametrize("action", ["message", "New chat"])
 def test_an_action_counts_if_it_is_the_first_that_a_new_session_hears(app, model, visit, action):
-    """A slow page is still being redrawn for the new session when its user acts."""
+    """The redraw for the new session is slow, or Streamlit has not asked for one."""
     model.replies += ["One.", "Two."]
-    page, connections, swallowed = visit("about:blank"), [], []
+    page, connections, is_deaf = visit("about:blank"), [], False
 
     def relay(route):
         connections.append(route)
         server = route.connect_to_server()
-        route.on_message(
-            lambda sent: (
-                swallowed.append(sent) if connections[1:] and not swallowed else server.send(sent)
-            )
-        )
+        route.on_message(lambda sent: None if is_deaf else server.send(sent))
 
     # Without the id of its session, the tab gets a new one, as it does after two minutes offline.
     page.add_init_script(
@@ -94,9 +90,14 @@ def test_an_action_counts_if_it_is_the_first_that_a_new_session_hears(app, model
     page.goto(app.link)
     say(page, "Tell me A")
     settled(page, "One.")
+    is_deaf = True
     connections[0].close()
-    while not swallowed:
+    while len(connections) < 2:
         page.wait_for_timeout(50)
+    expect(page.get_by_test_id("stApp")).to_have_attribute(
+        "data-test-connection-state", "CONNECTED"
+    )
+    is_deaf = False
     if action == "message":
         say(page, "Tell me B")
         settled(page, "One.", "Two.")
