@@ -79,8 +79,9 @@ class Tab:
         """
 
         def queue(value: object) -> None:
-            # A timed redraw can carry a click just before the click's own request does.
-            if (click := Click(key, value, make(value))) not in self.clicks:
+            # A timed redraw can carry a click just before the click's own request does. Only the
+            # first copy of a message has its files, so messages are compared by their text.
+            if (click := Click(key, getattr(value, "text", value), make(value))) not in self.clicks:
                 self.clicks.append(click)
 
         def callback() -> None:

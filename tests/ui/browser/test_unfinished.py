@@ -4,7 +4,17 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.browser import IN_A_BROWSER, button, call, opened, say, sent, settled
+from tests.support.browser import (
+    IN_A_BROWSER,
+    attach,
+    button,
+    call,
+    choose,
+    opened,
+    say,
+    sent,
+    settled,
+)
 from tests.support.chat_server import DONE, chunk, events, stall, usage
 
 pytestmark = IN_A_BROWSER
@@ -87,13 +97,23 @@ def test_a_switch_back_before_the_other_view_is_drawn_holds(app, model, visit):
     assert "run=" in page.url
 
 
-def test_a_click_that_a_redraw_of_the_live_turn_also_carries_counts_once(app, model, visit):
-    model.replies += [["I will export it.", call("export")]]
+def test_the_runs_view_shows_the_run_that_is_chosen(app, model, visit):
+    model.replies += ["One.", "Two."]
     page = visit(app.link)
-    say(page, "Tell me the export")
-    expect(page.get_by_text("export is running… 1 of 2 sheets")).to_be_visible()
-    # Streamlit sends a click from a timer. On a busy machine, that of a redraw can come first.
-    button(page, "Open run").evaluate(
+    say(page, "Tell me the earlier thing")
+    settled(page, "One.")
+    say(page, "Tell me the later thing")
+    settled(page, "One.", "Two.")
+    page.get_by_role("radio", name="Runs").click()
+    expect(page.locator(".rath-plain")).to_have_text(["Tell me the later thing"])
+    choose(page, "Run", "Tell me the earlier thing")
+    expect(page.locator(".rath-plain")).to_have_text(["Tell me the earlier thing"])
+    expect(page).to_have_url(re.compile("run="))
+
+
+def click_slowly(button):
+    """Streamlit sends a click from a timer. On a busy machine, that of a redraw can come first."""
+    button.evaluate(
         """(button) => {
             const real = setTimeout;
             window.setTimeout = (work, ms, ...more) => real(work, ms || 600, ...more);
@@ -101,6 +121,31 @@ def test_a_click_that_a_redraw_of_the_live_turn_also_carries_counts_once(app, mo
             window.setTimeout = real;
         }"""
     )
+
+
+def test_a_message_with_a_file_that_a_redraw_also_carries_is_kept(app, model, visit):
+    model.replies += [call("export"), "Exported.", "Read."]
+    page = visit(app.link)
+    say(page, "Tell me the export")
+    expect(page.get_by_text("export is running… 1 of 2 sheets")).to_be_visible()
+    attach(page, {"notes.txt": b"Made up."})
+    page.get_by_placeholder("Message").fill("Tell me of this")
+    click_slowly(page.get_by_test_id("stChatInputSubmitButton"))
+    expect(page.get_by_text("Attached to your next message: notes.txt")).to_be_visible()
+    app.let_tools_go_on()
+    settled(page, "Exported.")
+    page.get_by_placeholder("Message").press("Enter")
+    settled(page, "Exported.", "Read.")
+    words, notes = sent(model.requests[-1])[-1]
+    assert words["text"] == "Tell me of this" and "Made up." in notes["text"]
+
+
+def test_a_click_that_a_redraw_of_the_live_turn_also_carries_counts_once(app, model, visit):
+    model.replies += [["I will export it.", call("export")]]
+    page = visit(app.link)
+    say(page, "Tell me the export")
+    expect(page.get_by_text("export is running… 1 of 2 sheets")).to_be_visible()
+    click_slowly(button(page, "Open run"))
     expect(button(page, "Refresh")).to_be_visible()
     page.get_by_role("radio", name="Chat").click()
     button(page, "Stop").click()
