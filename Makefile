@@ -71,7 +71,7 @@ lint: .venv/.all
 docs: .venv/.docs
 	$(BIN)/mkdocs build --strict -f docs/config/mkdocs.yml
 
-# About 17 minutes, on an idle machine. `make bench ARGS=--write` also updates docs/explanation/performance.md.
+# About 15 minutes, on an idle machine. `make bench ARGS=--write` also updates docs/explanation/performance.md.
 bench: .venv/.test
 	$(BIN)/python benchmarks/peers/run.py $(ARGS); peers=$$?; \
 		$(BIN)/python benchmarks/idle.py || peers=1; \
