@@ -231,11 +231,15 @@ class _Page:
                 "Message", key=key, max_chars=MAX_CHARS, on_submit=callback, **files
             )
 
-        self._tab.widget(key, draw, _send)
+        # Of two copies of a message, only the first has its files.
+        self._tab.widget(key, draw, _send, compare_by=_text_of)
+
+
+def _text_of(value: Any) -> str:
+    """The message box's value is a string, unless the box takes files."""
+    return (value or "") if value is None or isinstance(value, str) else value.text
 
 
 def _send(value: Any) -> Action:
-    if value is None or isinstance(value, str):
-        return partial(Actions.send, text=value or "", uploads=())
-    uploads = [(file.name, file.getvalue()) for file in value.files]
-    return partial(Actions.send, text=value.text, uploads=uploads)
+    uploads = [(file.name, file.getvalue()) for file in getattr(value, "files", ())]
+    return partial(Actions.send, text=_text_of(value), uploads=uploads)

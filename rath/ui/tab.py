@@ -70,18 +70,24 @@ class Tab:
         """Scroll to the container with this key."""
         self.scroll = {"id": secrets.token_hex(8), "key": self.key(*parts)}
 
-    def widget(self, key: str, draw: Callable[..., Any], make: Callable[[Any], Action]) -> None:
+    def widget(
+        self,
+        key: str,
+        draw: Callable[..., Any],
+        make: Callable[[Any], Action],
+        compare_by: Callable[[Any], object] = lambda value: value,
+    ) -> None:
         """Draw a widget that has a value only right after it is used, and queue its action.
 
         Args:
             draw: Draws the widget, given its callback.
             make: Builds the action from the widget's value.
+            compare_by: Gives the part of the value that two copies of one click have in common.
         """
 
         def queue(value: object) -> None:
-            # A timed redraw can carry a click just before the click's own request does. Only the
-            # first copy of a message has its files, so messages are compared by their text.
-            if (click := Click(key, getattr(value, "text", value), make(value))) not in self.clicks:
+            # A timed redraw can carry a click just before the click's own request does.
+            if (click := Click(key, compare_by(value), make(value))) not in self.clicks:
                 self.clicks.append(click)
 
         def callback() -> None:

@@ -99,6 +99,18 @@ def button(page, name):
     return page.get_by_role("button", name=re.compile(rf"^(\w+ icon )?{name}$"))
 
 
+def click_slowly(element):
+    """Streamlit sends a click from a timer. On a busy machine, that of a redraw can come first."""
+    element.evaluate(
+        """(button) => {
+            const real = setTimeout;
+            window.setTimeout = (work, ms, ...more) => real(work, ms || 600, ...more);
+            button.click();
+            window.setTimeout = real;
+        }"""
+    )
+
+
 def settled(page, *answers):
     """Wait until these are the answers on the page, and the script has drawn all of it."""
     expect(page.locator(".rath-answer")).to_have_text(list(answers))

@@ -10,6 +10,7 @@ from tests.support.browser import (
     button,
     call,
     choose,
+    click_slowly,
     opened,
     say,
     sent,
@@ -109,18 +110,6 @@ def test_the_runs_view_shows_the_run_that_is_chosen(app, model, visit):
     choose(page, "Run", "Tell me the earlier thing")
     expect(page.locator(".rath-plain")).to_have_text(["Tell me the earlier thing"])
     expect(page).to_have_url(re.compile("run="))
-
-
-def click_slowly(button):
-    """Streamlit sends a click from a timer. On a busy machine, that of a redraw can come first."""
-    button.evaluate(
-        """(button) => {
-            const real = setTimeout;
-            window.setTimeout = (work, ms, ...more) => real(work, ms || 600, ...more);
-            button.click();
-            window.setTimeout = real;
-        }"""
-    )
 
 
 def test_a_message_with_a_file_that_a_redraw_also_carries_is_kept(app, model, visit):
