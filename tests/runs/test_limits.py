@@ -59,7 +59,7 @@ def test_waiting_writes_share_a_commit_and_one_that_fails_takes_no_other_with_it
         store.cancel_run("20")
         with store._database.transaction("write"):
             written = [lease.append([Entry("k", {})]) for lease in leases]
-            sa.event.listen(store._database._engine, "commit", commits.append)
+            sa.event.listen(store._database._connections.engine, "commit", commits.append)
         failures = [type(each.exception()) for each in written if each.exception()]
         assert (failures, len(commits) < 20) == ([LeaseLost], True)
         kept = [len(store._runs.entries(str(n))) for n in range(40)]

@@ -1,6 +1,9 @@
 """Forked processes, which pay for no imports, and a way to act at a database's commits."""
 
+import faulthandler
+import gc
 import multiprocessing
+import signal
 import threading
 import traceback
 
@@ -16,6 +19,10 @@ class Child:
         self._reader, writer = forking.Pipe(duplex=False)
 
         def main():
+            gc.freeze()  # Other tests' garbage may belong to threads that the child lacks.
+            # A child that crashes or hangs leaves its stack in the test's report.
+            faulthandler.enable(file=2)
+            faulthandler.register(signal.SIGTERM, file=2, chain=True)
             try:
                 writer.send((fn(*args), None))
             except BaseException:
@@ -39,7 +46,10 @@ class Child:
     def __enter__(self):
         return self
 
-    def __exit__(self, *error):
+    def __exit__(self, failed, *error):
+        if failed:
+            self.process.terminate()
+            self.process.join(1)
         self.process.kill()
         self.process.join()
         self.process.close()

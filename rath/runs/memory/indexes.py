@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from rath._base import forks
 from rath.llm.encoder import Encoder
 from rath.runs.store.memory_rows import MemoryRows
 from rath.search.embedder import Embedder, load_embedder
@@ -39,7 +40,7 @@ class Indexes:
         self._rows, self._encoder = rows, encoder
         self._loaded: tuple[Embedder | None, int | None] | None = None
         self.reset()
-        rows.database.reset_on_fork.add(self)
+        forks.reset_in_child.add(self)
 
     def reset(self) -> None:
         """Forget every index, and the locks of the process that this one forked from."""

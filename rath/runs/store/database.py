@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
-import os
 import sqlite3
 import threading
 import time
-import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from rath._base import forks
 from rath.errors import ConfigError, DataError, StoreError
 from rath.runs.records import Outage, Page
 from rath.runs.store import engines, migrations, schema
+from rath.runs.store.connections import Connections
 from rath.runs.store.recent import RecentSessions
 from rath.runs.store.statements import sqlite_driver
 
@@ -39,11 +39,7 @@ _BEGIN_POSTGRES = {
     "alone": f"SELECT pg_advisory_xact_lock({_CONTENT_LOCK})",
 }
 _NOW = sa.select(schema.Now())
-
-
-class Resettable(Protocol):
-    def reset(self) -> None:
-        """Forget the threads, the locks and the work of the process that this one forked from."""
+_creating = threading.Lock()
 
 
 class Database:
@@ -52,11 +48,6 @@ class Database:
     def __init__(self, target: object, *, create: bool = True) -> None:
         self._place = place = engines.locate(target)
         self.is_sqlite, self.recent = not isinstance(place, sa.URL), RecentSessions()
-        self.reset_on_fork: weakref.WeakSet[Resettable] = weakref.WeakSet([self.recent])
-        # SQLite has one connection that writes, and for a file another that reads meanwhile.
-        self._write_turn = threading.Lock()
-        self._read_turn = threading.Lock() if place else self._write_turn
-        self._kept: dict[object, sa.Connection] = {}
         self._secrets: list[str] = []
         if isinstance(place, sa.URL):
             port = f":{place.port}" if place.port else ""
@@ -66,38 +57,28 @@ class Database:
             self._secrets.append(place.password or "")
         else:
             self.label = str(place or ":memory:")
-        resources = ExitStack()
-        self._close = weakref.finalize(self, resources.close)
+        with self.guard(), forks.between_forks():
+            if isinstance(place, Path):
+                self._find_file(place, create)
+            self._connections = Connections(place, self.label, create=create)
+            forks.finalize(self, self._connections.close)
         try:
             with self.guard():
-                self._engine = self._make_engine(resources, create)
-                resources.callback(_disconnect, self._engine, self._kept)
-                with _forks.lock:
-                    _forks.databases.add(self)
                 self._prepare(create)
         except BaseException:
             self.close()
             raise
 
-    def _make_engine(self, resources: ExitStack, create: bool) -> sa.Engine:
-        place = self._place
-        if isinstance(place, sa.URL):
-            return engines.postgres_engine(place)
-        if place is None:
-            uri = f"file:rath-{os.urandom(8).hex()}?mode=memory&cache=shared"
-            # This keeps the data when Ctrl-C makes SQLAlchemy drop its own connection.
-            resources.callback(engines.connect_sqlite(uri).close)
-            return engines.sqlite_engine(uri)
-        if (place.exists() and not place.is_file()) or not place.parent.is_dir():
-            raise StoreError(f"{place} cannot be a store: name a file in a folder that exists.")
-        if place.exists():
-            self._check_file(place)
-        elif not create:
-            raise StoreError(f"There is no store at {place}.")
-        else:
-            with _forks.lock:  # Closing the file would drop the locks of a connection to it.
-                place.touch(0o600)  # SQLite gives its other files the same mode.
-        return engines.sqlite_engine(f"{place.as_uri()}?mode={'rwc' if create else 'rw'}")
+    def _find_file(self, path: Path, create: bool) -> None:
+        if (path.exists() and not path.is_file()) or not path.parent.is_dir():
+            raise StoreError(f"{path} cannot be a store: name a file in a folder that exists.")
+        with _creating:  # Closing a new file would drop the locks of a connection to it.
+            if path.exists():
+                self._check_file(path)
+            elif create:
+                path.touch(0o600)  # SQLite gives its other files the same mode.
+            else:
+                raise StoreError(f"There is no store at {path}.")
 
     def _check_file(self, path: Path) -> None:
         size = path.stat().st_size
@@ -106,7 +87,7 @@ class Database:
         # Closing a connection that may write would fold a log that it finds into the file.
         mode = "ro" if Path(f"{path}-wal").exists() else "rw"
         engine = engines.sqlite_engine(f"{path.as_uri()}?mode={mode}")
-        with _forks.lock, ExitStack() as stack:
+        with ExitStack() as stack:
             stack.callback(engine.dispose)
             connection = stack.enter_context(engine.connect())
             connection.exec_driver_sql("BEGIN")
@@ -127,7 +108,7 @@ class Database:
         deadline = time.monotonic() + engines.WAIT_SECONDS
         while isinstance(self._place, Path):
             try:
-                with self._connection("write", deadline) as connection, connection.begin():
+                with self._connections.lend(deadline) as connection, connection.begin():
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
                 return
             except sa.exc.OperationalError as error:  # This switch does not wait for its lock.
@@ -138,41 +119,9 @@ class Database:
                 time.sleep(0.01)
 
     def close(self) -> None:
-        with self._idle():
-            self._close()
+        with self._connections.idle():
+            self._connections.close()
         self.recent.reset()
-
-    @contextmanager
-    def _idle(self) -> Iterator[None]:
-        """Keep every other thread out of SQLite during the block."""
-        with ExitStack() as stack:
-            for turn in dict.fromkeys([self._write_turn, self._read_turn]):
-                stack.enter_context(turn)
-            yield
-
-    @contextmanager
-    def _connection(self, mode: Mode, deadline: float) -> Iterator[sa.Connection]:
-        turn = self._read_turn if mode == "read" else self._write_turn
-        if self.is_sqlite and not turn.acquire(timeout=max(deadline - time.monotonic(), 0)):
-            raise StoreError(f"The store {self.label} stayed locked for {engines.WAIT_SECONDS} s.")
-        connection, pool = None, self._engine.pool
-        try:
-            if not self._close.alive:
-                raise StoreError(f"The store {self.label} is closed.")
-            connection = self._kept.pop(turn, None) or self._engine.connect()
-            yield connection
-            if self.is_sqlite:  # Going through the pool would take as long as a step's statements.
-                self._kept[turn], connection = connection, None
-        finally:
-            try:
-                if connection is not None:
-                    connection.close()
-                    if not self._close.alive:  # Closing the store left out a connection in use.
-                        pool.dispose()
-                        self._engine.dispose()
-            finally:
-                if self.is_sqlite:
-                    turn.release()
 
     @contextmanager
     def transaction(self, mode: Mode, deadline: float | None = None) -> Iterator[sa.Connection]:
@@ -181,7 +130,8 @@ class Database:
         The waits for this process's threads and for other processes' locks share one deadline.
         """
         deadline = deadline or time.monotonic() + engines.WAIT_SECONDS
-        with self.guard(), self._connection(mode, deadline) as connection, connection.begin():
+        lent = self._connections.lend(deadline, to_read=mode == "read")
+        with self.guard(), lent as connection, connection.begin():
             left = max(math.ceil(deadline - time.monotonic()), 0)
             if driver := sqlite_driver(connection):
                 _wait_at_most(connection, left)
@@ -219,7 +169,7 @@ class Database:
     def _maintain(self, statement: str, wait_seconds: float) -> Any:
         """Run a statement that SQLite allows only outside a transaction. Return its first row."""
         deadline = time.monotonic() + engines.WAIT_SECONDS
-        with self.guard(), self._connection("write", deadline) as connection, connection.begin():
+        with self.guard(), self._connections.lend(deadline) as connection, connection.begin():
             _wait_at_most(connection, wait_seconds)
             result = connection.exec_driver_sql(statement)
             return result.first() if result.returns_rows else None
@@ -256,12 +206,6 @@ class Database:
         if isinstance(cause, DataError):
             return f"{self.label} is damaged: {cause} Restore it from a backup."
         return f"The store {self.label} failed: {text}"
-
-
-def _disconnect(engine: sa.Engine, kept: dict[object, sa.Connection]) -> None:
-    while kept:
-        kept.popitem()[1].close()
-    engine.dispose()
 
 
 def _wait_at_most(connection: sa.Connection, seconds: float) -> None:
@@ -316,41 +260,3 @@ def read_page(
         rows = connection.execute(query).all()
     more = len(rows) > limit
     return Page(tuple(rows[:limit]), str(getattr(rows[limit - 1], by.name)) if more else None)
-
-
-class _Forks:
-    """Fork handlers that keep a child process from using its parent's connections."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.databases: weakref.WeakSet[Database] = weakref.WeakSet()
-        self._held = ExitStack()
-        self._inherited: list[sa.Pool] = []
-
-    def before(self) -> None:
-        self.lock.acquire()
-        for database in self.databases:
-            self._held.enter_context(database._idle())
-            if isinstance(database._place, Path):
-                # With one left open, SQLite in the child would believe that it holds our locks.
-                _disconnect(database._engine, database._kept)
-
-    def in_parent(self) -> None:
-        self._held.close()
-        self.lock.release()
-
-    def in_child(self) -> None:
-        for database in self.databases:
-            if isinstance(database._place, sa.URL):
-                self._inherited.append(database._engine.pool)  # Not ours to close or collect.
-                database._engine.dispose(close=False)
-            for part in database.reset_on_fork:
-                part.reset()
-        self.in_parent()
-
-
-_forks = _Forks()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_forks.before, after_in_parent=_forks.in_parent, after_in_child=_forks.in_child
-    )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
+from rath._base import forks
 from rath.errors import StoreError
 from rath.runs.store.database import Database
 from rath.runs.store.schema import Now, runs
@@ -58,7 +59,7 @@ class Heartbeat:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.reset()
-        database.reset_on_fork.add(self)
+        forks.reset_in_child.add(self)
 
     def reset(self) -> None:
         self._changed, self._beating, self._due = threading.Condition(), False, 0.0

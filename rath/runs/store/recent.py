@@ -6,6 +6,7 @@ import threading
 from collections import OrderedDict
 from typing import Any
 
+from rath._base import forks
 from rath.session.table import ChunkTable
 
 _MAX_BYTES = 128 << 20
@@ -16,6 +17,7 @@ class RecentSessions:
 
     def __init__(self) -> None:
         self.reset()
+        forks.reset_in_child.add(self)
 
     def reset(self) -> None:
         self._lock, self._bytes = threading.Lock(), 0

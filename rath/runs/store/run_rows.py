@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 import sqlalchemy as sa
 
+from rath._base import forks
 from rath.engine.verdict import decided
 from rath.errors import ConfigError, ConflictError, NotFoundError, RunError, StoreError, describe
 from rath.journal.entry import Entry, Pause
@@ -79,6 +80,10 @@ class RunRows:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.writer, self.heartbeat = Writer(database), Heartbeat(database)
+        self.reset()
+        forks.reset_in_child.add(self)
+
+    def reset(self) -> None:
         self._suspect_lock = threading.Lock()
         self._suspect: weakref.ref[Lease] | None = None
 

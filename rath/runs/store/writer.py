@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import attrs
 import sqlalchemy as sa
 
+from rath._base import forks
 from rath.errors import StoreError
 from rath.runs.records import Outage
 from rath.runs.store import engines
@@ -54,7 +55,7 @@ class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.reset()
-        database.reset_on_fork.add(self)
+        forks.reset_in_child.add(self)
 
     def reset(self) -> None:
         self._changed = threading.Condition(threading.Lock())
