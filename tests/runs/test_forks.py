@@ -99,6 +99,7 @@ def test_a_store_that_is_dropped_during_a_fork_is_closed_in_both_processes(
     assert in_the_child == check() == ({threading.get_ident()}, files)
 
 
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")
 def test_threads_can_fork_at_once_while_they_use_a_store(tmp_path):
     def save(name):
         signal.alarm(30)
