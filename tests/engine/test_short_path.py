@@ -1,5 +1,6 @@
 """A newcomer can follow one request from `Agent.run` to the socket."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -23,10 +24,12 @@ def test_a_request_with_no_tool_call_executes_code_in_at_most_25_files(server, a
         provider = rath.Provider("openai/m", base_url=running.url, api=api)
         agent = rath.Agent("Be brief.", tools=[add], provider=provider)
         agent.run("Hi")  # Importing a module executes it too.
+        gc.disable()  # Or the finalizers of other tests' garbage could count as the request's.
         sys.setprofile(lambda frame, event, value: files.add(frame.f_code.co_filename))
         try:
             agent.run("Hi")
         finally:
             sys.setprofile(None)
+            gc.enable()
     ours = sorted(file for file in files if Path(file).is_relative_to(SOURCE))
     assert 10 < len(ours) <= 25, ours
